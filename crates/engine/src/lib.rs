@@ -1,0 +1,1 @@
+//! Runs commands against the keyspace.

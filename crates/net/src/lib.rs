@@ -1,0 +1,1 @@
+//! What every server role shares: gRPC, listeners, settings and following the topology.

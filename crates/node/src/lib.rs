@@ -1,0 +1,1 @@
+//! The data server: connections, the log and replication.

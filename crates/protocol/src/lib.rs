@@ -1,0 +1,11 @@
+//! What every part of Skerry agrees on: RESP, hash slots, the command table and the topology.
+
+mod address;
+mod id;
+mod slot;
+mod topology;
+
+pub use address::{Address, AddressError};
+pub use id::{ClusterId, Epoch, Incarnation, NodeId, NotAnId, Offset, ReplicationId, Version};
+pub use slot::{NotASlot, Slot, SlotRange, hash_tag};
+pub use topology::{Member, Node, Shard, Topology};

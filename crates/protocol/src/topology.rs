@@ -1,0 +1,98 @@
+//! Who is in a cluster, which shard owns each slot, and who leads each shard.
+//!
+//! Sentinels hold the topology in Raft. Nodes, proxies and the command line only ever read copies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, ClusterId, Epoch, Incarnation, NodeId, Slot, SlotRange, Version};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    pub cluster: ClusterId,
+    /// Rises with every change.
+    pub version: Version,
+    /// The client address of each sentinel.
+    pub sentinels: Vec<Address>,
+    /// Every node that has registered, whether or not it belongs to a shard.
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub shards: Vec<Shard>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    /// The run that registered last.
+    pub incarnation: Incarnation,
+    /// Where clients and replicas reach it.
+    pub address: Address,
+    /// A quorum of sentinels cannot reach it.
+    pub down: bool,
+}
+
+/// One run of one node. Roles that vouch for data go to a run, never to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub node: NodeId,
+    pub incarnation: Incarnation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub name: String,
+    pub slots: Vec<SlotRange>,
+    pub epoch: Epoch,
+    pub master: Member,
+    /// The shard's other nodes, in sync or not.
+    pub replicas: BTreeSet<NodeId>,
+    /// The members that hold every acknowledged write. The master is always one of them.
+    pub in_sync: BTreeSet<Member>,
+    pub in_sync_version: Version,
+}
+
+impl Topology {
+    pub fn shard(&self, name: &str) -> Option<&Shard> {
+        self.shards.iter().find(|shard| shard.name == name)
+    }
+
+    /// The shard that `node` belongs to, as master or as replica.
+    pub fn shard_of(&self, node: NodeId) -> Option<&Shard> {
+        self.shards.iter().find(|shard| shard.nodes().any(|id| id == node))
+    }
+
+    pub fn owner(&self, slot: Slot) -> Option<&Shard> {
+        self.shards.iter().find(|shard| shard.slots.iter().any(|range| range.contains(slot)))
+    }
+
+    /// Whether `member` is its node's current run, and not found down.
+    pub fn is_up(&self, member: Member) -> bool {
+        self.nodes.get(&member.node).is_some_and(|n| !n.down && n.incarnation == member.incarnation)
+    }
+
+    /// Whether `node` is up and holds every write that its shard has acknowledged.
+    pub fn is_in_sync(&self, shard: &Shard, node: NodeId) -> bool {
+        shard.in_sync.iter().any(|&member| member.node == node && self.is_up(member))
+    }
+}
+
+impl Shard {
+    /// The master, then the replicas.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        std::iter::once(self.master.node).chain(self.replicas.iter().copied())
+    }
+
+    pub fn in_sync_replicas(&self) -> impl Iterator<Item = Member> {
+        self.in_sync.iter().copied().filter(|&member| member != self.master)
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.iter().map(|range| range.slots().len()).sum()
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.8}/{:.4}", self.node, self.incarnation)
+    }
+}

@@ -1,0 +1,1 @@
+//! Routes commands to the shards that own their keys.

@@ -1,0 +1,1 @@
+//! Watches nodes, holds the topology in Raft and promotes replicas.

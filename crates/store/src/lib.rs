@@ -1,0 +1,1 @@
+//! The keyspace: values, expiry and snapshots.
