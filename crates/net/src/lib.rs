@@ -1,1 +1,5 @@
-//! What every server role shares: gRPC, listeners, settings and following the topology.
+//! What every server role shares: its settings, its life as a process, and its ties to a cluster.
+
+pub mod cluster;
+pub mod process;
+pub mod settings;
