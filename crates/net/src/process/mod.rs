@@ -1,1 +1,21 @@
-//! Process plumbing.
+//! What every server process needs from its host: ports, a data folder, a log, and word to stop.
+
+mod folder;
+mod listener;
+mod logging;
+
+pub use folder::DataFolder;
+pub use listener::{accept, listen};
+pub use logging::{LogLevel, init_logging};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Completes on SIGTERM or Ctrl-C. Until it is first polled, those signals end the process.
+pub async fn stop_requested() {
+    let watch = |kind| signal(kind).expect("the runtime has its I/O driver enabled");
+    let mut terminate = watch(SignalKind::terminate());
+    let mut interrupt = watch(SignalKind::interrupt());
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+}

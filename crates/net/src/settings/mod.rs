@@ -1,1 +1,172 @@
-//! Settings.
+//! Settings, each stated once.
+//!
+//! A role declares its settings with [`settings!`](crate::settings!), which yields a plain struct
+//! and a table that describes it. Files, variables, flags, `CONFIG`, `--help` and the reference
+//! page all go through that table, so they cannot disagree about a name, a type or a default.
+
+mod source;
+mod value;
+
+pub use source::{Assignment, Origin, VARIABLE_PREFIX, load};
+pub use value::{ByteSize, Millis, Seconds, SettingValue};
+
+/// The settings of one role. Implemented by [`settings!`](crate::settings!).
+pub trait Settings: Clone + Default + 'static {
+    /// One row for each field, in the order of declaration.
+    const TABLE: &'static [Setting<Self>];
+
+    /// The setting with this name or alias, in any letter case.
+    fn find(name: &str) -> Option<&'static Setting<Self>> {
+        Self::TABLE.iter().find(|row| row.names().any(|known| known.eq_ignore_ascii_case(name)))
+    }
+}
+
+/// One field of `S`, as its users see it.
+pub struct Setting<S> {
+    /// The field's name in Rust. Users know it by [`Setting::name`].
+    pub field: &'static str,
+    pub aliases: &'static [&'static str],
+    pub help: &'static str,
+    /// As a user would type it.
+    pub default: &'static str,
+    /// See [`SettingValue::FORM`].
+    pub form: &'static str,
+    /// See [`SettingValue::SEVERAL_WORDS`].
+    pub several_words: bool,
+    /// Whether `CONFIG SET` may change it.
+    pub live: bool,
+    pub get: fn(&S) -> String,
+    /// Changes nothing if it fails.
+    pub set: fn(&mut S, &str) -> Result<(), String>,
+}
+
+impl<S> Setting<S> {
+    pub fn name(&self) -> String {
+        self.field.replace('_', "-")
+    }
+
+    /// The name, then the aliases.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        std::iter::once(self.name()).chain(self.aliases.iter().map(|&alias| alias.to_owned()))
+    }
+}
+
+/// Declares a struct of settings and implements [`Settings`] for it.
+///
+/// A field's doc comment is its help. Its default is written as a user would type it. It is
+/// `live` if `CONFIG SET` may change it, and otherwise `fixed`.
+///
+/// ```
+/// use skerry_net::settings::{ByteSize, Settings};
+///
+/// skerry_net::settings! {
+///     pub struct Example {
+///         /// The port for clients.
+///         port: u16 = "6379", fixed;
+///         /// How much of the log is kept.
+///         backlog_size: ByteSize = "1kb", live, aliases ["history-size"];
+///     }
+/// }
+///
+/// assert_eq!(Example::default().backlog_size, ByteSize(1024));
+/// assert_eq!(Example::find("History-Size").unwrap().name(), "backlog-size");
+/// ```
+#[macro_export]
+macro_rules! settings {
+    (@is_live live) => { true };
+    (@is_live fixed) => { false };
+    (
+        $(#[$meta:meta])*
+        $vis:vis struct $name:ident {$(
+            $(#[doc = $help:literal])+
+            $field:ident: $type:ty = $default:literal, $change:ident
+                $(, aliases [$($alias:literal),+])?;
+        )*}
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug)]
+        $vis struct $name {$(
+            $(#[doc = $help])+
+            $vis $field: $type,
+        )*}
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self {$(
+                    $field: $crate::settings::SettingValue::parse($default)
+                        .expect(concat!("the default of ", stringify!($field), " is valid")),
+                )*}
+            }
+        }
+
+        impl $crate::settings::Settings for $name {
+            const TABLE: &'static [$crate::settings::Setting<Self>] = &[$(
+                $crate::settings::Setting {
+                    field: stringify!($field),
+                    aliases: &[$($($alias),+)?],
+                    help: concat!($($help),+).trim_ascii(),
+                    default: $default,
+                    form: <$type as $crate::settings::SettingValue>::FORM,
+                    several_words: <$type as $crate::settings::SettingValue>::SEVERAL_WORDS,
+                    live: $crate::settings!(@is_live $change),
+                    get: |settings| $crate::settings::SettingValue::render(&settings.$field),
+                    set: |settings, text| {
+                        settings.$field = $crate::settings::SettingValue::parse(text)?;
+                        Ok(())
+                    },
+                },
+            )*];
+        }
+    };
+}
+
+/// Declares an enum whose values are words, and implements [`SettingValue`] for it.
+///
+/// ```
+/// use skerry_net::settings::SettingValue;
+///
+/// skerry_net::choice! {
+///     pub enum Sync {
+///         Always = "always",
+///         EverySecond = "everysec",
+///     }
+/// }
+///
+/// assert_eq!(Sync::parse("EVERYSEC"), Ok(Sync::EverySecond));
+/// ```
+#[macro_export]
+macro_rules! choice {
+    (@join $between:literal, $first:literal $($rest:literal)*) => {
+        concat!($first $(, $between, $rest)*)
+    };
+    (
+        $(#[$meta:meta])*
+        $vis:vis enum $name:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)?
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $vis enum $name {
+            $($(#[$variant_meta])* $variant,)+
+        }
+
+        impl $crate::settings::SettingValue for $name {
+            const FORM: &'static str = $crate::choice!(@join "|", $($word)+);
+
+            fn parse(text: &str) -> Result<Self, String> {
+                let words = $crate::choice!(@join ", ", $($word)+);
+                match text.to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("argument(s) must be one of the following: {words}")),
+                }
+            }
+
+            fn render(&self) -> String {
+                match self {
+                    $(Self::$variant => $word.to_owned(),)+
+                }
+            }
+        }
+    };
+}
