@@ -1,1 +1,23 @@
 //! The gRPC side of a cluster.
+//!
+//! Nodes, proxies and the command line reach the sentinels through [`Sentinels`], and answer them
+//! through [`serve_member`]. Neither shows a protobuf or tonic type: those stay in [`transport`]
+//! and [`wire`], which only the sentinels' own transport uses.
+
+mod error;
+mod member;
+mod messages;
+mod sentinels;
+pub mod transport;
+pub mod wire;
+
+pub use error::Error;
+pub use member::{Heartbeats, Reporter, serve_member};
+pub use messages::{
+    InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan, Status, View,
+};
+pub use sentinels::Sentinels;
+
+/// The newest topology that a member knows of, or `None` until it has seen one.
+pub type TopologyWatch =
+    tokio::sync::watch::Receiver<Option<std::sync::Arc<skerry_protocol::Topology>>>;

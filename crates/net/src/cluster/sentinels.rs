@@ -1,0 +1,245 @@
+//! The client of a sentinel group.
+//!
+//! Every request goes to all sentinels at once. Only the leader takes a change, so this costs two
+//! refusals, and in return there is no leader to remember and no dead sentinel to wait out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use skerry_protocol::{Address, ClusterId, Member, Topology};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::Response;
+
+use super::transport::{Affiliation, Connection, Link};
+use super::wire::proto::directory_client::DirectoryClient;
+use super::wire::proto::sentinel_client::SentinelClient;
+use super::wire::{encode_all, proto};
+use super::{
+    Error, InSyncChange, Registration, SentinelStatus, ShardPlan, Status, TopologyWatch, View,
+};
+
+/// Long enough for a change to outlast an election.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the other sentinels have to answer for a status once the leader has.
+const STRAGGLER_TIMEOUT: Duration = Duration::from_millis(300);
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_REDIAL_PAUSE: Duration = Duration::from_millis(250);
+/// One to learn which run is on record, one to replace it, and one for a dead run's late request.
+const REGISTRATION_ATTEMPTS: usize = 3;
+
+type Latest = watch::Sender<Option<Arc<Topology>>>;
+
+#[derive(Clone)]
+pub struct Sentinels {
+    links: Arc<[Link]>,
+    affiliation: Affiliation,
+}
+
+impl Sentinels {
+    /// Talks only to `cluster` or, given none, to the first cluster that answers.
+    pub fn new(addresses: &[Address], cluster: Option<ClusterId>) -> Result<Sentinels, Error> {
+        if addresses.is_empty() {
+            return Err(Error::NoSentinels);
+        }
+        let affiliation = Affiliation::new(cluster);
+        let links = addresses.iter().map(|address| Link::new(address, affiliation.clone()));
+        Ok(Sentinels { links: links.collect::<Result<_, _>>()?, affiliation })
+    }
+
+    /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
+    pub async fn discover(any_member: &Address) -> Result<(Sentinels, Topology), Error> {
+        let link = Link::new(any_member, Affiliation::default())?;
+        let request = proto::GetTopologyRequest {};
+        let call = link.call(|c| async { DirectoryClient::new(c).get_topology(request).await });
+        let reply = timeout(QUERY_TIMEOUT, call).await.map_err(|_| Error::timed_out(any_member))?;
+        let topology: Topology = link.decode(reply?)?;
+        Ok((Sentinels::new(&topology.sentinels, Some(topology.cluster))?, topology))
+    }
+
+    /// Makes `member` the current run of its node. Only that run itself may call this.
+    pub async fn register(&self, member: Member, address: Address) -> Result<ClusterId, Error> {
+        let mut registration = Registration { member, address, replaces: None };
+        for _ in 0..REGISTRATION_ATTEMPTS {
+            let request = &proto::Registration::from(&registration);
+            let topology = self
+                .propose(|mut sentinel| async move { sentinel.register(request.clone()).await })
+                .await?;
+            registration.replaces = topology.nodes.get(&member.node).map(|node| node.incarnation);
+            if registration.replaces == Some(member.incarnation) {
+                return Ok(topology.cluster);
+            }
+        }
+        Err(Error::Unavailable(format!("other processes keep registering as node {}", member.node)))
+    }
+
+    /// `Ok` means that a decision was committed, either way, and holds a topology at least as new
+    /// as it. After an error the outcome is unknown, and the same change may be sent again.
+    pub async fn change_in_sync(&self, change: InSyncChange) -> Result<Topology, Error> {
+        let request = &proto::InSyncChange::from(&change);
+        self.propose(|mut sentinel| async move { sentinel.change_in_sync(request.clone()).await })
+            .await
+    }
+
+    /// Makes a cluster's first shards. Refused if it has any.
+    pub async fn init(&self, shards: Vec<ShardPlan>) -> Result<Topology, Error> {
+        let request = &proto::InitRequest { shards: encode_all(&shards) };
+        self.propose(|mut sentinel| async move { sentinel.init(request.clone()).await }).await
+    }
+
+    /// Succeeds if any sentinel answers, whether or not there is a leader.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let mut calls: FuturesUnordered<_> =
+            self.links.iter().map(|link| async move { (link, self.view(link).await) }).collect();
+        let mut deadline = Instant::now() + QUERY_TIMEOUT;
+        let (mut views, mut failures) = (BTreeMap::new(), BTreeMap::new());
+        while let Ok(Some((link, answer))) = timeout_at(deadline, calls.next()).await {
+            match answer {
+                Ok(view) => {
+                    if view.leader {
+                        deadline = deadline.min(Instant::now() + STRAGGLER_TIMEOUT);
+                    }
+                    views.insert(link.address(), view);
+                }
+                Err(error) => drop(failures.insert(link.address(), error)),
+            }
+        }
+        let best = views.iter().max_by_key(|(_, view)| (view.leader, view.topology.version));
+        let Some((&informant, view)) = best else {
+            return Err(self.explain("no sentinel answered", failures));
+        };
+        let sentinels = self.links.iter().map(Link::address).map(|address| SentinelStatus {
+            address: address.clone(),
+            reachable: views.contains_key(address),
+            leader: view.leader && address == informant,
+        });
+        let View { topology, reports, waiting, .. } = view.clone();
+        Ok(Status { topology, sentinels: sentinels.collect(), reports, waiting })
+    }
+
+    /// The newest topology that any sentinel has sent, for as long as a receiver is kept.
+    pub fn follow(&self) -> TopologyWatch {
+        let (latest, receiver) = watch::channel(None);
+        for index in 0..self.links.len() {
+            let (sentinels, latest) = (self.clone(), latest.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = sentinels.follow_one(&sentinels.links[index], &latest) => {}
+                    () = latest.closed() => {}
+                }
+            });
+        }
+        receiver
+    }
+
+    async fn follow_one(&self, link: &Link, latest: &Latest) {
+        let mut pause = RETRY_PAUSE;
+        let mut warned = false;
+        loop {
+            let Err(error) = self.stream(link, latest, &mut pause).await;
+            if matches!(error, Error::ForeignCluster(_)) && !warned {
+                tracing::warn!("not following the sentinel at {error}");
+                warned = true;
+            }
+            sleep(pause).await;
+            // A member with no topology cannot serve, so it keeps asking at the full rate.
+            if latest.borrow().is_some() {
+                pause = (pause * 2).min(LONGEST_REDIAL_PAUSE);
+            }
+        }
+    }
+
+    async fn stream(
+        &self,
+        link: &Link,
+        latest: &Latest,
+        pause: &mut Duration,
+    ) -> Result<std::convert::Infallible, Error> {
+        let request = proto::FollowRequest {};
+        let mut stream =
+            link.call(|c| async { SentinelClient::new(c).follow(request).await }).await?;
+        loop {
+            let topology = link.receive(&mut stream).await?;
+            self.check_cluster(link, &topology)?;
+            *pause = RETRY_PAUSE;
+            latest.send_if_modified(|known| {
+                let newer = known.as_ref().is_none_or(|known| known.version < topology.version);
+                if newer {
+                    *known = Some(Arc::new(topology));
+                }
+                newer
+            });
+        }
+    }
+
+    async fn view(&self, link: &Link) -> Result<View, Error> {
+        let request = proto::GetViewRequest {};
+        let reply = link.call(|c| async { SentinelClient::new(c).get_view(request).await }).await?;
+        let view: View = link.decode(reply)?;
+        self.check_cluster(link, &view.topology)?;
+        Ok(view)
+    }
+
+    /// Offers a change to every sentinel, each at its own pace, until the leader decides on it.
+    async fn propose<F>(
+        &self,
+        rpc: impl Fn(SentinelClient<Connection>) -> F,
+    ) -> Result<Topology, Error>
+    where
+        F: Future<Output = tonic::Result<Response<proto::Topology>>>,
+    {
+        let rpc = &rpc;
+        let attempt = |index: usize, pause: Option<Duration>| async move {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            let link = &self.links[index];
+            let reply = link.call(|c| rpc(SentinelClient::new(c))).await;
+            let topology = reply.and_then(|reply| link.decode(reply));
+            (index, topology.and_then(|t| self.check_cluster(link, &t).map(|()| t)))
+        };
+        let mut calls: FuturesUnordered<_> =
+            (0..self.links.len()).map(|index| attempt(index, None)).collect();
+        let deadline = Instant::now() + CHANGE_TIMEOUT;
+        let mut failures = BTreeMap::new();
+        while let Ok(Some((index, answer))) = timeout_at(deadline, calls.next()).await {
+            let error = match answer {
+                Ok(_) | Err(Error::Refused(_)) => return answer,
+                Err(error) => error,
+            };
+            if !matches!(error, Error::ForeignCluster(_)) {
+                calls.push(attempt(index, Some(RETRY_PAUSE)));
+            }
+            failures.insert(self.links[index].address(), error);
+        }
+        Err(self.explain("no sentinel answered as the leader", failures))
+    }
+
+    /// Covers the calls that were made before this client knew its cluster.
+    fn check_cluster(&self, link: &Link, topology: &Topology) -> Result<(), Error> {
+        if self.affiliation.join(topology.cluster) {
+            return Ok(());
+        }
+        let (address, cluster) = (link.address(), topology.cluster);
+        Err(Error::ForeignCluster(format!(
+            "{address}: it belongs to another cluster, {cluster:.8}"
+        )))
+    }
+
+    /// One address that another cluster has taken over is an outage. Most of them are a mistake.
+    fn explain(&self, summary: &str, mut failures: BTreeMap<&Address, Error>) -> Error {
+        let foreign = failures.values().filter(|e| matches!(e, Error::ForeignCluster(_))).count();
+        let reasons = self.links.iter().map(Link::address).map(|address| {
+            failures.remove(address).unwrap_or_else(|| Error::timed_out(address)).to_string()
+        });
+        let reasons = reasons.collect::<Vec<_>>().join("; ");
+        if foreign > self.links.len() / 2 {
+            Error::ForeignCluster(format!("the sentinels belong to another cluster ({reasons})"))
+        } else {
+            Error::Unavailable(format!("{summary} ({reasons})"))
+        }
+    }
+}

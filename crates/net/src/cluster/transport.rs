@@ -1,0 +1,174 @@
+//! Dialling and serving gRPC, the same way for every member.
+//!
+//! Every call names the caller's cluster, and every server checks it, so an address that another
+//! cluster has taken over is refused rather than believed. A side that does not know its cluster
+//! yet passes the check: that is how it learns.
+
+use std::net::TcpListener;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::stream::{self, StreamExt};
+use skerry_protocol::{Address, AddressError, ClusterId};
+use tonic::service::interceptor::InterceptedService;
+use tonic::service::{Interceptor, InterceptorLayer, Routes};
+use tonic::transport::{Channel, Endpoint, Server};
+use tonic::{Request, Response, Status};
+
+use super::wire::proto::directory_server::{self, DirectoryServer};
+use super::wire::{malformed, proto};
+use super::{Error, TopologyWatch};
+use crate::process;
+
+const CLUSTER_HEADER: &str = "skerry-cluster";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Pings find the connections that a partition has left half open, so that they are dialled anew.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// A server only has memory to win back, so it can afford to be slower.
+const SERVER_PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The way to one member. It connects on first use, and again after each failure.
+pub struct Link {
+    address: Address,
+    endpoint: Endpoint,
+    /// Made late because making it needs a runtime.
+    channel: OnceLock<Channel>,
+    affiliation: Affiliation,
+}
+
+/// What a generated client is made from.
+pub type Connection = InterceptedService<Channel, Affiliation>;
+
+impl Link {
+    /// `address` is the member's client address.
+    pub fn new(address: &Address, affiliation: Affiliation) -> Result<Link, AddressError> {
+        let endpoint = Endpoint::from_shared(format!("http://{}", address.grpc()?))
+            .map_err(|_| AddressError::Malformed(address.to_string()))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL);
+        Ok(Link { address: address.clone(), endpoint, channel: OnceLock::new(), affiliation })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Makes the call that `rpc` describes. How long to wait is for the caller to say.
+    pub async fn call<T, F>(&self, rpc: impl FnOnce(Connection) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = tonic::Result<Response<T>>>,
+    {
+        let channel = self.channel.get_or_init(|| self.endpoint.connect_lazy()).clone();
+        let response = rpc(InterceptedService::new(channel, self.affiliation.clone())).await;
+        response.map(Response::into_inner).map_err(|status| Error::of_call(&self.address, &status))
+    }
+
+    /// Takes the next message of a stream that this member is sending, and that should never end.
+    pub async fn receive<P, T>(&self, stream: &mut tonic::Streaming<P>) -> Result<T, Error>
+    where
+        T: TryFrom<P, Error = Status>,
+    {
+        match stream.message().await {
+            Ok(Some(message)) => self.decode(message),
+            Ok(None) => Err(Error::Unavailable(format!("{}: the stream ended", self.address))),
+            Err(status) => Err(Error::of_call(&self.address, &status)),
+        }
+    }
+
+    /// Converts a reply. One that makes no sense leaves the outcome of the call unknown.
+    pub fn decode<P, T: TryFrom<P, Error = Status>>(&self, reply: P) -> Result<T, Error> {
+        T::try_from(reply)
+            .map_err(|status| Error::Unavailable(format!("{}: {}", self.address, status.message())))
+    }
+}
+
+/// The cluster that a caller belongs to. It is learnt at most once, and clones share it.
+#[derive(Clone, Default)]
+pub struct Affiliation(Arc<OnceLock<ClusterId>>);
+
+impl Affiliation {
+    pub fn new(cluster: Option<ClusterId>) -> Affiliation {
+        Affiliation(Arc::new(cluster.map_or_else(OnceLock::new, OnceLock::from)))
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.0.get().copied()
+    }
+
+    /// Joins `cluster` if in none yet, and says whether that is now the one.
+    pub fn join(&self, cluster: ClusterId) -> bool {
+        *self.0.get_or_init(|| cluster) == cluster
+    }
+}
+
+impl Interceptor for Affiliation {
+    fn call(&mut self, mut request: Request<()>) -> tonic::Result<Request<()>> {
+        if let Some(cluster) = self.cluster() {
+            let value = cluster.to_string().try_into().expect("hexadecimal digits are ASCII");
+            request.metadata_mut().insert(CLUSTER_HEADER, value);
+        }
+        Ok(request)
+    }
+}
+
+/// The cluster that the sender of `request` says it belongs to.
+pub fn caller_cluster<T>(request: &Request<T>) -> tonic::Result<Option<ClusterId>> {
+    let header = request.metadata().get(CLUSTER_HEADER);
+    header.map(|value| value.to_str().map_err(malformed)?.parse().map_err(malformed)).transpose()
+}
+
+/// Refuses a caller from a cluster other than `own`.
+pub fn admit(own: Option<ClusterId>, caller: Option<ClusterId>) -> tonic::Result<()> {
+    match (own, caller) {
+        (Some(own), Some(caller)) if own != caller => Err(Status::permission_denied(format!(
+            "it belongs to cluster {own:.8}, and the caller to cluster {caller:.8}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Serves `routes`, and the directory that every member has, to callers from `own_cluster`.
+pub async fn serve(
+    listeners: Vec<TcpListener>,
+    routes: Routes,
+    topology: TopologyWatch,
+    own_cluster: impl Fn() -> Option<ClusterId> + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let mut incoming = stream::SelectAll::new();
+    for listener in listeners {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let connections = stream::unfold(listener, |listener| async {
+            let (connection, _) = process::accept(&listener).await;
+            Some((std::io::Result::Ok(connection), listener))
+        });
+        incoming.push(connections.boxed());
+    }
+    let gate = move |request: Request<()>| -> tonic::Result<Request<()>> {
+        admit(own_cluster(), caller_cluster(&request)?)?;
+        Ok(request)
+    };
+    Server::builder()
+        .http2_keepalive_interval(Some(SERVER_PING_INTERVAL))
+        .layer(InterceptorLayer::new(gate))
+        .add_routes(routes.add_service(DirectoryServer::new(Directory(topology))))
+        .serve_with_incoming(incoming)
+        .await
+        .context("the gRPC server failed")
+}
+
+struct Directory(TopologyWatch);
+
+#[tonic::async_trait]
+impl directory_server::Directory for Directory {
+    async fn get_topology(
+        &self,
+        _: Request<proto::GetTopologyRequest>,
+    ) -> tonic::Result<Response<proto::Topology>> {
+        match self.0.borrow().as_deref() {
+            Some(topology) => Ok(Response::new(topology.into())),
+            None => Err(Status::unavailable("it has not joined a cluster yet")),
+        }
+    }
+}
