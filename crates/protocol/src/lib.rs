@@ -1,11 +1,19 @@
 //! What every part of Skerry agrees on: RESP, hash slots, the command table and the topology.
 
+pub mod command;
+pub mod glob;
+pub mod handshake;
+pub mod number;
+pub mod resp;
+
 mod address;
+mod error;
 mod id;
 mod slot;
 mod topology;
 
 pub use address::{Address, AddressError};
+pub use error::{CommandError, excerpt};
 pub use id::{ClusterId, Epoch, Incarnation, NodeId, NotAnId, Offset, ReplicationId, Version};
 pub use slot::{NotASlot, Slot, SlotRange, hash_tag};
 pub use topology::{Member, Node, Shard, Topology};

@@ -1,0 +1,168 @@
+//! The command table: what each command is called, what it takes, and where its keys are.
+//!
+//! Each fact is stated once, in a row under `table/`. Dispatch, routing, `COMMAND` and the
+//! reference page all read those rows.
+
+mod describe;
+mod keys;
+mod lookup;
+mod table;
+
+pub use describe::{reply_command, reply_help};
+pub use keys::{CrossSlot, KeyAccess, KeySearch, KeySpec};
+pub use lookup::{Unresolved, all, by_name, resolve};
+pub use table::*;
+
+/// One row of the command table.
+#[derive(Debug)]
+pub struct Command {
+    pub id: CommandId,
+    /// In lower case. A subcommand is named `container|subcommand`.
+    pub name: &'static str,
+    pub arity: Arity,
+    pub flags: Flags,
+    pub keys: &'static [KeySpec],
+    /// The ACL categories that do not follow from the group and the flags.
+    pub acl: Categories,
+    pub route: Route,
+    /// The arguments after the name, as the manual writes them.
+    pub syntax: &'static str,
+    pub summary: &'static str,
+}
+
+/// How many arguments a command takes, counting its name.
+#[derive(Clone, Copy, Debug)]
+pub enum Arity {
+    Exactly(u8),
+    AtLeast(u8),
+}
+
+impl Arity {
+    #[inline]
+    pub fn allows(self, count: usize) -> bool {
+        match self {
+            Arity::Exactly(expected) => count == usize::from(expected),
+            Arity::AtLeast(least) => count >= usize::from(least),
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// In the order, and with the names, that `COMMAND` reports.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Flags: u32 {
+        /// May change the keyspace.
+        const WRITE = 1;
+        /// Reads the keyspace and never changes it.
+        const READONLY = 1 << 1;
+        /// May need more memory.
+        const DENYOOM = 1 << 2;
+        const ADMIN = 1 << 3;
+        const PUBSUB = 1 << 4;
+        /// Refused inside scripts.
+        const NOSCRIPT = 1 << 5;
+        const BLOCKING = 1 << 6;
+        /// Allowed while data is loading.
+        const LOADING = 1 << 7;
+        /// Allowed on a replica that has lost its master.
+        const STALE = 1 << 8;
+        const SKIP_MONITOR = 1 << 9;
+        const SKIP_SLOWLOG = 1 << 10;
+        /// Takes constant or logarithmic time.
+        const FAST = 1 << 11;
+        const NO_AUTH = 1 << 12;
+        /// Refused inside transactions.
+        const NO_MULTI = 1 << 13;
+        /// Allowed while a script has been running for too long.
+        const ALLOW_BUSY = 1 << 14;
+    }
+
+    /// ACL categories, in the order, and with the names, that `COMMAND` reports.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Categories: u32 {
+        const KEYSPACE = 1;
+        const READ = 1 << 1;
+        const WRITE = 1 << 2;
+        const SET = 1 << 3;
+        const SORTEDSET = 1 << 4;
+        const LIST = 1 << 5;
+        const HASH = 1 << 6;
+        const STRING = 1 << 7;
+        const BITMAP = 1 << 8;
+        const HYPERLOGLOG = 1 << 9;
+        const GEO = 1 << 10;
+        const STREAM = 1 << 11;
+        const PUBSUB = 1 << 12;
+        const ADMIN = 1 << 13;
+        const FAST = 1 << 14;
+        const SLOW = 1 << 15;
+        const BLOCKING = 1 << 16;
+        const DANGEROUS = 1 << 17;
+        const CONNECTION = 1 << 18;
+        const TRANSACTION = 1 << 19;
+        const SCRIPTING = 1 << 20;
+    }
+}
+
+/// Where a client or a proxy sends a command in a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To the shard that owns its keys, or anywhere if it has none.
+    ByKeys,
+    /// To each shard that owns some of its keys, with just those keys.
+    SplitByKeys(Merge),
+    AllShards(Merge),
+    AllNodes(Merge),
+    /// By a rule of its own.
+    Special,
+}
+
+/// How the replies of several nodes become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    Concatenate,
+    AllSucceeded,
+    OneSucceeded,
+    Sum,
+    Min,
+    And,
+    Special,
+}
+
+impl Command {
+    #[inline]
+    pub fn has(&self, flags: Flags) -> bool {
+        self.flags.intersects(flags)
+    }
+
+    pub fn categories(&self) -> Categories {
+        let implied = [
+            (Flags::WRITE, Categories::WRITE),
+            (Flags::READONLY, Categories::READ),
+            (Flags::ADMIN, Categories::ADMIN | Categories::DANGEROUS),
+            (Flags::PUBSUB, Categories::PUBSUB),
+            (Flags::BLOCKING, Categories::BLOCKING),
+        ];
+        let speed = if self.has(Flags::FAST) { Categories::FAST } else { Categories::SLOW };
+        if self.subcommands().next().is_some() && self.arity.allows(2) && !self.arity.allows(1) {
+            return speed;
+        }
+        let stated = self.acl | self.id.group().categories | speed;
+        implied.into_iter().filter(|&(flag, _)| self.has(flag)).fold(stated, |all, (_, c)| all | c)
+    }
+
+    pub fn subcommands(&self) -> impl Iterator<Item = &'static Command> + Clone {
+        all().filter(|command| command.container() == Some(self.name))
+    }
+
+    /// The name of the command that this is a subcommand of.
+    pub fn container(&self) -> Option<&'static str> {
+        self.name.split_once('|').map(|(container, _)| container)
+    }
+
+    /// The name as it is typed, and the arguments: `CONFIG GET pattern [pattern ...]`.
+    pub fn usage(&self) -> String {
+        let name = self.name.replace('|', " ").to_uppercase();
+        format!("{name} {}", self.syntax).trim_end().to_owned()
+    }
+}

@@ -1,0 +1,30 @@
+use super::*;
+
+group! {
+    /// `CLIENT` and its subcommands.
+    ClientCommand("connection", CONNECTION);
+
+    /// Inspects and controls connections.
+    Client("client", AtLeast(2), , "subcommand");
+    /// Returns this connection's name.
+    GetName("client|getname", Exactly(2), NOSCRIPT | LOADING | STALE, "");
+    /// Lists these subcommands.
+    Help("client|help", Exactly(2), LOADING | STALE, "");
+    /// Returns this connection's id.
+    Id("client|id", Exactly(2), NOSCRIPT | LOADING | STALE, "");
+    /// Describes this connection.
+    Info("client|info", Exactly(2), NOSCRIPT | LOADING | STALE, "");
+    /// Closes the connections that pass every filter.
+    Kill("client|kill", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE,
+        "[ID id] [TYPE type] [USER username] [ADDR address] [LADDR address] [SKIPME yes-or-no] \
+         [MAXAGE seconds]");
+    /// Describes every connection.
+    List("client|list", AtLeast(2), ADMIN | NOSCRIPT | LOADING | STALE,
+        "[TYPE type | ID id [id ...]]");
+    /// Records the name or version of this connection's client library.
+    SetInfo("client|setinfo", Exactly(4), NOSCRIPT | LOADING | STALE,
+        "<LIB-NAME name | LIB-VER version>") route(Route::AllNodes(Merge::AllSucceeded));
+    /// Names this connection.
+    SetName("client|setname", Exactly(3), NOSCRIPT | LOADING | STALE, "name")
+        route(Route::AllNodes(Merge::AllSucceeded));
+}

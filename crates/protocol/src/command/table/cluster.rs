@@ -1,0 +1,27 @@
+use super::*;
+
+group! {
+    /// `CLUSTER` and its subcommands.
+    ClusterCommand("cluster");
+
+    /// Describes a sharded cluster.
+    Cluster("cluster", AtLeast(2), , "subcommand");
+    /// Counts the keys that this node holds in a slot.
+    CountKeysInSlot("cluster|countkeysinslot", Exactly(3), LOADING | STALE, "slot");
+    /// Lists keys that this node holds in a slot.
+    GetKeysInSlot("cluster|getkeysinslot", Exactly(4), LOADING | STALE, "slot count");
+    /// Lists these subcommands.
+    Help("cluster|help", Exactly(2), LOADING | STALE, "");
+    /// Reports whether every slot is served.
+    Info("cluster|info", Exactly(2), LOADING | STALE, "");
+    /// Computes the slot of a key.
+    KeySlot("cluster|keyslot", Exactly(3), LOADING | STALE, "key");
+    /// Returns this node's id.
+    MyId("cluster|myid", Exactly(2), LOADING | STALE, "");
+    /// Lists the nodes, one to a line.
+    Nodes("cluster|nodes", Exactly(2), LOADING | STALE, "");
+    /// Lists each shard with its slots and nodes.
+    Shards("cluster|shards", Exactly(2), LOADING | STALE, "");
+    /// Lists each range of slots with the nodes that serve it.
+    Slots("cluster|slots", Exactly(2), LOADING | STALE, "");
+}

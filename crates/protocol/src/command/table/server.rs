@@ -1,0 +1,43 @@
+use super::*;
+
+group! {
+    /// Commands about the process, its settings and its replication.
+    ServerCommand("server");
+
+    /// Reads and changes settings.
+    Config("config", AtLeast(2), , "subcommand");
+    /// Returns the settings whose names match any of the patterns.
+    ConfigGet("config|get", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE, "pattern [pattern ...]");
+    /// Lists these subcommands.
+    ConfigHelp("config|help", Exactly(2), LOADING | STALE, "");
+    /// Zeroes the counters that INFO reports.
+    ConfigResetStat("config|resetstat", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "")
+        route(Route::AllNodes(Merge::AllSucceeded));
+    /// Changes all of the given settings, or none.
+    ConfigSet("config|set", AtLeast(4), ADMIN | NOSCRIPT | LOADING | STALE,
+        "name value [name value ...]") route(Route::AllNodes(Merge::AllSucceeded));
+    /// Reports the server's state and counters.
+    Info("info", AtLeast(1), LOADING | STALE, "[section [section ...]]")
+        acl(DANGEROUS) route(Route::AllShards(Merge::Special));
+    /// Sent by a replica: asks for the log from an offset, or else for a snapshot.
+    PSync("psync", AtLeast(3), ADMIN | NOSCRIPT | NO_MULTI, "replication-id offset");
+    /// Sent by a replica: describes it, or acknowledges an offset.
+    ReplConf("replconf", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | ALLOW_BUSY,
+        "[option value [option value ...]]");
+    /// Makes a standalone node follow a master, or stop following.
+    ReplicaOf("replicaof", Exactly(3), ADMIN | NOSCRIPT | STALE, "<host port | NO ONE>");
+    /// Tells whether this is a master or a replica, and how far its log reaches.
+    Role("role", Exactly(1), NOSCRIPT | LOADING | STALE | FAST, "") acl(ADMIN | DANGEROUS);
+    /// Stops the process.
+    Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
+        "[NOSAVE] [NOW] [FORCE]");
+    /// An older name for REPLICAOF.
+    SlaveOf("slaveof", Exactly(3), ADMIN | NOSCRIPT | STALE, "<host port | NO ONE>");
+    /// Asks for a snapshot, and then for the log.
+    Sync("sync", Exactly(1), ADMIN | NOSCRIPT | NO_MULTI, "");
+    /// Tells the time, in Unix seconds and microseconds.
+    Time("time", Exactly(1), LOADING | STALE | FAST, "");
+    /// Waits until enough replicas hold every earlier write, and returns how many do.
+    Wait("wait", Exactly(3), BLOCKING, "replicas timeout-milliseconds")
+        acl(CONNECTION) route(Route::AllShards(Merge::Min));
+}

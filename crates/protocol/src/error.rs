@@ -1,0 +1,49 @@
+//! A command's refusal, in the words that Redis uses, because programs match on them.
+
+use std::borrow::Cow;
+
+/// The text of an error reply. Its first word is its code.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CommandError(Cow<'static, str>);
+
+impl CommandError {
+    pub const SYNTAX: Self = Self::new("ERR syntax error");
+    pub const NOT_AN_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
+    pub const NOT_A_FLOAT: Self = Self::new("ERR value is not a valid float");
+    pub const OVERFLOW: Self = Self::new("ERR increment or decrement would overflow");
+    pub const NO_SUCH_KEY: Self = Self::new("ERR no such key");
+    pub const WRONG_TYPE: Self =
+        Self::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+
+    pub const fn new(text: &'static str) -> Self {
+        CommandError(Cow::Borrowed(text))
+    }
+
+    pub fn wrong_arity(command: &str) -> Self {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&'static str> for CommandError {
+    fn from(text: &'static str) -> Self {
+        CommandError::new(text)
+    }
+}
+
+impl From<String> for CommandError {
+    fn from(text: String) -> Self {
+        CommandError(Cow::Owned(text))
+    }
+}
+
+/// As much of a client's input as an error should quote.
+pub fn excerpt(input: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&input[..input.len().min(EXCERPT_LEN)])
+}
+
+pub(crate) const EXCERPT_LEN: usize = 128;

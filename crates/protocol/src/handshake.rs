@@ -1,0 +1,117 @@
+//! What a client says about itself when it connects. Nodes and proxies answer alike.
+
+use crate::number::parse_integer;
+use crate::resp::{Args, Protocol, Reply};
+use crate::{CommandError, excerpt};
+
+/// The level of Redis compatibility that clients test for.
+pub const REDIS_VERSION: &str = "7.4.0";
+pub const SKERRY_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The names that a client has given itself. Each is printable, with no spaces, or empty.
+#[derive(Clone, Debug, Default)]
+pub struct ClientNames {
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+}
+
+impl ClientNames {
+    /// `CLIENT SETNAME`.
+    pub fn set_name(&mut self, name: &[u8]) -> Result<(), CommandError> {
+        self.name = printable(name, "Client names")?;
+        Ok(())
+    }
+
+    /// `CLIENT SETINFO`.
+    pub fn set_info(&mut self, attribute: &[u8], value: &[u8]) -> Result<(), CommandError> {
+        let attribute = excerpt(attribute);
+        let field = match attribute.to_ascii_lowercase().as_str() {
+            "lib-name" => &mut self.library,
+            "lib-ver" => &mut self.library_version,
+            _ => return Err(format!("ERR Unrecognized option '{attribute}'").into()),
+        };
+        *field = printable(value, &attribute)?;
+        Ok(())
+    }
+}
+
+/// `CLIENT LIST` separates its fields with spaces and its clients with newlines.
+fn printable(text: &[u8], what: &str) -> Result<String, CommandError> {
+    if text.iter().all(u8::is_ascii_graphic) {
+        Ok(String::from_utf8_lossy(text).into_owned())
+    } else {
+        Err(format!("ERR {what} cannot contain spaces, newlines or special characters.").into())
+    }
+}
+
+/// What `HELLO` tells a client.
+pub struct Greeting {
+    pub client_id: u64,
+    /// `standalone` or `cluster`.
+    pub mode: &'static str,
+    /// `master` or `replica`.
+    pub role: &'static str,
+}
+
+/// Runs `HELLO`: checks every option, then sets the name and `reply`'s protocol, and answers.
+pub fn hello(
+    args: Args<'_>,
+    names: &mut ClientNames,
+    greeting: Greeting,
+    reply: &mut Reply,
+) -> Result<(), CommandError> {
+    let protocol = match args.get(1).map(parse_integer) {
+        None => reply.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
+        Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
+    };
+    let (mut options, mut name) = (args.from(2), None);
+    while let Some(option) = options.next() {
+        if option.eq_ignore_ascii_case(b"auth")
+            && let (Some(user), Some(_password)) = (options.next(), options.next())
+        {
+            log_in(user)?;
+        } else if option.eq_ignore_ascii_case(b"setname") && options.len() > 0 {
+            name = options.next();
+        } else {
+            return Err(format!("ERR Syntax error in HELLO option '{}'", excerpt(option)).into());
+        }
+    }
+    if let Some(name) = name {
+        names.set_name(name)?;
+    }
+
+    reply.protocol = protocol;
+    reply.map(7);
+    // Clients turn features on only for a server that calls itself Redis.
+    reply.field("server").bulk("redis");
+    reply.field("version").bulk(REDIS_VERSION);
+    reply.field("proto").integer(protocol as i64);
+    reply.field("id").integer(greeting.client_id as i64);
+    reply.field("mode").bulk(greeting.mode);
+    reply.field("role").bulk(greeting.role);
+    reply.field("modules").array(0);
+    Ok(())
+}
+
+/// Runs `AUTH`.
+pub fn auth(args: Args<'_>, reply: &mut Reply) -> Result<(), CommandError> {
+    match args.len() {
+        2 => Err("ERR AUTH <password> called without any password configured for the default \
+                  user. Are you sure your configuration is correct?"
+            .into()),
+        3 => log_in(&args[1]).map(|()| reply.ok()),
+        _ => Err(CommandError::SYNTAX),
+    }
+}
+
+/// The one user, `default`, has no password, so any will do.
+fn log_in(user: &[u8]) -> Result<(), CommandError> {
+    match user {
+        b"default" => Ok(()),
+        _ => Err("WRONGPASS invalid username-password pair or user is disabled.".into()),
+    }
+}
