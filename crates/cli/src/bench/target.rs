@@ -1,0 +1,143 @@
+//! The servers under test, as found from the one address that the user gave.
+//!
+//! They are looked up once. If slots move during a run, the redirections count as errors.
+
+use std::collections::HashMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use skerry_protocol::resp::Value;
+use skerry_protocol::{Address, Slot, SlotRange};
+
+use super::session::Session;
+
+const REPLICA_POLL: Duration = Duration::from_millis(10);
+
+pub(super) struct Target {
+    pub(super) masters: Vec<Master>,
+    /// In a cluster, the index in `masters` of each slot's owner.
+    pub(super) owners: Option<Vec<usize>>,
+    timeout: Duration,
+}
+
+pub(super) struct Master {
+    pub(super) address: SocketAddr,
+    pub(super) replicas: Vec<SocketAddr>,
+}
+
+impl Target {
+    pub(super) fn discover(seed: &Address, timeout: Duration) -> Result<Target> {
+        let (address, mut session) = reach(seed, timeout)?;
+        session.require(&["PING"])?;
+        let mut target = Target { masters: Vec::new(), owners: None, timeout };
+        match session.ask(&["CLUSTER", "SLOTS"])? {
+            Some(slots) => target.add_cluster(seed, &slots)?,
+            None => target.add_master(address)?,
+        }
+        Ok(target)
+    }
+
+    /// Masters and replicas.
+    pub(super) fn servers(&self) -> impl Iterator<Item = SocketAddr> {
+        self.masters
+            .iter()
+            .flat_map(|master| master.replicas.iter().chain([&master.address]))
+            .copied()
+    }
+
+    pub(super) fn open(&self, server: SocketAddr) -> Result<Session> {
+        Session::open(server, self.timeout)
+    }
+
+    /// Waits until replicas have applied all that their masters have. An asynchronous replica would
+    /// otherwise do part of a run's work after its CPU time had been read.
+    pub(super) fn wait_for_replicas(&self) -> Result<()> {
+        let offset = |server| -> Result<Option<u64>> {
+            let info = self.open(server)?.info("replication")?;
+            Ok(info.get("master_repl_offset").and_then(|offset| offset.parse().ok()))
+        };
+        let deadline = Instant::now() + self.timeout;
+        for Master { address, replicas } in self.masters.iter().filter(|m| !m.replicas.is_empty()) {
+            let goal = offset(*address)?;
+            for &replica in replicas {
+                while offset(replica)? < goal {
+                    ensure!(
+                        Instant::now() < deadline,
+                        "the replica {replica} did not catch up with {address} within {:?}",
+                        self.timeout
+                    );
+                    thread::sleep(REPLICA_POLL);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_cluster(&mut self, seed: &Address, slots: &Value) -> Result<()> {
+        let ranges = slot_ranges(seed, slots)
+            .with_context(|| format!("cannot understand the reply of {seed} to CLUSTER SLOTS"))?;
+        let mut owners = vec![None; Slot::COUNT];
+        let mut indexes = HashMap::new();
+        for (range, master) in &ranges {
+            let index = *indexes.entry(master).or_insert(self.masters.len());
+            if index == self.masters.len() {
+                self.add_master(reach(master, self.timeout)?.0)?;
+            }
+            range.slots().for_each(|slot| owners[slot.index()] = Some(index));
+        }
+        let owners = owners.into_iter().enumerate().map(|(slot, owner)| {
+            owner.with_context(|| format!("the cluster at {seed} has no master for slot {slot}"))
+        });
+        self.owners = Some(owners.collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    /// Replicas are taken from `INFO`, which works outside a cluster too. Redis also leaves them
+    /// out of `CLUSTER SLOTS` until the first write has reached them.
+    fn add_master(&mut self, address: SocketAddr) -> Result<()> {
+        let info = self.open(address)?.info("replication")?;
+        let listed = (0..).map_while(|index| info.get(&format!("slave{index}")));
+        let replicas = listed.filter_map(|line| replica_address(line)).map(|replica| {
+            let reached = reach(&replica, self.timeout);
+            Ok(reached.with_context(|| format!("a replica of {address} is out of reach"))?.0)
+        });
+        self.masters.push(Master { address, replicas: replicas.collect::<Result<_>>()? });
+        Ok(())
+    }
+}
+
+/// Connects to the first of a host's addresses that accepts.
+fn reach(server: &Address, timeout: Duration) -> Result<(SocketAddr, Session)> {
+    let addresses = (server.host.as_str(), server.port).to_socket_addrs();
+    let mut failure = anyhow!("{server} has no address");
+    for address in addresses.with_context(|| format!("cannot resolve {server}"))? {
+        match Session::open(address, timeout) {
+            Ok(session) => return Ok((address, session)),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+/// Each range in a reply to `CLUSTER SLOTS`, with its master.
+fn slot_ranges(seed: &Address, reply: &Value) -> Option<Vec<(SlotRange, Address)>> {
+    let slot = |value: &Value| Slot::try_from(value.as_integer()?).ok();
+    let ranges = reply.as_array()?.iter().map(|entry| {
+        let [first, last, master, ..] = entry.as_array()? else { return None };
+        let [host, port, ..] = master.as_array()? else { return None };
+        // A node that does not know its own host means the one at which it was reached.
+        let host = host.as_str().filter(|host| !host.is_empty()).unwrap_or(&seed.host);
+        let master = Address::new(host, port.as_integer()?.try_into().ok()?);
+        let range = SlotRange { first: slot(first)?, last: slot(last)? };
+        (range.first <= range.last).then_some((range, master))
+    });
+    ranges.collect()
+}
+
+/// Reads a line such as `ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.
+fn replica_address(line: &str) -> Option<Address> {
+    let field = |name: &str| line.split(',').find_map(|field| field.strip_prefix(name));
+    Some(Address::new(field("ip=")?, field("port=")?.parse().ok()?))
+}

@@ -1,0 +1,124 @@
+//! A command with placeholders, such as `HSET {key} {member} {value}`.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use skerry_protocol::resp::{encode_request, split_words};
+
+#[derive(Clone, Debug)]
+pub(super) struct Template {
+    words: Vec<Vec<Piece>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Piece {
+    Text(Vec<u8>),
+    Placeholder(Placeholder),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Placeholder {
+    Key,
+    Member,
+    Value,
+    Number,
+}
+
+impl Template {
+    pub(super) fn has(&self, placeholder: Placeholder) -> bool {
+        self.words.iter().flatten().any(|piece| *piece == Piece::Placeholder(placeholder))
+    }
+
+    /// Appends a request to `out`. `fill` appends the text of a placeholder to a word, and
+    /// `scratch` keeps its memory from one request to the next.
+    pub(super) fn render(
+        &self,
+        out: &mut Vec<u8>,
+        scratch: &mut Vec<Vec<u8>>,
+        mut fill: impl FnMut(Placeholder, &mut Vec<u8>),
+    ) {
+        scratch.resize_with(scratch.len().max(self.words.len()), Vec::new);
+        for (word, pieces) in scratch.iter_mut().zip(&self.words) {
+            word.clear();
+            for piece in pieces {
+                match piece {
+                    Piece::Text(text) => word.extend_from_slice(text),
+                    Piece::Placeholder(placeholder) => fill(*placeholder, word),
+                }
+            }
+        }
+        encode_request(out, &scratch[..self.words.len()]);
+    }
+}
+
+impl FromStr for Template {
+    type Err = Error;
+
+    /// Words are quoted as in an inline command.
+    fn from_str(text: &str) -> Result<Template> {
+        let words = split_words(text.as_bytes()).context("its quotes do not match")?;
+        ensure!(!words.is_empty(), "it names no command");
+        Ok(Template { words: words.iter().map(|word| pieces(word)).collect::<Result<_>>()? })
+    }
+}
+
+fn pieces(mut word: &[u8]) -> Result<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    while let Some((&byte, rest)) = word.split_first() {
+        if let Some((placeholder, rest)) = leading_placeholder(word)? {
+            pieces.push(Piece::Placeholder(placeholder));
+            word = rest;
+            continue;
+        }
+        match pieces.last_mut() {
+            Some(Piece::Text(text)) => text.push(byte),
+            _ => pieces.push(Piece::Text(vec![byte])),
+        }
+        word = rest;
+    }
+    Ok(pieces)
+}
+
+/// Only small letters in braces make a placeholder, which leaves JSON and scripts as they are.
+fn leading_placeholder(text: &[u8]) -> Result<Option<(Placeholder, &[u8])>> {
+    let Some(text) = text.strip_prefix(b"{") else { return Ok(None) };
+    let (name, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_lowercase()).count());
+    let Some(rest) = rest.strip_prefix(b"}") else { return Ok(None) };
+    let placeholder = match name {
+        b"" => return Ok(None),
+        b"key" => Placeholder::Key,
+        b"member" => Placeholder::Member,
+        b"value" => Placeholder::Value,
+        b"number" => Placeholder::Number,
+        _ => bail!(
+            "{{{}}} is not one of {{key}}, {{member}}, {{value}} and {{number}}",
+            name.escape_ascii()
+        ),
+    };
+    Ok(Some((placeholder, rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_filled_and_other_braces_are_kept() {
+        let template: Template = r#"SET {key} '{"n": {number}, "o": {}}' """#.parse().unwrap();
+        let mut request = Vec::new();
+        template.render(&mut request, &mut Vec::new(), |placeholder, word| {
+            word.extend(format!("{placeholder:?}").bytes());
+        });
+        let mut expected = Vec::new();
+        encode_request(&mut expected, &["SET", "Key", r#"{"n": Number, "o": {}}"#, ""]);
+        assert_eq!(request, expected);
+    }
+
+    #[test]
+    fn a_faulty_template_is_refused_with_the_reason() {
+        for (text, reason) in [("GET {kee}", "{kee}"), ("GET 'a", "quotes"), (" ", "no command")] {
+            let error = text.parse::<Template>().unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
+}
