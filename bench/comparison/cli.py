@@ -1,0 +1,63 @@
+"""The course of a comparison, and its exit status."""
+
+import os
+import signal
+import subprocess
+import sys
+
+from . import Failure
+from .deployments import Absent
+from .measure import measure
+from .options import REPOSITORY, Options, parse
+from .scenarios import SCENARIOS
+from .site import STOP_SIGNALS
+from .table import Table
+
+
+def main() -> int:
+    options = parse()
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        prepare(options)
+        missed = compare(options)
+    except (Failure, OSError) as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 1 if missed and options.check else 0
+
+
+def prepare(options: Options) -> None:
+    if sys.platform != "linux":
+        raise Failure("pinning processes to cores needs Linux")
+    allowed = os.sched_getaffinity(0)
+    for core in (options.server_core, options.load_core):
+        if core not in allowed:
+            raise Failure(f"core {core} is not one of the cores available here: {sorted(allowed)}")
+    if options.build and subprocess.call(["cargo", "build", "--release"], cwd=REPOSITORY) != 0:
+        raise Failure("the build failed")
+    if not options.generator.is_file():
+        raise Failure(f"{options.generator} does not exist: pass --build, or --skerry FILE")
+
+
+def compare(options: Options) -> bool:
+    """Prints a table for each scenario, and says whether any target was missed."""
+    chosen = [each for each in SCENARIOS if each.name in options.scenarios]
+    scenarios = [each for each in chosen if options.servers_of(each)]
+    if not scenarios:
+        raise Failure("none of these servers takes part in these scenarios")
+
+    missed = False
+    for scenario in scenarios:
+        try:
+            table = Table(measure(scenario, options))
+        except Absent as reason:
+            print(f"### {scenario.title}\n\nSkipped: {reason}.\n", flush=True)
+            continue
+        method = f"median of {options.rounds} runs" if options.rounds > 1 else "one run"
+        caption = f"Operations per server CPU-second, {method} of {options.duration:g} s."
+        print(f"### {scenario.title}\n\n{caption}\n\n{table}\n", flush=True)
+        missed |= any(row.missed for row in table.rows)
+    return missed

@@ -1,0 +1,89 @@
+"""Runs a scenario.
+
+A machine's speed drifts, so servers take turns within each case, and each round starts with a
+different one. Only figures from the same comparison can be set against each other.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from . import Failure
+from .deployments import Deployment
+from .options import Options
+from .scenarios import Case, Scenario
+from .site import HOST, Site, output_of
+
+
+@dataclass(frozen=True)
+class Results:
+    labels: dict[str, str]
+    """The name and version of each server."""
+    rates: dict[Case, dict[str, list[float]]]
+    """For each case and server, every round's operations per CPU-second."""
+
+
+class Contestant:
+    """A running deployment, which remembers the workloads whose keys it holds."""
+
+    def __init__(self, name: str, site: Site, deployment: Deployment) -> None:
+        self.name = name
+        self.site = site
+        self.deployment = deployment
+        self.loaded: set[str] = set()
+
+    def run(self, case: Case, options: Options) -> float:
+        report = json.loads(self.bench(case, options))
+        what = f"{self.name:<9} {case.workload:<6} pipeline {case.pipeline:<3}"
+        # A miss is cheaper than a hit, so a server that lost keys would look faster.
+        if report["misses"]:
+            raise Failure(f"{what.strip()}: {report['misses']} requests found no key")
+        if not (cpu := report["server_cpu"]):
+            raise Failure(f"{what.strip()}: no CPU time was reported")
+        rate = float(cpu["operations_per_second"])
+        print(
+            f"{what} {rate / 1e6:6.3f} M/CPU-s {report['operations_per_second'] / 1e6:6.3f} M/s"
+            f"  p99 {report['latency_us']['p99']:6.0f} µs"
+            f"  busy: server {cpu['seconds'] / report['seconds']:4.0%},"
+            f" load {report['generator_cpu_seconds'] / report['seconds']:4.0%}",
+            file=sys.stderr,
+        )
+        return rate
+
+    def bench(self, case: Case, options: Options) -> str:
+        command = [str(options.generator), "bench", case.workload, "--json"]
+        command += [f"--cluster={HOST}:{self.deployment.port}", f"--pipeline={case.pipeline}"]
+        command += [f"--duration={options.duration}", *options.bench_args]
+        command += [f"--pid={pid}" for pid in self.deployment.pids]
+        if case.workload in self.loaded:
+            command.append("--no-preload")
+        self.loaded.add(case.workload)
+        try:
+            return output_of(command, timeout=None, core=options.load_core)
+        except Failure:
+            # If the server has died, its last words explain more than the generator's.
+            self.site.check_alive()
+            raise
+
+
+def measure(scenario: Scenario, options: Options) -> Results:
+    with ExitStack() as sites:
+        contestants = []
+        for index, name in enumerate(options.servers_of(scenario)):
+            port = options.port + index * Site.PORTS
+            site = sites.enter_context(Site(options.programs, port, options.server_core))
+            contestants.append(Contestant(name, site, scenario.servers[name](site)))
+
+        results = Results(
+            labels={each.name: each.deployment.label for each in contestants},
+            rates={case: defaultdict(list) for case in options.cases_of(scenario)},
+        )
+        for number in range(1, options.rounds + 1):
+            print(f"{scenario.name}: round {number} of {options.rounds}", file=sys.stderr)
+            for case, rates in results.rates.items():
+                for contestant in contestants:
+                    rates[contestant.name].append(contestant.run(case, options))
+            contestants.append(contestants.pop(0))
+        return results

@@ -1,0 +1,79 @@
+"""What is compared, and the ratio that Skerry has to reach in each case."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from . import deployments
+from .deployments import Starter
+
+SKERRY = "skerry"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of a table."""
+
+    workload: str
+    """A preset of `skerry bench`."""
+    pipeline: int
+    target: float | None = None
+    """The least ratio of Skerry to the better peer."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One table: a way to deploy each server, and the loads to put on them."""
+
+    name: str
+    title: str
+    servers: Mapping[str, Starter]
+    cases: Sequence[Case]
+
+
+SCENARIOS = (
+    Scenario(
+        name="node",
+        title="One node, no persistence",
+        servers={
+            "redis": deployments.REDIS.node,
+            "valkey": deployments.VALKEY.node,
+            SKERRY: deployments.skerry_node,
+        },
+        cases=(
+            Case("get", 1, target=1.1),
+            Case("set", 1, target=1.1),
+            Case("get", 16, target=1.7),
+            Case("set", 16, target=1.7),
+            Case("get", 64, target=2.5),
+            Case("set", 64, target=2.5),
+        ),
+    ),
+    Scenario(
+        name="cluster",
+        title="Three masters and three replicas, no persistence",
+        servers={
+            "redis": deployments.REDIS.cluster,
+            "valkey": deployments.VALKEY.cluster,
+            SKERRY: deployments.skerry_cluster,
+        },
+        cases=(
+            Case("set", 1, target=1),
+            Case("set", 16, target=2.5),
+            Case("set", 64, target=3),
+            Case("mixed", 16, target=2),
+        ),
+    ),
+    Scenario(
+        name="proxy",
+        title="A proxy before three masters, counting the proxy alone",
+        servers={"twemproxy": deployments.twemproxy, SKERRY: deployments.skerry_proxy},
+        cases=(
+            Case("get", 1, target=1),
+            Case("set", 1, target=1),
+            Case("get", 16, target=2),
+            Case("set", 16, target=2),
+            Case("get", 64, target=2),
+            Case("set", 64, target=2),
+        ),
+    ),
+)

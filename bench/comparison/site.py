@@ -1,0 +1,160 @@
+"""Where a deployment runs: its programs, ports, folder and processes.
+
+Every process is started through a `Site`, which stops it again however the comparison ends.
+"""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import Failure
+
+HOST = "127.0.0.1"
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+START_SECONDS = 30
+STOP_SECONDS = 10
+
+Command = Sequence[str | int | Path]
+
+
+@dataclass(frozen=True)
+class Programs:
+    skerry: Path
+    node_args: Sequence[str]
+    folders: Mapping[str, Path | None]
+    """Where each peer's programs are, or None to search the path."""
+
+    def find(self, peer: str, program: str) -> Path | None:
+        found = shutil.which(program, path=self.folders[peer])
+        return Path(found).absolute() if found else None
+
+
+@dataclass(frozen=True)
+class Process:
+    popen: subprocess.Popen[bytes]
+    name: str
+    log: Path
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+
+class Site:
+    PORTS = 200
+    """How many ports a site has, from `port` on. `skerry up` spreads over 104."""
+
+    def __init__(self, programs: Programs, port: int, core: int) -> None:
+        self.programs = programs
+        self.port = port
+        self.core = core
+        self.folder = Path(tempfile.mkdtemp(prefix="skerry-compare-"))
+        self.processes: list[Process] = []
+
+    def __enter__(self) -> "Site":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with uninterrupted():
+            for process in self.processes:
+                process.popen.terminate()
+            for process in self.processes:
+                try:
+                    process.popen.wait(STOP_SECONDS)
+                except subprocess.TimeoutExpired:
+                    process.popen.kill()
+                    process.popen.wait()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def serve(self, port: int, command: Command) -> Process:
+        """Starts a server in a folder of its own, and waits until it listens on `port`."""
+        if listens(port):
+            raise Failure(f"port {port} is in use: choose other ports with --port")
+        folder = self.folder / str(port)
+        folder.mkdir()
+        log = self.folder / f"{port}.log"
+
+        def prepare() -> None:
+            os.sched_setaffinity(0, {self.core})
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+        with log.open("wb") as output, uninterrupted():
+            popen = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                preexec_fn=prepare,
+                start_new_session=True,
+            )
+            process = Process(popen, f"{Path(str(command[0])).name} on port {port}", log)
+            self.processes.append(process)
+        self.wait_until(f"{process.name} listens", partial(listens, port))
+        return process
+
+    def wait_until(self, what: str, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not condition():
+            self.check_alive()
+            if time.monotonic() > deadline:
+                raise Failure(f"waited {START_SECONDS} s in vain until {what}")
+            time.sleep(0.05)
+
+    def check_alive(self) -> None:
+        for process in self.processes:
+            if (status := process.popen.poll()) is not None:
+                last_lines = "\n".join(process.output().splitlines()[-20:])
+                raise Failure(f"{process.name} ended with status {status}:\n{last_lines}")
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, where it would leave a process running that nobody knows of."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def output_of(
+    command: Command, timeout: float | None = START_SECONDS, core: int | None = None
+) -> str:
+    """Runs a command to its end, and fails if it does."""
+    words = [str(word) for word in command]
+    pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
+    try:
+        done = subprocess.run(
+            words,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            preexec_fn=pin,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failure(f"cannot run {words[0]}: {error}") from error
+    if done.returncode != 0:
+        raise Failure(f"`{' '.join(words)}` failed:\n{(done.stderr or done.stdout).strip()}")
+    return done.stdout + done.stderr
+
+
+def version_of(program: Path) -> str:
+    found = re.search(r"\d+\.\d+\.\d+", output_of([program, "--version"]))
+    return found.group() if found else ""
