@@ -1,0 +1,71 @@
+//! Answers nodes, proxies and operators.
+
+use std::sync::Arc;
+
+use futures_util::stream::{BoxStream, StreamExt};
+use skerry_net::cluster::Registration;
+use skerry_net::cluster::wire::{decode_all, malformed, proto};
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Result, Status};
+
+use crate::rules::change::Change;
+use crate::sentinel::{CommitError, Sentinel};
+
+pub(super) struct MemberService(pub Arc<Sentinel>);
+
+impl MemberService {
+    async fn commit(&self, change: Change) -> Result<Response<proto::Topology>> {
+        // Before the founding a change would be ignored, and its sender never told why.
+        self.0.topology().ok_or_else(unfounded)?;
+        match self.0.commit(change).await {
+            Ok(topology) => Ok(Response::new((&*topology).into())),
+            Err(error @ CommitError::NotLeader) => Err(Status::unavailable(error.to_string())),
+            Err(CommitError::Refused(refusal)) => Err(Status::failed_precondition(refusal.0)),
+        }
+    }
+}
+
+fn unfounded() -> Status {
+    Status::unavailable("it has not joined a cluster yet")
+}
+
+#[tonic::async_trait]
+impl proto::sentinel_server::Sentinel for MemberService {
+    type FollowStream = BoxStream<'static, Result<proto::Topology>>;
+
+    async fn register(
+        &self,
+        request: Request<proto::Registration>,
+    ) -> Result<Response<proto::Topology>> {
+        let registration = Registration::try_from(request.into_inner())?;
+        registration.address.grpc().map_err(malformed)?;
+        self.commit(Change::Register(registration)).await
+    }
+
+    async fn change_in_sync(
+        &self,
+        request: Request<proto::InSyncChange>,
+    ) -> Result<Response<proto::Topology>> {
+        self.commit(Change::InSync(request.into_inner().try_into()?)).await
+    }
+
+    async fn init(
+        &self,
+        request: Request<proto::InitRequest>,
+    ) -> Result<Response<proto::Topology>> {
+        self.commit(Change::Init(decode_all(request.into_inner().shards)?)).await
+    }
+
+    async fn follow(
+        &self,
+        _: Request<proto::FollowRequest>,
+    ) -> Result<Response<Self::FollowStream>> {
+        let topologies = WatchStream::new(self.0.topology.clone())
+            .filter_map(|topology| async { topology.map(|topology| Ok((&*topology).into())) });
+        Ok(Response::new(topologies.boxed()))
+    }
+
+    async fn get_view(&self, _: Request<proto::GetViewRequest>) -> Result<Response<proto::View>> {
+        Ok(Response::new(self.0.view().ok_or_else(unfounded)?.into()))
+    }
+}

@@ -1,0 +1,57 @@
+//! openraft, fitted to the topology, a redb file and gRPC.
+
+mod log;
+mod network;
+mod state_machine;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::{Config, SnapshotPolicy};
+use skerry_net::cluster::TopologyWatch;
+use skerry_net::cluster::transport::Affiliation;
+
+use self::network::Network;
+pub(crate) use self::network::{SnapshotHeader, decode, encode};
+use self::state_machine::StateMachine;
+pub(crate) use self::store::{Identity, Store};
+use crate::rules::SentinelId;
+use crate::rules::change::{Change, Outcome, Refusal};
+
+openraft::declare_raft_types!(
+    pub(crate) Types: D = Change, R = Result<Outcome, Refusal>, NodeId = SentinelId
+);
+
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
+
+/// How long followers stay loyal to a silent leader. Each then waits up to as long again, so a
+/// dead leader is replaced in 0.65 to 0.8 seconds, and a shorter stall costs no election.
+pub(crate) const LEADER_LEASE: Duration = Duration::from_millis(400);
+/// Entries are few and small, so frequent snapshots cost nothing and keep a restart short.
+pub(crate) const ENTRIES_PER_SNAPSHOT: u64 = 256;
+
+/// Starts Raft on what `store` holds. The watch follows the committed topology.
+pub(crate) async fn start(
+    id: SentinelId,
+    store: Store,
+    affiliation: Affiliation,
+) -> anyhow::Result<(Raft, TopologyWatch)> {
+    let config = Config {
+        cluster_name: "skerry".into(),
+        heartbeat_interval: 100,
+        election_timeout_min: 250,
+        election_timeout_max: LEADER_LEASE.as_millis() as u64,
+        enable_pre_vote: Some(true),
+        backoff: Some("25ms ...200ms".into()),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
+        max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 4,
+        install_snapshot_timeout: 10_000,
+        ..Config::default()
+    };
+    let (machine, topology) = StateMachine::open(store.clone())?;
+    let raft = Raft::new(id, Arc::new(config.validate()?), Network(affiliation), store, machine);
+    Ok((raft.await?, topology))
+}

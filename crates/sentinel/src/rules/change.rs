@@ -1,0 +1,302 @@
+//! The Raft state machine: what each committed change does to the topology.
+//!
+//! A change names the state that its proposer saw, and is ignored if that has moved on, so
+//! proposals may be late or repeated. The topology's version rises exactly when it changes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use skerry_net::cluster::{InSyncChange, Registration, ShardPlan};
+use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, Shard, Topology, Version};
+
+use super::{is_superseded, plan};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// Gives the topology its first version.
+    Found {
+        cluster: ClusterId,
+        sentinels: Vec<Address>,
+    },
+    Register(Registration),
+    Init(Vec<ShardPlan>),
+    InSync(InSyncChange),
+    /// Records that a quorum of sentinels can, or cannot, reach a run.
+    Mark {
+        member: Member,
+        down: bool,
+    },
+    /// Replaces a master that is gone with a member of its in-sync set.
+    Promote(Succession),
+    /// Starts a shard again, empty, after every member of its in-sync set has lost its data.
+    StartAfresh(Succession),
+}
+
+/// A new master for a shard, chosen when it was at `epoch` and its set at `in_sync_version`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Succession {
+    pub shard: String,
+    pub epoch: Epoch,
+    pub in_sync_version: Version,
+    pub successor: Member,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Applied,
+    /// It was overtaken by another change, or had been applied before.
+    Ignored,
+}
+
+/// Why a change is wrong in itself, rather than late.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Refusal(pub String);
+
+/// Leaves `topology` untouched unless the outcome is `Applied`.
+pub(crate) fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusal> {
+    let founded = topology.version > Version(0);
+    let applied = match change {
+        Change::Found { .. } if founded => false,
+        Change::Found { cluster, sentinels } => {
+            (topology.cluster, topology.sentinels) = (*cluster, sentinels.clone());
+            true
+        }
+        _ if !founded => false,
+        Change::Register(registration) => register(topology, registration),
+        Change::Init(plans) => {
+            topology.shards = plan::first_shards(topology, plans).map_err(Refusal)?;
+            true
+        }
+        Change::InSync(change) => change_in_sync(topology, change)?,
+        Change::Mark { member, down } => mark(topology, *member, *down),
+        Change::Promote(succession) => promote(topology, succession),
+        Change::StartAfresh(succession) => start_afresh(topology, succession),
+    };
+    if !applied {
+        return Ok(Outcome::Ignored);
+    }
+    topology.version = topology.version.next();
+    Ok(Outcome::Applied)
+}
+
+fn register(topology: &mut Topology, registration: &Registration) -> bool {
+    let Registration { member, address, replaces } = registration;
+    let node = Node { incarnation: member.incarnation, address: address.clone(), down: false };
+    if let Some(known) = topology.nodes.get(&member.node) {
+        let entitled = [Some(member.incarnation), *replaces].contains(&Some(known.incarnation));
+        if !entitled || *known == node {
+            return false;
+        }
+    }
+    topology.nodes.insert(member.node, node);
+    true
+}
+
+fn change_in_sync(topology: &mut Topology, change: &InSyncChange) -> Result<bool, Refusal> {
+    // A dead master's last request could only drop the replicas that are about to succeed it.
+    if is_superseded(topology, change.master) {
+        return Ok(false);
+    }
+    let named = (change.master, change.epoch, change.version);
+    let mut shards = topology.shards.iter_mut();
+    let Some(shard) = shards.find(|s| (s.master, s.epoch, s.in_sync_version) == named) else {
+        return Ok(false);
+    };
+    if let Some(stranger) = change.members.iter().find(|m| shard.nodes().all(|id| id != m.node)) {
+        return Err(Refusal(format!("node {} is not in {}", stranger.node, shard.name)));
+    }
+    shard.in_sync = change.members.iter().copied().chain([shard.master]).collect();
+    // Even if the set is the same: that is how a master cancels a request whose fate it lost.
+    shard.in_sync_version = shard.in_sync_version.next();
+    Ok(true)
+}
+
+fn mark(topology: &mut Topology, member: Member, down: bool) -> bool {
+    match topology.nodes.get_mut(&member.node) {
+        Some(node) if node.incarnation == member.incarnation && node.down != down => {
+            node.down = down;
+            true
+        }
+        _ => false,
+    }
+}
+
+fn promote(topology: &mut Topology, succession: &Succession) -> bool {
+    let Some(index) = vacant_shard(topology, succession) else { return false };
+    let shard = &mut topology.shards[index];
+    // Any other replica may lack an acknowledged write, however fresh it looks.
+    if !shard.in_sync.contains(&succession.successor) {
+        return false;
+    }
+    begin_epoch(shard, succession.successor);
+    true
+}
+
+fn start_afresh(topology: &mut Topology, succession: &Succession) -> bool {
+    let Some(index) = vacant_shard(topology, succession) else { return false };
+    if !topology.shards[index].in_sync.iter().all(|&member| is_superseded(topology, member)) {
+        return false;
+    }
+    let shard = &mut topology.shards[index];
+    begin_epoch(shard, succession.successor);
+    shard.in_sync = [succession.successor].into();
+    shard.in_sync_version = shard.in_sync_version.next();
+    true
+}
+
+/// Finds the shard, if it is as the leader saw it, still needs a master, and can have this one.
+fn vacant_shard(topology: &Topology, succession: &Succession) -> Option<usize> {
+    let Succession { shard: name, epoch, in_sync_version, successor } = succession;
+    topology.shards.iter().position(|shard| {
+        (&shard.name, &shard.epoch, &shard.in_sync_version) == (name, epoch, in_sync_version)
+            && !topology.is_up(shard.master)
+            && topology.is_up(*successor)
+            && shard.nodes().any(|id| id == successor.node)
+    })
+}
+
+fn begin_epoch(shard: &mut Shard, master: Member) {
+    shard.replicas.insert(shard.master.node);
+    shard.replicas.remove(&master.node);
+    shard.master = master;
+    shard.epoch = shard.epoch.next();
+}
+
+impl Succession {
+    pub(crate) fn new(shard: &Shard, successor: Member) -> Succession {
+        let (epoch, in_sync_version) = (shard.epoch, shard.in_sync_version);
+        Succession { shard: shard.name.clone(), epoch, in_sync_version, successor }
+    }
+}
+
+/// For openraft's diagnostics.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::fixtures::*;
+
+    #[track_caller]
+    fn assert_ignored(topology: &Topology, change: Change) {
+        let mut after = topology.clone();
+        assert_eq!(apply(&mut after, &change), Ok(Outcome::Ignored));
+        assert_eq!(&after, topology);
+    }
+
+    fn promotion(topology: &Topology, successor: Member) -> Change {
+        Change::Promote(Succession::new(&topology.shards[0], successor))
+    }
+
+    fn fresh_start(topology: &Topology, successor: Member) -> Change {
+        Change::StartAfresh(Succession::new(&topology.shards[0], successor))
+    }
+
+    #[test]
+    fn a_cluster_is_founded_once_and_before_anything_else() {
+        assert_ignored(&Topology::default(), registration(A, None));
+        let rival = Change::Found { cluster: ClusterId([8; 20]), sentinels: vec![] };
+        assert_ignored(&registered(), rival);
+    }
+
+    #[test]
+    fn a_late_registration_does_not_displace_a_newer_run() {
+        let (second, third) = (next_run(A), next_run(next_run(A)));
+        let topology = registered().after(registration(third, Some(A)));
+        assert_ignored(&topology, registration(A, None));
+        // This run died before its request was ever seen.
+        assert_ignored(&topology, registration(second, Some(A)));
+        assert_ignored(&topology, registration(third, Some(A)));
+    }
+
+    #[test]
+    fn registering_clears_a_down_mark() {
+        assert!(registered().down(A).after(registration(A, None)).is_up(A));
+        assert!(registered().down(A).restarted(A).is_up(next_run(A)));
+    }
+
+    #[test]
+    fn a_verdict_on_one_run_does_not_touch_the_next() {
+        assert_ignored(&registered().restarted(A), Change::Mark { member: A, down: true });
+    }
+
+    #[test]
+    fn an_in_sync_change_raises_the_version_even_if_the_set_is_the_same() {
+        let before = cluster(&[A, B]);
+        let after = before.clone().after(Change::InSync(in_sync_change(&before, &[A, B])));
+        assert_eq!(after.shards[0].in_sync, [A, B].into());
+        assert_eq!(after.shards[0].in_sync_version, before.shards[0].in_sync_version.next());
+        assert_eq!(after.version, before.version.next());
+    }
+
+    #[test]
+    fn an_in_sync_change_needs_the_current_master_epoch_and_version() {
+        let topology = cluster(&[A, B]);
+        let valid = || in_sync_change(&topology, &[A]);
+        assert_ignored(&topology, Change::InSync(InSyncChange { master: B, ..valid() }));
+        assert_ignored(&topology, Change::InSync(InSyncChange { epoch: Epoch(2), ..valid() }));
+        assert_ignored(&topology, Change::InSync(InSyncChange { version: Version(1), ..valid() }));
+        assert_ignored(&topology.clone().restarted(A), Change::InSync(valid()));
+    }
+
+    #[test]
+    fn the_in_sync_set_has_its_master_and_no_outsider() {
+        assert_eq!(cluster(&[B]).shards[0].in_sync, [A, B].into());
+        let mut topology = cluster(&[A]);
+        let change = Change::InSync(in_sync_change(&topology, &[A, SPARE]));
+        assert!(apply(&mut topology, &change).unwrap_err().0.ends_with("is not in shard-1"));
+        assert_eq!(topology, cluster(&[A]));
+    }
+
+    #[test]
+    fn a_promotion_begins_an_epoch_and_leaves_the_set_as_it_was() {
+        for before in [cluster(&[A, B]).down(A), cluster(&[A, B]).restarted(A)] {
+            let after = before.clone().after(promotion(&before, B));
+            let (epoch, replicas) = (Epoch(2), [A.node, C.node].into());
+            assert_eq!(
+                after.shards,
+                [Shard { epoch, master: B, replicas, ..before.shards[0].clone() }]
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_live_member_of_the_in_sync_set_is_promoted() {
+        let topology = cluster(&[A, B]).down(A);
+        assert_ignored(&topology, promotion(&topology, C));
+        assert_ignored(&topology.clone().down(B), promotion(&topology, B));
+        assert_ignored(&topology.clone().restarted(B), promotion(&topology, B));
+        assert_ignored(&topology.clone().restarted(B), promotion(&topology, next_run(B)));
+    }
+
+    #[test]
+    fn a_promotion_that_was_overtaken_is_ignored() {
+        let seen = cluster(&[A, B, C]).down(A);
+        for overtaker in [
+            Change::InSync(in_sync_change(&seen, &[A, B])),
+            Change::Mark { member: A, down: false },
+        ] {
+            assert_ignored(&seen.clone().after(overtaker), promotion(&seen, B));
+        }
+        assert_ignored(&seen.clone().after(promotion(&seen, C)).down(C), promotion(&seen, B));
+    }
+
+    #[test]
+    fn a_shard_starts_afresh_only_when_all_of_its_set_have_restarted() {
+        let one_left = cluster(&[A, B]).restarted(A).down(B);
+        assert_ignored(&one_left, fresh_start(&one_left, next_run(A)));
+
+        let none_left = one_left.restarted(B);
+        assert_ignored(&none_left, fresh_start(&none_left, SPARE));
+        let after = none_left.clone().after(fresh_start(&none_left, next_run(A)));
+        let shard = &after.shards[0];
+        assert_eq!((shard.epoch, shard.master), (Epoch(2), next_run(A)));
+        assert_eq!(shard.in_sync, [next_run(A)].into());
+        assert_eq!(shard.replicas, [B.node, C.node].into());
+    }
+}

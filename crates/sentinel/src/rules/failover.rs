@@ -1,0 +1,220 @@
+//! The leader's decisions: which nodes are down, and who succeeds a master that is gone.
+//!
+//! These are only proposals. A committed Raft entry is what makes a master.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use skerry_net::cluster::NodeReport;
+use skerry_protocol::{Address, Member, NodeId, Shard, Topology};
+
+use super::change::{Change, Succession};
+use super::detector::Verdict;
+use super::evidence::Evidence;
+use super::{SentinelId, current_run, is_superseded};
+
+/// What came of asking for a run's report just now. A run that stayed silent has no entry.
+pub(crate) type Answers = BTreeMap<Member, Answer>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Report(NodeReport),
+    /// Its port is closed, or another process has it.
+    Absent,
+}
+
+/// Why a shard stays without a master.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Wait {
+    #[error(
+        "no node that holds every acknowledged write is answering; \
+         waiting for {} to answer or restart",
+        .0.iter().map(Address::to_string).collect::<Vec<_>>().join(" and ")
+    )]
+    InSyncMembers(Vec<Address>),
+    #[error(
+        "every in-sync copy was lost in a restart, and an empty master would erase the {keys} \
+         keys that {address} holds, which may lack acknowledged writes; save what you need from \
+         that node and restart it, and the shard will start empty"
+    )]
+    LastCopy { address: Address, keys: u64 },
+    #[error(
+        "every in-sync copy was lost in a restart, and {0} may hold data that an empty master \
+         would erase; waiting for it to answer or restart"
+    )]
+    PossibleCopy(Address),
+    #[error("none of the shard's nodes is up")]
+    NoNodes,
+}
+
+/// The runs on which a quorum disagrees with the topology, each with whether it is now down.
+pub(crate) fn marks(
+    topology: &Topology,
+    evidence: &Evidence,
+    voters: &BTreeSet<SentinelId>,
+    now: Instant,
+) -> Vec<(Member, bool)> {
+    let marks = topology.nodes.iter().filter_map(|(&id, node)| {
+        let member = Member { node: id, incarnation: node.incarnation };
+        let down = evidence.agreed(member, voters, now)? == Verdict::Down;
+        (down != node.down).then_some((member, down))
+    });
+    marks.collect()
+}
+
+/// The shards whose master is down, or has been replaced by a new run of its node.
+pub(crate) fn masterless(topology: &Topology) -> impl Iterator<Item = &Shard> {
+    topology.shards.iter().filter(|shard| !topology.is_up(shard.master))
+}
+
+/// The runs whose answers [`successor`] needs.
+pub(crate) fn to_probe(topology: &Topology, shard: &Shard) -> Vec<Member> {
+    if survivors(topology, shard).next().is_none() {
+        runs(topology, shard).collect()
+    } else {
+        candidates(topology, shard).collect()
+    }
+}
+
+pub(crate) fn successor(
+    topology: &Topology,
+    shard: &Shard,
+    answers: &Answers,
+) -> Result<Change, Wait> {
+    if survivors(topology, shard).next().is_none() {
+        return start_afresh(topology, shard, answers);
+    }
+    let reports = candidates(topology, shard).filter_map(|member| match answers.get(&member)? {
+        Answer::Report(report) => Some(report),
+        Answer::Absent => None,
+    });
+    // Any of them is safe. The one furthest ahead lets the others resume without a full sync.
+    match reports.max_by_key(|report| (report.epoch, report.offset)) {
+        Some(best) => Ok(Change::Promote(Succession::new(shard, best.member))),
+        None => {
+            let awaited = survivors(topology, shard).map(|member| address(topology, member.node));
+            Err(Wait::InSyncMembers(awaited.collect()))
+        }
+    }
+}
+
+/// Data lives only in memory, so once the whole set has restarted there is nothing to wait for.
+/// But replicas copy their master, so an empty one is named only if no node has anything to lose.
+fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
+    let mut successor = None;
+    for member in runs(topology, shard) {
+        let address = address(topology, member.node);
+        match answers.get(&member) {
+            None => return Err(Wait::PossibleCopy(address)),
+            Some(&Answer::Report(NodeReport { keys: keys @ 1.., .. })) => {
+                return Err(Wait::LastCopy { address, keys });
+            }
+            Some(Answer::Report(_)) if topology.is_up(member) => {
+                successor = successor.or(Some(member));
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(Change::StartAfresh(Succession::new(shard, successor.ok_or(Wait::NoNodes)?)))
+}
+
+/// The members of the in-sync set that may still be running.
+fn survivors(topology: &Topology, shard: &Shard) -> impl Iterator<Item = Member> {
+    shard.in_sync.iter().copied().filter(|&member| !is_superseded(topology, member))
+}
+
+fn candidates(topology: &Topology, shard: &Shard) -> impl Iterator<Item = Member> {
+    shard.in_sync_replicas().filter(|&member| topology.is_up(member))
+}
+
+/// The current run of each of the shard's nodes, the last master's first.
+fn runs(topology: &Topology, shard: &Shard) -> impl Iterator<Item = Member> {
+    shard.nodes().filter_map(|node| current_run(topology, node))
+}
+
+fn address(topology: &Topology, node: NodeId) -> Address {
+    topology.nodes[&node].address.clone()
+}
+
+#[cfg(test)]
+mod tests {
+    use skerry_protocol::{Epoch, Offset};
+
+    use super::*;
+    use crate::rules::fixtures::{address, *};
+
+    fn report(member: Member, offset: u64, keys: u64) -> (Member, Answer) {
+        (
+            member,
+            Answer::Report(NodeReport { member, epoch: Epoch(1), offset: Offset(offset), keys }),
+        )
+    }
+
+    /// Decides on the answers of those that are asked, and checks that the decision would apply.
+    fn decide(topology: &Topology, answers: &[(Member, Answer)]) -> Result<Member, Wait> {
+        let shard = masterless(topology).next().expect("the master is gone");
+        let asked = to_probe(topology, shard);
+        let answers = answers.iter().copied().filter(|(member, _)| asked.contains(member));
+        let change = successor(topology, shard, &answers.collect())?;
+        Ok(topology.clone().after(change).shards[0].master)
+    }
+
+    #[test]
+    fn a_node_is_marked_when_a_quorum_disagrees_with_the_topology() {
+        let mut evidence = Evidence::new(1, 1);
+        for (member, verdict) in [(A, Verdict::Down), (B, Verdict::Up), (C, Verdict::Up)] {
+            evidence.judge(member, Some(verdict));
+        }
+        let (topology, now) = (cluster(&[A]).down(B).down(SPARE), Instant::now());
+        assert_eq!(marks(&topology, &evidence, &[1].into(), now), [(A, true), (B, false)]);
+        assert_eq!(marks(&topology, &evidence, &[1, 2, 3].into(), now), []);
+    }
+
+    #[test]
+    fn the_in_sync_replica_furthest_ahead_is_promoted() {
+        let topology = cluster(&[A, B, C]).down(A);
+        assert_eq!(decide(&topology, &[report(B, 90, 1), report(C, 75, 1)]), Ok(B));
+        assert_eq!(decide(&topology, &[report(B, 60, 1), report(C, 75, 1)]), Ok(C));
+    }
+
+    #[test]
+    fn a_replica_outside_the_in_sync_set_is_never_promoted() {
+        let answers = [report(B, 75, 1), report(C, 90, 1)];
+        assert_eq!(decide(&cluster(&[A, B]).down(A), &answers), Ok(B));
+        let wait = Wait::InSyncMembers(vec![address(A)]);
+        assert_eq!(decide(&cluster(&[A]).down(A), &answers), Err(wait));
+    }
+
+    #[test]
+    fn a_replica_that_has_not_just_answered_is_not_promoted() {
+        let wait = Wait::InSyncMembers([A, B, C].map(address).into());
+        assert_eq!(decide(&cluster(&[A, B, C]).down(A), &[(B, Answer::Absent)]), Err(wait));
+    }
+
+    #[test]
+    fn a_master_that_comes_back_empty_loses_to_the_replica_with_the_data() {
+        let topology = cluster(&[A, B]).restarted(A);
+        let empty = [report(next_run(A), 0, 0), report(C, 0, 0)];
+        assert_eq!(decide(&topology, &empty), Err(Wait::InSyncMembers(vec![address(B)])));
+        assert_eq!(decide(&topology, &[empty[0], report(B, 75, 1)]), Ok(B));
+    }
+
+    #[test]
+    fn a_shard_with_no_copy_left_starts_afresh_on_the_same_node_if_it_can() {
+        let topology = cluster(&[A, B]).restarted(A).restarted(B);
+        let (a, b) = (next_run(A), next_run(B));
+        let absent = |member| (member, Answer::Absent);
+        assert_eq!(decide(&topology, &[report(a, 0, 0), report(b, 0, 0), absent(C)]), Ok(a));
+        assert_eq!(decide(&topology, &[absent(a), report(b, 0, 0), absent(C)]), Ok(b));
+        assert_eq!(decide(&topology, &[a, b, C].map(absent)), Err(Wait::NoNodes));
+    }
+
+    #[test]
+    fn an_empty_master_is_not_set_over_a_replica_that_may_hold_data() {
+        let topology = cluster(&[A]).restarted(A);
+        let (a, b) = (report(next_run(A), 0, 0), report(B, 0, 0));
+        let last_copy = Wait::LastCopy { address: address(C), keys: 3 };
+        assert_eq!(decide(&topology, &[a, b, report(C, 75, 3)]), Err(last_copy));
+        assert_eq!(decide(&topology.down(C), &[a, b]), Err(Wait::PossibleCopy(address(C))));
+    }
+}

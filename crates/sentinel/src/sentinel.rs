@@ -1,0 +1,176 @@
+//! The state that a sentinel's tasks share, and the tasks' life together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use openraft::Instant;
+use openraft::async_runtime::watch::WatchReceiver;
+use parking_lot::Mutex;
+use skerry_net::cluster::transport::Affiliation;
+use skerry_net::cluster::{NodeReport, TopologyWatch, View};
+use skerry_net::process::DataFolder;
+use skerry_protocol::{Address, ClusterId, NodeId, Topology};
+use tokio::sync::watch;
+
+use crate::raft::{self, Identity, LEADER_LEASE, Raft, Store};
+use crate::rules::change::{Change, Outcome, Refusal};
+use crate::rules::evidence::Evidence;
+use crate::rules::failover::{self, Wait};
+use crate::rules::{SentinelId, current_run};
+use crate::{SentinelSettings, founding, gossip, grpc, leader, story, watcher};
+
+pub(crate) struct Sentinel {
+    pub id: SentinelId,
+    pub address: Address,
+    pub founders: Vec<Address>,
+    pub down_after: Duration,
+    /// Set only once the cluster's id is on disk.
+    pub affiliation: Affiliation,
+    pub raft: Raft,
+    /// The committed topology.
+    pub topology: TopologyWatch,
+    pub leader: watch::Sender<Option<SentinelId>>,
+    /// Wakes its receivers only for news.
+    pub evidence: watch::Sender<Evidence>,
+    pub reports: Mutex<BTreeMap<NodeId, NodeReport>>,
+    /// By shard name, what came of the last search for a successor.
+    pub waiting: Mutex<BTreeMap<String, Wait>>,
+    store: Store,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CommitError {
+    /// The change may still be committed by the next leader.
+    #[error("it is not the leader of a majority")]
+    NotLeader,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl Sentinel {
+    pub(crate) async fn start(
+        settings: &SentinelSettings,
+        folder: &DataFolder,
+    ) -> Result<Arc<Sentinel>> {
+        let (store, Identity { id, run, cluster }) = Store::open(folder.path())?;
+        let affiliation = Affiliation::new(cluster);
+        let (raft, topology) = raft::start(id, store.clone(), affiliation.clone())
+            .await
+            .with_context(|| format!("cannot load the Raft log in {}", folder.path().display()))?;
+
+        let address = settings.address();
+        let membership = raft.with_raft_state(|state| state.membership_state.effective().clone());
+        if let Some(recorded) = membership.await?.get_node(&id) {
+            ensure!(
+                recorded.addr == address.to_string(),
+                "the data folder {} belongs to the sentinel at {}, and this one is at {address}\n\
+                 Start it at its old address, or choose another folder with --dir.",
+                folder.path().display(),
+                recorded.addr,
+            );
+        }
+        Ok(Arc::new(Sentinel {
+            id,
+            address,
+            founders: settings.founders(),
+            down_after: settings.down_after_milliseconds.0,
+            affiliation,
+            raft,
+            topology,
+            leader: watch::Sender::new(None),
+            evidence: watch::Sender::new(Evidence::new(id, run)),
+            reports: Mutex::default(),
+            waiting: Mutex::default(),
+            store,
+        }))
+    }
+
+    /// Runs until one of its tasks fails.
+    pub(crate) async fn serve(self: Arc<Self>, listeners: Vec<TcpListener>) -> Result<()> {
+        tracing::info!("sentinel {} has started", self.address);
+        let observe = async {
+            // Until there is a leader, restarted nodes cannot register, and would be taken for
+            // their dead predecessors.
+            self.leader.subscribe().wait_for(Option::is_some).await?;
+            self.topology.clone().wait_for(Option::is_some).await?;
+            tokio::try_join!(watcher::run(&self), gossip::run(&self))
+        };
+        tokio::try_join!(
+            self.track_leader(),
+            grpc::serve(&self, listeners),
+            founding::run(&self),
+            leader::run(&self),
+            observe,
+        )?;
+        Ok(())
+    }
+
+    /// Also ends the sentinel if Raft stops, as it does when the disk fails.
+    async fn track_leader(&self) -> Result<()> {
+        let mut metrics = self.raft.metrics();
+        loop {
+            let (state, leader) = {
+                let metrics = metrics.borrow_watched();
+                (metrics.running_state.clone(), metrics.current_leader)
+            };
+            state.context("Raft has stopped")?;
+            let changed =
+                self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+            if changed && leader == Some(self.id) {
+                tracing::info!("sentinel {} is the leader", self.address);
+            }
+            metrics.changed().await.context("Raft has stopped")?;
+        }
+    }
+
+    /// Binds this sentinel to `cluster` for good, unless it is in one already.
+    pub(crate) async fn join(&self, cluster: ClusterId) -> io::Result<()> {
+        if self.affiliation.cluster().is_none() {
+            self.affiliation.join(self.store.join(cluster).await?);
+        }
+        Ok(())
+    }
+
+    /// `None` until the cluster's founding has been committed.
+    pub(crate) fn topology(&self) -> Option<Arc<Topology>> {
+        self.topology.borrow().clone()
+    }
+
+    pub(crate) fn voters(&self) -> BTreeSet<SentinelId> {
+        self.raft.voter_ids().collect()
+    }
+
+    /// Has Raft decide on `change`, and returns a topology at least as new as the decision.
+    pub(crate) async fn commit(&self, change: Change) -> Result<Arc<Topology>, CommitError> {
+        let written = self.raft.client_write(change.clone()).await;
+        let outcome = written.map_err(|_| CommitError::NotLeader)?.data?;
+        let topology = self.topology().ok_or(CommitError::NotLeader)?;
+        if outcome == Outcome::Applied {
+            story::tell(&change, &topology);
+        }
+        Ok(topology)
+    }
+
+    pub(crate) fn view(&self) -> Option<View> {
+        let topology = Topology::clone(&*self.topology()?);
+        // In openraft a leader that has lost its majority keeps the title.
+        let acknowledged = self.raft.metrics().borrow_watched().last_quorum_acked;
+        let leader = acknowledged.is_some_and(|at| at.elapsed() < 2 * LEADER_LEASE);
+
+        let mut reports = self.reports.lock().clone();
+        reports.retain(|&node, report| current_run(&topology, node) == Some(report.member));
+        let waiting = failover::masterless(&topology).map(|shard| {
+            let reason = match self.waiting.lock().get(&shard.name) {
+                _ if !leader => "the sentinels have no leader".into(),
+                Some(wait) => wait.to_string(),
+                None => "a new master is being chosen".into(),
+            };
+            (shard.name.clone(), reason)
+        });
+        Some(View { waiting: waiting.collect(), topology, leader, reports })
+    }
+}

@@ -1,0 +1,94 @@
+//! A sentinel's settings.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use skerry_net::process::LogLevel;
+use skerry_net::settings::Millis;
+use skerry_protocol::Address;
+
+/// Below this, ordinary scheduling delays would pass for deaths.
+const SHORTEST_DOWN_AFTER: Duration = Duration::from_millis(50);
+
+skerry_net::settings! {
+    /// How a sentinel runs.
+    pub struct SentinelSettings {
+        /// The port in this sentinel's address. It serves gRPC 10000 above it.
+        port: u16 = "26379", fixed;
+        /// The IP addresses to listen on.
+        bind: Vec<IpAddr> = "127.0.0.1", fixed;
+        /// The folder that holds this sentinel's id and its Raft log.
+        dir: PathBuf = ".", fixed;
+        /// How much to log.
+        loglevel: LogLevel = "notice", fixed;
+        /// The addresses of all founding sentinels, this one included, in the same order on each.
+        /// The first founds the cluster. With none, this sentinel is a group of one.
+        sentinels: Vec<Address> = "", fixed;
+        /// The host by which other members reach this sentinel, as `sentinels` spells it.
+        announce_host: String = "127.0.0.1", fixed;
+        /// How long a node may stay silent before this sentinel counts it as down.
+        down_after_milliseconds: Millis = "500", fixed;
+    }
+}
+
+impl SentinelSettings {
+    pub(crate) fn address(&self) -> Address {
+        Address::new(&self.announce_host, self.port)
+    }
+
+    pub(crate) fn founders(&self) -> Vec<Address> {
+        if self.sentinels.is_empty() { vec![self.address()] } else { self.sentinels.clone() }
+    }
+
+    /// Checks what no one setting shows by itself.
+    pub(crate) fn validate(&self) -> Result<()> {
+        ensure!(self.port != 0, "`port` cannot be 0: other members must know a sentinel's address");
+        let host = &self.announce_host;
+        ensure!(Address::is_host(host), "`announce-host` is {host:?}, which is not a host");
+        let mut listed = BTreeSet::new();
+        for address in self.founders() {
+            address.grpc()?;
+            ensure!(listed.insert(address.clone()), "`sentinels` lists {address} twice");
+        }
+        ensure!(
+            listed.contains(&self.address()),
+            "`sentinels` does not list this sentinel, {}\n\
+             Add it, or set `announce-host` and `port` to the address under which it is listed.",
+            self.address(),
+        );
+        ensure!(
+            self.down_after_milliseconds.0 >= SHORTEST_DOWN_AFTER,
+            "`down-after-milliseconds` must be at least {}",
+            SHORTEST_DOWN_AFTER.as_millis(),
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skerry_net::settings::Settings;
+
+    use super::*;
+
+    #[test]
+    fn settings_that_could_never_work_stop_the_start_and_are_named() {
+        SentinelSettings::default().validate().unwrap();
+        for (name, value, message) in [
+            ("port", "0", "`port` cannot be 0"),
+            ("port", "60000", "port 60000 is too high"),
+            ("announce-host", "a b", "not a host"),
+            ("sentinels", "a:1,b:1", "does not list this sentinel, 127.0.0.1:26379"),
+            ("sentinels", "a:1,a:1", "lists a:1 twice"),
+            ("down-after-milliseconds", "1", "at least 50"),
+        ] {
+            let mut settings = SentinelSettings::default();
+            (SentinelSettings::find(name).unwrap().set)(&mut settings, value).unwrap();
+            let error = settings.validate().unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}
