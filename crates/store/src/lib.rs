@@ -1,1 +1,24 @@
-//! The keyspace: values, expiry and snapshots.
+//! The keyspace: keys, values, their deadlines, and snapshots of them all.
+//!
+//! A [`Keyspace`] holds databases. A [`Db`] holds one table for each hash slot, or a single table
+//! when the node is not sharded. A table is a directory of small segments, and a segment packs its
+//! records into one allocation.
+//!
+//! The store keeps what it is given and decides nothing. It has no clock, and a key past its
+//! deadline stays until the caller removes it.
+
+mod db;
+mod key;
+mod keyspace;
+mod snapshot;
+mod table;
+mod time;
+mod value;
+
+pub use db::{Cursor, Db, Found, Keep, PREFETCH_WINDOW};
+pub use key::{Key, Layout};
+pub use keyspace::{Garbage, Keyspace};
+pub use snapshot::{Part, SnapshotStep};
+pub use table::Record;
+pub use time::{Access, Time};
+pub use value::{Body, Content, Kind, Object};

@@ -1,0 +1,306 @@
+//! One database: its tables, and the books that must follow every change to them.
+
+use arrayvec::ArrayVec;
+use skerry_protocol::Slot;
+
+use crate::snapshot::Capture;
+use crate::table::{Meta, Record, Schedule, Segment, Spot, Table, prefetch};
+use crate::{Access, Body, Content, Garbage, Key, Kind, Layout, Object, Time};
+
+/// How many keys to prefetch at once: enough to overlap their cache misses, and few enough that
+/// all are still in the nearest cache when their turn comes.
+pub const PREFETCH_WINDOW: usize = 32;
+
+#[derive(Debug)]
+pub struct Db {
+    pub(crate) tables: Box<[Table]>,
+    pub(crate) capture: Option<Capture>,
+    pub(crate) garbage: Vec<Garbage>,
+    schedule: Schedule,
+    len: usize,
+    deadlines: Deadlines,
+    /// Holds a value that lies inside its record while it is being edited.
+    scratch: Vec<u8>,
+}
+
+/// A key that exists, and where. Good until the database next changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Found<'k> {
+    pub key: Key<'k>,
+    spot: Spot,
+}
+
+/// A place in the order of a database's keys. It stays valid through any change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    pub(crate) table: usize,
+    pub(crate) position: u32,
+}
+
+#[derive(Debug, Default)]
+struct Deadlines {
+    count: usize,
+    sum: i128,
+}
+
+impl Db {
+    pub(crate) fn new(layout: Layout) -> Db {
+        Db {
+            tables: (0..layout.tables()).map(|_| Table::default()).collect(),
+            capture: None,
+            garbage: Vec::new(),
+            schedule: Schedule::default(),
+            len: 0,
+            deadlines: Deadlines::default(),
+            scratch: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The number of keys that have a deadline.
+    pub fn volatile_len(&self) -> usize {
+        self.deadlines.count
+    }
+
+    pub fn mean_deadline(&self) -> Option<Time> {
+        self.deadlines.sum.checked_div(self.deadlines.count as i128).map(|mean| Time(mean as i64))
+    }
+
+    /// Starts loading into the cache all that looking these keys up will read.
+    ///
+    /// A look-up is a chain of cache misses. Following every key's chain one link at a time makes
+    /// the misses of different keys overlap.
+    #[inline]
+    pub fn prefetch(&self, keys: &[Key<'_>]) {
+        if self.tables.len() > 1 {
+            keys.iter().for_each(|key| prefetch(&self.tables[key.slot.index()]));
+        }
+        let mut segments = ArrayVec::<_, PREFETCH_WINDOW>::new();
+        for &key in keys {
+            let segment = self.segment(key);
+            prefetch(segment);
+            segments.push((segment, key.hash));
+        }
+        segments.iter().for_each(|&(segment, hash)| segment.prefetch_bucket(hash));
+        let mut pointers = ArrayVec::<_, PREFETCH_WINDOW>::new();
+        for &(segment, hash) in &segments {
+            pointers.extend(segment.prefetch_record(hash).map(|spot| (segment, spot)));
+        }
+        let objects = pointers.iter().filter_map(|&(segment, spot)| segment.record(spot).object());
+        objects.clone().for_each(|object| prefetch(object));
+        objects.for_each(|object| match object.body() {
+            Body::Bytes(bytes) => bytes.iter().step_by(64).take(4).for_each(|line| prefetch(line)),
+        });
+    }
+
+    #[inline(always)]
+    pub fn find<'k>(&self, key: Key<'k>) -> Option<Found<'k>> {
+        Some(Found { key, spot: self.segment(key).find(key.hash, key.bytes)? })
+    }
+
+    #[inline(always)]
+    pub fn record(&self, found: Found<'_>) -> Record<'_> {
+        self.segment(found.key).record(found.spot)
+    }
+
+    /// Notes that the key has been used.
+    #[inline(always)]
+    pub fn touch(&mut self, Found { key, spot }: Found<'_>, access: Access) {
+        self.tables[key.slot.index()].segment_mut(key.hash.position()).set_access(spot, access);
+    }
+
+    /// Stores a value. `old` is what [`Db::find`] has just returned for the key.
+    #[inline]
+    pub fn put(
+        &mut self,
+        key: Key<'_>,
+        old: Option<Found<'_>>,
+        kind: Kind,
+        content: Content<'_>,
+        deadline: Option<Time>,
+        access: Access,
+    ) {
+        let meta = Meta { kind, deadline, access: Some(access), captured: self.retire(key, old) };
+        self.store(key, old, meta, content);
+    }
+
+    /// Changes a value in place, or its deadline, or both.
+    #[inline]
+    pub fn edit<R>(
+        &mut self,
+        found: Found<'_>,
+        edit: impl FnOnce(&mut Object, &mut Option<Time>) -> (R, Keep),
+    ) -> R {
+        let Found { key, spot } = found;
+        let captured = self.retire(key, Some(found));
+        let segment = self.tables[key.slot.index()].segment_mut(key.hash.position());
+        let mut meta = Meta { captured, ..segment.record(spot).meta() };
+        let lent = segment.take_object(spot);
+        let was_inline = lent.is_none();
+        let mut object = lent.unwrap_or_else(|| {
+            self.scratch.clear();
+            self.scratch.extend_from_slice(segment.record(spot).body().bytes());
+            Object::Bytes(std::mem::take(&mut self.scratch))
+        });
+
+        let (result, keep) = edit(&mut object, &mut meta.deadline);
+        match (keep, object) {
+            (Keep::No, object) => {
+                self.unlink(found);
+                self.discard(Some(object));
+            }
+            (Keep::Yes, Object::Bytes(bytes)) if was_inline && bytes.capacity() <= 1024 => {
+                self.store(key, Some(found), meta, Content::Bytes(&bytes));
+                self.scratch = bytes;
+            }
+            (Keep::Yes, object) => self.store(key, Some(found), meta, Content::Object(object)),
+        }
+        result
+    }
+
+    pub fn remove(&mut self, found: Found<'_>) {
+        self.retire(found.key, Some(found));
+        let object = self.unlink(found);
+        self.discard(object);
+    }
+
+    /// Removes a key and returns its value.
+    pub fn take(&mut self, found: Found<'_>) -> Object {
+        self.edit(found, |object, _| (std::mem::take(object), Keep::No))
+    }
+
+    /// No key's deadline is earlier.
+    pub fn next_deadline(&self) -> Time {
+        self.schedule.first().map_or(Time::NEVER, |(deadline, _)| deadline)
+    }
+
+    /// Returns some of the keys whose deadlines have passed, the earliest of all first. The caller
+    /// must remove them. Call it until [`Db::next_deadline`] is in the future.
+    pub fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
+        let Some((_, index)) = self.schedule.first() else { return Vec::new() };
+        self.change_table(index, |table| table.sweep(now))
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.tables.iter().flat_map(Table::records)
+    }
+
+    /// The records of one slot. The layout must be [`Layout::BySlot`].
+    pub fn slot_records(&self, slot: Slot) -> impl Iterator<Item = Record<'_>> {
+        self.tables[slot.index()].records()
+    }
+
+    pub fn slot_len(&self, slot: Slot) -> usize {
+        self.tables[slot.index()].len()
+    }
+
+    /// Visits about `count` records from `cursor` on, and returns where to go on unless that was
+    /// the end. A whole scan visits once each key that exists throughout.
+    pub fn scan<'a>(
+        &'a self,
+        cursor: Cursor,
+        mut count: usize,
+        mut visit: impl FnMut(Record<'a>),
+    ) -> Option<Cursor> {
+        let mut from = cursor.position;
+        for (index, table) in self.tables.iter().enumerate().skip(cursor.table) {
+            if table.len() > 0
+                && let Some(position) = table.scan(from, &mut count, &mut visit)
+            {
+                return Some(Cursor { table: index, position });
+            }
+            from = 0;
+        }
+        None
+    }
+
+    /// Any record. Each table with keys is as likely as another, and so is each key within it.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
+        let guesses = std::iter::repeat_with(|| &self.tables[rng.usize(..self.tables.len())]);
+        let table = guesses.take(64).find(|table| table.len() > 0).or_else(|| {
+            rng.choice(self.tables.iter().filter(|table| table.len() > 0).collect::<Vec<_>>())
+        });
+        table?.random(rng)
+    }
+
+    #[inline(always)]
+    fn segment(&self, key: Key<'_>) -> &Segment {
+        self.tables[key.slot.index()].segment(key.hash.position())
+    }
+
+    /// Takes the key's present state off the books, and hands it to the snapshot if that still
+    /// needs it. Returns whether the snapshot must skip the key's next state.
+    #[inline]
+    fn retire(&mut self, key: Key<'_>, old: Option<Found<'_>>) -> bool {
+        let segment = self.tables[key.slot.index()].segment(key.hash.position());
+        let old = old.map(|found| segment.record(found.spot));
+        self.len -= usize::from(old.is_some());
+        if let Some(Time(deadline)) = old.and_then(Record::deadline) {
+            self.deadlines.count -= 1;
+            self.deadlines.sum -= i128::from(deadline);
+        }
+        self.capture.as_mut().is_some_and(|capture| capture.before_write(key, old))
+    }
+
+    /// Writes the state that follows [`Db::retire`].
+    #[inline]
+    fn store(&mut self, key: Key<'_>, old: Option<Found<'_>>, meta: Meta, content: Content<'_>) {
+        self.len += 1;
+        if let Some(Time(deadline)) = meta.deadline {
+            self.deadlines.count += 1;
+            self.deadlines.sum += i128::from(deadline);
+        }
+        let old = old.map(|found| found.spot);
+        let put = |segment: &mut Segment| segment.put(key.hash, key.bytes, old, meta, content);
+        let displaced = self.change_table(key.slot.index(), |t| t.change(key.hash.position(), put));
+        self.discard(displaced);
+    }
+
+    fn unlink(&mut self, Found { key, spot }: Found<'_>) -> Option<Object> {
+        let remove = |segment: &mut Segment| segment.remove(key.hash, spot);
+        self.change_table(key.slot.index(), |table| table.change(key.hash.position(), remove))
+    }
+
+    #[inline]
+    fn change_table<R>(&mut self, index: usize, change: impl FnOnce(&mut Table) -> R) -> R {
+        let table = &mut self.tables[index];
+        let old_deadline = table.next_deadline();
+        let result = change(table);
+        self.schedule.update(index, old_deadline, table.next_deadline());
+        result
+    }
+
+    #[inline]
+    fn discard(&mut self, object: Option<Object>) {
+        if let Some(object) = object.filter(Object::is_slow_to_free) {
+            self.garbage.push(Box::new(object));
+        }
+    }
+}
+
+/// Whether a key outlives an edit of its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Yes,
+    No,
+}
+
+impl From<u64> for Cursor {
+    fn from(number: u64) -> Cursor {
+        Cursor { table: (number >> 32) as usize, position: number as u32 }
+    }
+}
+
+/// Fits in 46 bits, so clients that hold numbers as floats keep it exactly.
+impl From<Cursor> for u64 {
+    fn from(cursor: Cursor) -> u64 {
+        (cursor.table as u64) << 32 | u64::from(cursor.position)
+    }
+}

@@ -1,0 +1,261 @@
+//! A hash table of records that grows and shrinks one small segment at a time.
+//!
+//! Keys are ordered by their *position*, the first 32 bits of their hash, and each segment covers a
+//! range of positions. A position means the same however the table has been split or merged since,
+//! so it serves as the cursor of `SCAN` and of snapshots.
+
+mod directory;
+mod index;
+mod prefetch;
+mod record;
+mod schedule;
+mod segment;
+
+use std::mem;
+
+use directory::Directory;
+pub(crate) use prefetch::prefetch;
+pub(crate) use record::Meta;
+pub use record::Record;
+pub(crate) use schedule::Schedule;
+pub(crate) use segment::{Segment, Spot};
+
+use crate::Time;
+use crate::key::Hash;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Table<H = Segment>(Shape<H>);
+
+#[derive(Clone, Debug)]
+enum Shape<H> {
+    /// Most slots of a cluster need no more, and are spared a look-up in a directory.
+    One(H),
+    Many(Directory<H>),
+}
+
+/// How a table keeps its segments.
+pub(crate) trait Holder: Default {
+    fn hold(segment: Segment) -> Self;
+    fn get(&self) -> &Segment;
+    fn get_mut(&mut self) -> &mut Segment;
+    fn release(self) -> Segment;
+}
+
+impl Holder for Segment {
+    fn hold(segment: Segment) -> Self {
+        segment
+    }
+
+    #[inline]
+    fn get(&self) -> &Segment {
+        self
+    }
+
+    #[inline]
+    fn get_mut(&mut self) -> &mut Segment {
+        self
+    }
+
+    fn release(self) -> Segment {
+        self
+    }
+}
+
+impl<H: Holder> Default for Table<H> {
+    fn default() -> Self {
+        Table(Shape::One(H::default()))
+    }
+}
+
+impl<H: Holder> Table<H> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match &self.0 {
+            Shape::One(only) => only.get().len(),
+            Shape::Many(directory) => directory.len,
+        }
+    }
+
+    /// No record's deadline is earlier.
+    #[inline]
+    pub(crate) fn next_deadline(&self) -> Time {
+        match &self.0 {
+            Shape::One(only) => only.get().next_deadline(),
+            Shape::Many(directory) => directory.schedule.first().map_or(Time::NEVER, |(at, _)| at),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn segment(&self, position: u32) -> &Segment {
+        match &self.0 {
+            Shape::One(only) => only.get(),
+            Shape::Many(directory) => directory.segments[directory.route(position)].get(),
+        }
+    }
+
+    /// For changes that alter no record's size or deadline. Others go through [`Table::change`].
+    #[inline]
+    pub(crate) fn segment_mut(&mut self, position: u32) -> &mut Segment {
+        match &mut self.0 {
+            Shape::One(only) => only.get_mut(),
+            Shape::Many(directory) => {
+                let index = directory.route(position);
+                directory.segments[index].get_mut()
+            }
+        }
+    }
+
+    /// The positions covered by the segment that covers `position`.
+    pub(crate) fn extent(&self, position: u32) -> Extent {
+        match &self.0 {
+            Shape::One(_) => Extent::ALL,
+            Shape::Many(directory) => directory.extents[directory.route(position)],
+        }
+    }
+
+    /// Changes the segment that covers `position`, then splits or merges it if that is due.
+    #[inline]
+    pub(crate) fn change<R>(&mut self, position: u32, change: impl FnOnce(&mut Segment) -> R) -> R {
+        let (segment, books) = match &mut self.0 {
+            Shape::One(only) => (only.get_mut(), None),
+            Shape::Many(directory) => {
+                let index = directory.route(position);
+                let Directory { segments, schedule, len, .. } = directory;
+                (segments[index].get_mut(), Some((index, schedule, len)))
+            }
+        };
+        let (old_len, old_deadline) = (segment.len(), segment.next_deadline());
+        let result = change(segment);
+        if let Some((index, schedule, len)) = books {
+            *len = *len + segment.len() - old_len;
+            schedule.update(index, old_deadline, segment.next_deadline());
+        }
+        if segment.is_overfull() {
+            self.split(position);
+        } else if segment.len() < old_len && segment.is_sparse() {
+            self.merge(position);
+        }
+        result
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        let segments = match &self.0 {
+            Shape::One(only) => std::slice::from_ref(only),
+            Shape::Many(directory) => &directory.segments,
+        };
+        segments.iter().flat_map(|segment| segment.get().records())
+    }
+
+    /// Visits records in order of position, starting at `from`, and takes their number off
+    /// `budget`. Returns where to go on if that ran out before the end.
+    pub(crate) fn scan<'a>(
+        &'a self,
+        mut from: u32,
+        budget: &mut usize,
+        visit: &mut impl FnMut(Record<'a>),
+    ) -> Option<u32> {
+        while *budget > 0 {
+            let (segment, extent) = (self.segment(from), self.extent(from));
+            if from == extent.start && segment.len() <= *budget {
+                *budget -= segment.len();
+                segment.records().for_each(&mut *visit);
+            } else {
+                let placed = segment.records().map(|r| (Hash::of(r.key()).position(), r));
+                let mut ahead: Vec<_> = placed.filter(|&(position, _)| position >= from).collect();
+                if ahead.len() > *budget {
+                    let (_, &mut (last, _), _) =
+                        ahead.select_nth_unstable_by_key(*budget - 1, |r| r.0);
+                    // Keys that share a position cannot be told apart by a cursor.
+                    ahead.into_iter().filter(|r| r.0 <= last).for_each(|r| visit(r.1));
+                    *budget = 0;
+                    return last.checked_add(1);
+                }
+                *budget -= ahead.len();
+                ahead.into_iter().for_each(|(_, record)| visit(record));
+            }
+            from = extent.next()?;
+        }
+        Some(from)
+    }
+
+    /// Any record, each about as likely as another.
+    pub(crate) fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
+        if self.len() == 0 {
+            return None;
+        }
+        let mut position = rng.u32(..);
+        loop {
+            if let Some(record) = self.segment(position).random(rng) {
+                return Some(record);
+            }
+            position = self.extent(position).next().unwrap_or(0);
+        }
+    }
+
+    /// Sweeps the segment with the earliest deadline. See [`Segment::sweep`].
+    pub(crate) fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
+        let position = match &self.0 {
+            Shape::One(_) => 0,
+            Shape::Many(directory) => {
+                directory.schedule.first().map_or(0, |(_, index)| directory.extents[index].start)
+            }
+        };
+        self.change(position, |segment| segment.sweep(now))
+    }
+
+    #[cold]
+    fn split(&mut self, position: u32) {
+        if let Shape::One(only) = &mut self.0 {
+            self.0 = Shape::Many(Directory::new(mem::take(only).release()));
+        }
+        if let Shape::Many(directory) = &mut self.0 {
+            directory.split(directory.route(position));
+        }
+    }
+
+    fn merge(&mut self, position: u32) {
+        if let Shape::Many(directory) = &mut self.0 {
+            directory.merge(position);
+            if let [only] = &mut directory.segments[..] {
+                self.0 = Shape::One(mem::take(only));
+            }
+        }
+    }
+}
+
+/// The positions whose first `depth` bits are those of `start`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) start: u32,
+    depth: u8,
+}
+
+impl Extent {
+    const ALL: Extent = Extent { start: 0, depth: 0 };
+
+    /// The first position after it, unless it is the last.
+    pub(crate) fn next(self) -> Option<u32> {
+        self.end().try_into().ok()
+    }
+
+    fn end(self) -> u64 {
+        u64::from(self.start) + self.width()
+    }
+
+    fn width(self) -> u64 {
+        1 << (32 - self.depth)
+    }
+
+    fn halves(self) -> [Extent; 2] {
+        let lower = Extent { start: self.start, depth: self.depth + 1 };
+        [lower, Extent { start: lower.end() as u32, ..lower }]
+    }
+
+    fn sibling(self) -> Option<Extent> {
+        (self.depth > 0).then(|| Extent { start: self.start ^ self.width() as u32, ..self })
+    }
+
+    fn parent(self) -> Extent {
+        Extent { start: self.start & !(self.width() as u32), depth: self.depth - 1 }
+    }
+}

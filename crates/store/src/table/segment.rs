@@ -1,0 +1,365 @@
+//! A few hundred records, packed end to end in one allocation.
+//!
+//! Packing saves an allocation, its rounding and a pointer for each key, and lets a snapshot copy
+//! a segment in one go. The price is that a record which changes size leaves a gap. Gaps are closed
+//! when the arena fills or falls half empty, at a cost proportional to the writes that made them.
+
+use std::mem;
+
+use super::index::{Cell, Index};
+use super::prefetch::prefetch;
+use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
+use crate::key::Hash;
+use crate::{Access, Body, Content, Object, Time};
+
+/// Past either bound a segment is split. They keep each rebuild to a few microseconds, and offsets
+/// well within 16 bits.
+const MAX_RECORDS: usize = 256;
+const MAX_BYTES: usize = 16 * 1024;
+
+/// Exactly one cache line.
+#[derive(Clone, Debug)]
+#[repr(align(64))]
+pub(crate) struct Segment {
+    index: Index,
+    arena: Box<[u8]>,
+    objects: Box<[Object]>,
+    /// No record's deadline is earlier. Removals leave it too early, until the next sweep.
+    next_deadline: Time,
+    len: u16,
+    /// Where the next record goes.
+    arena_end: u16,
+    /// The bytes before `arena_end` that are not gaps.
+    live_bytes: u16,
+}
+
+/// Where a record is. Good until the segment next changes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spot {
+    cell: Cell,
+    offset: u16,
+}
+
+impl Default for Segment {
+    fn default() -> Segment {
+        Segment::with_capacity(0, 0)
+    }
+}
+
+impl Segment {
+    fn with_capacity(records: usize, bytes: usize) -> Segment {
+        Segment {
+            index: Index::with_capacity(records),
+            arena: new_arena(bytes),
+            objects: Box::default(),
+            next_deadline: Time::NEVER,
+            len: 0,
+            arena_end: 0,
+            live_bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len.into()
+    }
+
+    #[inline]
+    pub(crate) fn is_overfull(&self) -> bool {
+        self.len() > MAX_RECORDS || usize::from(self.live_bytes) > MAX_BYTES
+    }
+
+    /// Whether two such segments would make one that is at most half full.
+    #[inline]
+    pub(super) fn is_sparse(&self) -> bool {
+        self.len() <= MAX_RECORDS / 4 && usize::from(self.live_bytes) <= MAX_BYTES / 4
+    }
+
+    #[inline]
+    pub(super) fn next_deadline(&self) -> Time {
+        self.next_deadline
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&self, hash: Hash, key: &[u8]) -> Option<Spot> {
+        let (cell, offset) = self.index.find(hash, |offset| self.at(offset).key() == key)?;
+        Some(Spot { cell, offset })
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, spot: Spot) -> Record<'_> {
+        self.at(spot.offset)
+    }
+
+    #[inline]
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        self.index.offsets().map(|offset| self.at(offset))
+    }
+
+    pub(super) fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
+        (self.len > 0).then(|| self.at(self.index.random_offset(rng)))
+    }
+
+    /// Stores a record, in place of the one at `old` if the key has one. Returns the old value's
+    /// object, if it had one.
+    #[inline]
+    pub(crate) fn put(
+        &mut self,
+        hash: Hash,
+        key: &[u8],
+        old: Option<Spot>,
+        meta: Meta,
+        content: Content<'_>,
+    ) -> Option<Object> {
+        self.next_deadline = self.next_deadline.min(meta.deadline.unwrap_or(Time::NEVER));
+        match content {
+            Content::Bytes(bytes) if bytes.len() <= MAX_INLINE => {
+                self.put_inline(hash, key, old, meta, bytes)
+            }
+            Content::Bytes(bytes) => {
+                self.put_object(hash, key, old, meta, Object::Bytes(bytes.to_vec()))
+            }
+            Content::Object(object) => match object.body() {
+                Body::Bytes(bytes) if bytes.len() <= MAX_INLINE => {
+                    self.put_inline(hash, key, old, meta, bytes)
+                }
+                _ => self.put_object(hash, key, old, meta, object),
+            },
+        }
+    }
+
+    /// Removes a record. Returns its value's object, if it had one.
+    pub(crate) fn remove(&mut self, hash: Hash, spot: Spot) -> Option<Object> {
+        let object = self.unlink(hash, spot);
+        if self.len == 0 {
+            *self = Segment::default();
+        } else if 4 * self.len() < self.index.capacity() && self.index.capacity() > 16 {
+            *self = Segment::merge(mem::take(self), Segment::default());
+        } else if 2 * usize::from(self.live_bytes) < self.arena.len() && self.arena.len() > 256 {
+            self.repack(usize::from(self.live_bytes) * 5 / 4);
+        }
+        object
+    }
+
+    /// Lends out the value's object, if it has one. The record must be put back or removed next.
+    #[inline]
+    pub(crate) fn take_object(&mut self, spot: Spot) -> Option<Object> {
+        let index = self.record(spot).value_object()?;
+        Some(mem::replace(&mut self.objects[index], Object::Bytes(Vec::new())))
+    }
+
+    #[inline]
+    pub(crate) fn set_access(&mut self, spot: Spot, access: Access) {
+        record::set_access(&mut self.arena[spot.offset.into()..], access);
+    }
+
+    pub(crate) fn clear_captured(&mut self) {
+        for offset in self.index.offsets() {
+            record::clear_captured(&mut self.arena[offset.into()..]);
+        }
+    }
+
+    /// Returns the keys whose deadlines have passed, earliest first, and stops tracking those
+    /// deadlines: the caller must remove the keys.
+    pub(super) fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
+        let (mut due, mut next_deadline) = (Vec::new(), Time::NEVER);
+        for record in self.records() {
+            match record.deadline() {
+                Some(deadline) if deadline.has_passed(now) => due.push((deadline, record.key())),
+                Some(deadline) => next_deadline = next_deadline.min(deadline),
+                None => {}
+            }
+        }
+        due.sort_unstable_by_key(|&(deadline, _)| deadline);
+        let keys = due.into_iter().map(|(_, key)| key.to_vec()).collect();
+        self.next_deadline = next_deadline;
+        keys
+    }
+
+    /// Divides the records into those before `position` and the rest.
+    pub(super) fn split(self, position: u32) -> [Segment; 2] {
+        let (records, bytes) = (self.len() * 3 / 4, usize::from(self.live_bytes) / 2);
+        let mut halves = [(); 2].map(|()| Segment::with_capacity(records, bytes));
+        self.drain_into(&mut halves, |hash| usize::from(hash.position() >= position));
+        halves
+    }
+
+    pub(super) fn merge(first: Segment, second: Segment) -> Segment {
+        let (records, bytes) = (first.len() + second.len(), first.live_bytes + second.live_bytes);
+        let mut merged = [Segment::with_capacity(records * 3 / 2, bytes.into())];
+        first.drain_into(&mut merged, |_| 0);
+        second.drain_into(&mut merged, |_| 0);
+        let [merged] = merged;
+        merged
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_bucket(&self, hash: Hash) {
+        if let Some(bucket) = self.index.home(hash) {
+            prefetch(bucket);
+        }
+    }
+
+    /// Prefetches the record that is probably the key's. Returns it if it may point to an object.
+    #[inline]
+    pub(crate) fn prefetch_record(&self, hash: Hash) -> Option<Spot> {
+        let (cell, offset) = self.index.find(hash, |_| true)?;
+        // Most records straddle two cache lines.
+        let start = self.arena.as_ptr().wrapping_add(offset.into());
+        prefetch(start);
+        prefetch(start.wrapping_add(63));
+        (!self.objects.is_empty()).then_some(Spot { cell, offset })
+    }
+
+    #[inline]
+    fn at(&self, offset: u16) -> Record<'_> {
+        Record::new(&self.arena[offset.into()..], &self.objects)
+    }
+
+    #[inline]
+    fn put_inline(
+        &mut self,
+        hash: Hash,
+        key: &[u8],
+        old: Option<Spot>,
+        meta: Meta,
+        value: &[u8],
+    ) -> Option<Object> {
+        let value = Field::Inline(value);
+        let displaced = match old {
+            Some(spot) if self.record(spot).value_object().is_some() => self.unlink(hash, spot),
+            Some(spot) if self.overwrite(spot, key, meta, value) => return None,
+            Some(spot) => self.unlink(hash, spot),
+            None => None,
+        };
+        self.append(hash, key, meta, value);
+        displaced
+    }
+
+    fn put_object(
+        &mut self,
+        hash: Hash,
+        key: &[u8],
+        old: Option<Spot>,
+        meta: Meta,
+        object: Object,
+    ) -> Option<Object> {
+        if let Some(spot) = old
+            && let Some(index) = self.record(spot).value_object()
+            && self.overwrite(spot, key, meta, Field::object(index))
+        {
+            return Some(mem::replace(&mut self.objects[index], object.settled()));
+        }
+        let displaced = old.and_then(|spot| self.unlink(hash, spot));
+        let value = self.add_object(object);
+        self.append(hash, key, meta, value);
+        displaced
+    }
+
+    /// Rewrites a record where it lies, if its size stays the same.
+    #[inline]
+    fn overwrite(&mut self, spot: Spot, key: &[u8], meta: Meta, value: Field<'_>) -> bool {
+        let old = self.record(spot);
+        let draft =
+            Draft { key: old.key_object().map_or(Field::Inline(key), Field::object), value, meta };
+        let fits = draft.size() == old.size();
+        if fits {
+            draft.write_around_key(&mut self.arena[spot.offset.into()..]);
+        }
+        fits
+    }
+
+    fn append(&mut self, hash: Hash, key: &[u8], meta: Meta, value: Field<'_>) {
+        let key = match key.len() {
+            ..=MAX_INLINE => Field::Inline(key),
+            _ => self.add_object(Object::Bytes(key.to_vec())),
+        };
+        let draft = Draft { key, value, meta };
+        let size = draft.size();
+        if usize::from(self.arena_end) + size > self.arena.len() {
+            let needed = usize::from(self.live_bytes) + size;
+            // Where gaps are being made, leave room for more before the next repacking.
+            self.repack(if self.live_bytes < self.arena_end { needed * 5 / 4 } else { needed });
+        }
+        if self.len() == self.index.capacity() {
+            self.reindex(self.len() * 3 / 2 + 1);
+        }
+        draft.write(&mut self.arena[self.arena_end.into()..]);
+        self.index.insert(hash, self.arena_end);
+        self.arena_end = self.arena_end.checked_add(size as u16).expect("segments split in time");
+        self.live_bytes += size as u16;
+        self.len += 1;
+    }
+
+    /// Takes a record out and leaves a gap. Returns its value's object, if it had one.
+    fn unlink(&mut self, hash: Hash, spot: Spot) -> Option<Object> {
+        let record = self.record(spot);
+        let (size, key, value) = (record.size() as u16, record.key_object(), record.value_object());
+        self.index.remove(hash, spot.cell);
+        self.len -= 1;
+        self.live_bytes -= size;
+        if spot.offset + size == self.arena_end {
+            self.arena_end = spot.offset;
+        }
+        if let Some(index) = key {
+            self.objects[index] = Object::Vacant;
+        }
+        value.map(|index| mem::take(&mut self.objects[index]))
+    }
+
+    fn add_object(&mut self, object: Object) -> Field<'static> {
+        let vacant = self.objects.iter().rposition(|object| matches!(object, Object::Vacant));
+        let index = vacant.unwrap_or_else(|| {
+            let mut objects = Vec::from(mem::take(&mut self.objects));
+            objects.resize(objects.len() * 5 / 4 + 1, Object::Vacant);
+            self.objects = objects.into();
+            self.objects.len() - 1
+        });
+        self.objects[index] = object.settled();
+        Field::object(index)
+    }
+
+    /// Moves the records to a new arena of at least `capacity` bytes, with no gaps between them.
+    fn repack(&mut self, capacity: usize) {
+        let old = mem::replace(&mut self.arena, new_arena(capacity));
+        if self.live_bytes == self.arena_end {
+            let end = self.arena_end.into();
+            return self.arena[..end].copy_from_slice(&old[..end]);
+        }
+        let mut end = 0;
+        self.index.relocate(|offset| {
+            let record = &old[offset.into()..];
+            let (start, size) = (end, Record::new(record, &[]).size());
+            end += size;
+            self.arena[start..end].copy_from_slice(&record[..size]);
+            start as u16
+        });
+        self.arena_end = end as u16;
+    }
+
+    fn reindex(&mut self, capacity: usize) {
+        let old = mem::replace(&mut self.index, Index::with_capacity(capacity));
+        for offset in old.offsets() {
+            let hash = Hash::of(self.at(offset).key());
+            self.index.insert(hash, offset);
+        }
+    }
+
+    fn drain_into(mut self, targets: &mut [Segment], choose: impl Fn(Hash) -> usize) {
+        for offset in self.index.offsets() {
+            let index = self.at(offset).value_object();
+            let object = index.map(|index| mem::take(&mut self.objects[index]));
+            let record = self.at(offset);
+            let content =
+                object.map_or_else(|| Content::Bytes(record.body().bytes()), Content::Object);
+            let hash = Hash::of(record.key());
+            targets[choose(hash)].put(hash, record.key(), None, record.meta(), content);
+        }
+    }
+}
+
+/// Allocators round sizes up to one of four steps per doubling, so ask for a whole step.
+fn new_arena(least: usize) -> Box<[u8]> {
+    let step = (least.next_power_of_two() / 8).max(16);
+    vec![0; least.next_multiple_of(step)].into()
+}
