@@ -1,1 +1,12 @@
-//! The RDB and DUMP formats, as streams.
+//! Redis's snapshot format, RDB, written and read as a stream.
+//!
+//! Skerry writes version 11, the newest that both Redis and Valkey load.
+
+mod format;
+mod input;
+mod lzf;
+mod read;
+mod write;
+
+pub use read::{Aux, Cause, LoadError, load};
+pub use write::Writer;

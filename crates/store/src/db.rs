@@ -5,7 +5,7 @@ use skerry_protocol::Slot;
 
 use crate::snapshot::Capture;
 use crate::table::{Meta, Record, Schedule, Segment, Spot, Table, prefetch};
-use crate::{Access, Body, Content, Garbage, Key, Kind, Layout, Object, Time};
+use crate::{Access, Body, Content, Garbage, Key, Kind, Layout, Locator, Object, Time};
 
 /// How many keys to prefetch at once: enough to overlap their cache misses, and few enough that
 /// all are still in the nearest cache when their turn comes.
@@ -78,7 +78,7 @@ impl Db {
     /// A look-up is a chain of cache misses. Following every key's chain one link at a time makes
     /// the misses of different keys overlap.
     #[inline]
-    pub fn prefetch(&self, keys: &[Key<'_>]) {
+    pub fn prefetch(&self, keys: &[Locator]) {
         if self.tables.len() > 1 {
             keys.iter().for_each(|key| prefetch(&self.tables[key.slot.index()]));
         }
@@ -102,12 +102,12 @@ impl Db {
 
     #[inline(always)]
     pub fn find<'k>(&self, key: Key<'k>) -> Option<Found<'k>> {
-        Some(Found { key, spot: self.segment(key).find(key.hash, key.bytes)? })
+        Some(Found { key, spot: self.segment(key.locator()).find(key.hash, key.bytes)? })
     }
 
     #[inline(always)]
     pub fn record(&self, found: Found<'_>) -> Record<'_> {
-        self.segment(found.key).record(found.spot)
+        self.segment(found.key.locator()).record(found.spot)
     }
 
     /// Notes that the key has been used.
@@ -231,7 +231,7 @@ impl Db {
     }
 
     #[inline(always)]
-    fn segment(&self, key: Key<'_>) -> &Segment {
+    fn segment(&self, key: Locator) -> &Segment {
         self.tables[key.slot.index()].segment(key.hash.position())
     }
 

@@ -16,21 +16,41 @@ pub struct Key<'a> {
     pub(crate) slot: Slot,
 }
 
-impl<'a> Key<'a> {
+/// Where a key belongs. Unlike a [`Key`], it borrows nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Locator {
+    pub(crate) hash: Hash,
+    pub(crate) slot: Slot,
+}
+
+impl Locator {
     /// `slot` must be the one that the keyspace's [`Layout`] gives.
     #[inline]
-    pub fn in_slot(bytes: &'a [u8], slot: Slot) -> Key<'a> {
-        Key { bytes, hash: Hash::of(bytes), slot }
+    pub fn new(key: &[u8], slot: Slot) -> Locator {
+        Locator { hash: Hash::of(key), slot }
     }
 
+    /// `bytes` must be those that it was made from.
+    #[inline]
+    pub fn key(self, bytes: &[u8]) -> Key<'_> {
+        Key { bytes, hash: self.hash, slot: self.slot }
+    }
+
+    #[inline]
+    pub fn slot(self) -> Slot {
+        self.slot
+    }
+}
+
+impl<'a> Key<'a> {
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.bytes
     }
 
     #[inline]
-    pub fn slot(self) -> Slot {
-        self.slot
+    pub fn locator(self) -> Locator {
+        Locator { hash: self.hash, slot: self.slot }
     }
 }
 
@@ -46,10 +66,8 @@ pub enum Layout {
 impl Layout {
     #[inline]
     pub fn key(self, bytes: &[u8]) -> Key<'_> {
-        match self {
-            Layout::Whole => Key::in_slot(bytes, Slot::FIRST),
-            Layout::BySlot => Key::in_slot(bytes, Slot::of(bytes)),
-        }
+        let slot = if self == Layout::BySlot { Slot::of(bytes) } else { Slot::FIRST };
+        Locator::new(bytes, slot).key(bytes)
     }
 
     pub(crate) fn tables(self) -> usize {
@@ -61,7 +79,7 @@ impl Layout {
 }
 
 /// A key's hash. Each user takes different bits, so that their choices are independent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Hash(u64);
 
 impl Hash {

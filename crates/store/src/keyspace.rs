@@ -40,10 +40,19 @@ impl Keyspace {
 
     /// Empties a database at once, whatever its size.
     pub fn flush(&mut self, index: usize) {
-        if self.dbs[index].is_empty() {
-            return;
+        if !self.dbs[index].is_empty() {
+            self.replace_db(index, Db::new(self.layout));
         }
-        let old = mem::replace(&mut self.dbs[index], Db::new(self.layout));
+    }
+
+    /// Takes over the contents of a keyspace of the same shape. A running snapshot is unaffected.
+    pub fn replace(&mut self, other: Keyspace) {
+        assert_eq!((self.layout, self.dbs.len()), (other.layout, other.dbs.len()));
+        other.dbs.into_iter().enumerate().for_each(|(index, db)| self.replace_db(index, db));
+    }
+
+    fn replace_db(&mut self, index: usize, new: Db) {
+        let old = mem::replace(&mut self.dbs[index], new);
         if old.capture.is_some() {
             self.flushed.push(old)
         } else {

@@ -16,7 +16,7 @@ mod time;
 mod value;
 
 pub use db::{Cursor, Db, Found, Keep, PREFETCH_WINDOW};
-pub use key::{Key, Layout};
+pub use key::{Key, Layout, Locator};
 pub use keyspace::{Garbage, Keyspace};
 pub use snapshot::{Part, SnapshotStep};
 pub use table::Record;

@@ -1,0 +1,81 @@
+//! Snapshots written and read back, whole and damaged.
+
+use std::collections::BTreeSet;
+
+use skerry_rdb::{Cause, Writer, load};
+use skerry_store::{Access, Content, Keyspace, Kind, Layout, Time};
+
+type Entry = (usize, Vec<u8>, Vec<u8>, Option<Time>);
+
+fn entries(keyspace: &Keyspace) -> BTreeSet<Entry> {
+    let records = keyspace.dbs().iter().enumerate().flat_map(|(index, db)| {
+        db.records().map(move |r| (index, r.key().into(), r.body().bytes().into(), r.deadline()))
+    });
+    records.collect()
+}
+
+fn sample(value_lens: &[usize]) -> Keyspace {
+    let mut keyspace = Keyspace::new(Layout::Whole, 2);
+    for (number, &len) in value_lens.iter().enumerate() {
+        let (name, value) = (format!("key {number}"), vec![number as u8; len]);
+        let (key, content) = (Layout::Whole.key(name.as_bytes()), Content::Bytes(&value));
+        let deadline = (number % 3 == 0).then_some(Time(number as i64));
+        keyspace[number % 2].put(key, None, Kind::String, content, deadline, Access::default());
+    }
+    keyspace
+}
+
+fn save(keyspace: &mut Keyspace) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new(), &[("fact", "1".to_owned())]);
+    keyspace.begin_snapshot();
+    keyspace.step_snapshot(usize::MAX).parts.iter().for_each(|p| writer.write_part(p).unwrap());
+    writer.finish().unwrap()
+}
+
+fn loaded(file: &[u8]) -> Result<BTreeSet<Entry>, Cause> {
+    let mut keyspace = Keyspace::new(Layout::Whole, 2);
+    load(file, &mut keyspace, Time(0)).map(|_| entries(&keyspace)).map_err(|error| error.cause)
+}
+
+/// A file of the given items, with no checksum.
+fn file_of(items: &[u8]) -> Vec<u8> {
+    [b"REDIS0009", items, b"\xff\0\0\0\0\0\0\0\0"].concat()
+}
+
+#[test]
+fn a_snapshot_loads_to_the_same_data() {
+    let mut original = sample(&[0, 1, 63, 64, 300, 16_383, 16_384, 700_000].repeat(3));
+    let file = save(&mut original);
+    let mut copy = Keyspace::new(Layout::BySlot, 2);
+    let aux = load(&file[..], &mut copy, Time(0)).unwrap();
+    assert!(entries(&copy) == entries(&original));
+    assert_eq!(aux["fact"], b"1");
+}
+
+#[test]
+fn numbers_and_compressed_strings_are_expanded() {
+    let file = file_of(b"\0\xc0\xfb\xc1\x39\x30\0\x01z\xc3\x06\x0c\x01ab\xe0\x01\x01");
+    let entry = |key: &str, value: &str| (0, key.into(), value.into(), None);
+    assert_eq!(loaded(&file).unwrap(), [entry("-5", "12345"), entry("z", "abababababab")].into());
+}
+
+#[test]
+fn any_cut_or_changed_byte_is_refused() {
+    let file = save(&mut sample(&[3, 70, 5, 9]));
+    for at in 0..file.len() {
+        assert!(matches!(loaded(&file[..at]), Err(Cause::Truncated)), "cut at {at}");
+        for bit in 0..8 {
+            let mut damaged = file.clone();
+            damaged[at] ^= 1 << bit;
+            assert!(loaded(&damaged).is_err(), "bit {bit} of byte {at}");
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_loaded_is_named() {
+    let cause = |items| loaded(&file_of(items)).unwrap_err().to_string();
+    assert_eq!(cause(b"\x07\x01v"), r#"key "v" is of RDB type 7, which Skerry does not have"#);
+    assert_eq!(cause(b"\xfe\x05"), "the snapshot uses database 5, and this node has only 2");
+    assert_eq!(cause(b"\0\x81\x7f\xff\xff\xff\xff\xff\xff\xff"), "the snapshot ends too soon");
+}
