@@ -39,12 +39,13 @@ fn run_until(settings: SentinelSettings, stop: impl Future<Output = ()>) -> anyh
     let listeners = process::listen(&settings.bind, settings.address().grpc()?.port)?;
     let folder = DataFolder::open(&settings.dir)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let serve = async { Sentinel::start(&settings, &folder).await?.serve(listeners).await };
     let result = runtime.block_on(async {
         tokio::select! {
             // First, so that the signals are caught from the start.
             biased;
             () = stop => Ok(()),
-            result = async { Sentinel::start(&settings, &folder).await?.serve(listeners).await } => result,
+            result = serve => result,
         }
     });
     runtime.shutdown_timeout(STOP_TIMEOUT);

@@ -101,6 +101,7 @@ impl Sentinel {
         };
         tokio::try_join!(
             self.track_leader(),
+            raft::pace_elections(&self.raft),
             grpc::serve(&self, listeners),
             founding::run(&self),
             leader::run(&self),

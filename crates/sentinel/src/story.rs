@@ -34,7 +34,8 @@ pub(crate) fn tell(change: &Change, topology: &Topology) {
             info!("promoted {} to master of {shard}, in epoch {}", at(successor), epoch.next());
         }
         Change::StartAfresh(Succession { shard, epoch, successor, .. }) => warn!(
-            "{shard} lost its data when all of its copies restarted: it starts empty on {}, in epoch {}",
+            "{shard} lost its data when all of its copies restarted: \
+             it starts empty on {}, in epoch {}",
             at(successor),
             epoch.next(),
         ),

@@ -8,11 +8,13 @@ mod store;
 mod tests;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use skerry_net::cluster::TopologyWatch;
 use skerry_net::cluster::transport::Affiliation;
+use tokio::time::sleep_until;
 
 use self::network::Network;
 pub(crate) use self::network::{SnapshotHeader, decode, encode};
@@ -20,6 +22,7 @@ use self::state_machine::StateMachine;
 pub(crate) use self::store::{Identity, Store};
 use crate::rules::SentinelId;
 use crate::rules::change::{Change, Outcome, Refusal};
+use crate::rules::election::Pacer;
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Change, R = Result<Outcome, Refusal>, NodeId = SentinelId
@@ -32,6 +35,8 @@ pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) const LEADER_LEASE: Duration = Duration::from_millis(400);
 /// Entries are few and small, so frequent snapshots cost nothing and keep a restart short.
 pub(crate) const ENTRIES_PER_SNAPSHOT: u64 = 256;
+/// Well below the 4 MiB that gRPC allows a message.
+pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 64 << 10;
 
 /// Starts Raft on what `store` holds. The watch follows the committed topology.
 pub(crate) async fn start(
@@ -54,4 +59,27 @@ pub(crate) async fn start(
     let (machine, topology) = StateMachine::open(store.clone())?;
     let raft = Raft::new(id, Arc::new(config.validate()?), Network(affiliation), store, machine);
     Ok((raft.await?, topology))
+}
+
+/// Holds back this sentinel's campaigns as the [`Pacer`] says, until Raft stops.
+pub(crate) async fn pace_elections(raft: &Raft) -> anyhow::Result<()> {
+    let (mut metrics, mut pacer) = (raft.metrics(), Pacer::default());
+    let mut may_campaign = true;
+    loop {
+        let now = Instant::now();
+        let grace_ends = {
+            let metrics = metrics.borrow_watched();
+            pacer.observe(metrics.current_term, metrics.current_leader.is_some(), now)
+        };
+        if may_campaign != (grace_ends <= now) {
+            may_campaign = !may_campaign;
+            raft.runtime_config().elect(may_campaign);
+        }
+        tokio::select! {
+            changed = metrics.changed() => if changed.is_err() {
+                return Ok(());
+            },
+            () = sleep_until(grace_ends.into()), if !may_campaign => {}
+        }
+    }
 }

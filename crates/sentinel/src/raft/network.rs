@@ -22,14 +22,12 @@ use skerry_protocol::Topology;
 use tokio::time::timeout;
 use tonic::Response;
 
-use super::Types;
+use super::{SNAPSHOT_CHUNK_BYTES, Types};
 use crate::rules::SentinelId;
 
 /// openraft suggests giving up within a heartbeat interval. An answer waits for the peer's disk,
 /// so on a slow one that would throw away every answer, and nothing would ever commit.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-/// Well below the 4 MiB that gRPC allows a message.
-const SNAPSHOT_CHUNK_BYTES: usize = 64 << 10;
 
 /// The first message of a snapshot's stream.
 pub(crate) type SnapshotHeader = (VoteOf<Types>, SnapshotMetaOf<Types>);

@@ -7,6 +7,7 @@
 
 pub(crate) mod change;
 pub(crate) mod detector;
+pub(crate) mod election;
 pub(crate) mod evidence;
 pub(crate) mod failover;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use self::harness::{Group, Node, eventually, followed};
 use crate::SentinelSettings;
-use crate::raft::ENTRIES_PER_SNAPSHOT;
+use crate::raft::{ENTRIES_PER_SNAPSHOT, SNAPSHOT_CHUNK_BYTES};
 
 #[tokio::test]
 async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
@@ -173,12 +173,15 @@ async fn a_data_folder_is_not_taken_to_another_address() {
 }
 
 #[tokio::test]
-async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot() {
+async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot_in_chunks() {
     let mut group = Group::founded().await;
     let absent = (group.leader().await + 1) % 3;
     group.kill(absent);
     let node = Node::new();
     node.register(&group).await;
+    let name = "n".repeat(SNAPSHOT_CHUNK_BYTES);
+    let plan = ShardPlan { name, slots: vec![], master: node.member().node, replicas: vec![] };
+    group.client.init(vec![plan]).await.unwrap();
     // A change that is ignored still takes an entry.
     let master = Member { node: NodeId([1; 20]), incarnation: Incarnation([1; 20]) };
     let filler = InSyncChange { master, epoch: Epoch(1), version: Version(1), members: [].into() };
@@ -189,5 +192,5 @@ async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot() {
 
     group.start(absent);
     let client = Sentinels::new(&group.addresses()[absent..=absent], None).unwrap();
-    followed(&client, |topology| topology.is_up(node.member())).await;
+    followed(&client, |topology| topology.shard_of(node.member().node).is_some()).await;
 }
