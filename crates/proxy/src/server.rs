@@ -1,0 +1,154 @@
+//! The process: it listens, follows the topology, and gives each client a task.
+
+use std::cell::{Cell, RefCell};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use futures_util::future::select_ok;
+use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
+use skerry_net::process;
+use skerry_protocol::{Address, Topology};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_local;
+
+use crate::ProxySettings;
+use crate::client::{Client, hang_up};
+use crate::router::Router;
+
+const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
+/// Members that start together miss each other at first, which is not worth a warning.
+const DISCOVERY_GRACE: Duration = Duration::from_secs(2);
+
+/// What the clients share.
+pub(crate) struct Proxy {
+    pub(crate) settings: ProxySettings,
+    pub(crate) router: RefCell<Router>,
+    /// Wakes the clients that are waiting for a shard when any link connects.
+    pub(crate) connected: Rc<Notify>,
+    pub(crate) started: Instant,
+    pub(crate) clients: Cell<usize>,
+    last_client_id: Cell<u64>,
+}
+
+/// Runs a proxy until the process is asked to stop.
+pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
+    process::init_logging(settings.loglevel);
+    settings.check()?;
+    let grpc_port = Address::new("", settings.port).grpc()?.port;
+    let listeners = process::listen(&settings.bind, settings.port)?;
+    let grpc_listeners = process::listen(&settings.bind, grpc_port)?;
+    tracing::info!("listening on port {}", settings.port);
+
+    runtime()?.block_on(async {
+        let (publisher, topology) = watch::channel(None);
+        let members = settings.cluster.clone();
+        start(settings, listeners, topology.clone())?;
+        tokio::select! {
+            () = process::stop_requested() => Ok(()),
+            ended = follow_cluster(&members, publisher) => ended,
+            ended = serve_member(grpc_listeners, topology, None) => ended,
+        }
+    })
+}
+
+pub(crate) fn runtime() -> anyhow::Result<LocalRuntime> {
+    let mut builder = Builder::new_current_thread();
+    builder.enable_all().build_local(LocalOptions::default()).context("cannot start the runtime")
+}
+
+/// Spawns the tasks that serve clients, routing by `topology`.
+pub(crate) fn start(
+    settings: ProxySettings,
+    listeners: Vec<std::net::TcpListener>,
+    topology: TopologyWatch,
+) -> anyhow::Result<()> {
+    let proxy = Rc::new(Proxy {
+        settings,
+        router: RefCell::default(),
+        connected: Rc::default(),
+        started: Instant::now(),
+        clients: Cell::new(0),
+        last_client_id: Cell::new(0),
+    });
+    for listener in listeners {
+        spawn_local(proxy.clone().accept_clients(TcpListener::from_std(listener)?));
+    }
+    spawn_local(proxy.route_by(topology));
+    Ok(())
+}
+
+impl Proxy {
+    async fn accept_clients(self: Rc<Proxy>, listener: TcpListener) {
+        loop {
+            let (stream, peer) = process::accept(&listener).await;
+            spawn_local(self.clone().serve_client(stream, peer));
+        }
+    }
+
+    async fn serve_client(self: Rc<Proxy>, mut stream: TcpStream, peer: SocketAddr) {
+        if self.clients.get() >= self.settings.maxclients.get() {
+            let _ = stream.write_all(b"-ERR max number of clients reached\r\n").await;
+            let _ = hang_up(stream).await;
+            return;
+        }
+        self.clients.update(|count| count + 1);
+        self.last_client_id.update(|id| id + 1);
+        match Client::new(self.clone(), stream, self.last_client_id.get()).serve().await {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                tracing::warn!("closed the client at {peer}: {error}");
+            }
+            Err(error) => tracing::debug!("lost the client at {peer}: {error}"),
+        }
+        self.clients.update(|count| count - 1);
+    }
+
+    async fn route_by(self: Rc<Proxy>, mut topology: TopologyWatch) {
+        topology.mark_changed();
+        while topology.changed().await.is_ok() {
+            if let Some(topology) = topology.borrow_and_update().as_deref() {
+                self.router.borrow_mut().follow(topology, &self.settings, &self.connected);
+            }
+        }
+    }
+}
+
+/// Publishes the copy of the topology that one of `members` has, then the sentinels' newer ones.
+async fn follow_cluster(
+    members: &[Address],
+    publisher: watch::Sender<Option<Arc<Topology>>>,
+) -> anyhow::Result<()> {
+    let ((sentinels, first), _) = select_ok(members.iter().map(|m| Box::pin(discover(m)))).await?;
+    tracing::info!("following cluster {:.8}", first.cluster);
+    let mut version = first.version;
+    publisher.send_replace(Some(Arc::new(first)));
+    let mut latest = sentinels.follow();
+    loop {
+        let newer = latest.wait_for(|latest| latest.as_ref().is_some_and(|t| t.version > version));
+        let newer = newer.await.context("stopped hearing from the sentinels")?.clone();
+        version = newer.as_ref().map_or(version, |topology| topology.version);
+        publisher.send_replace(newer);
+    }
+}
+
+/// Asks `member` until it answers. Only an address that can never be dialled is an error.
+async fn discover(member: &Address) -> Result<(Sentinels, Topology), Error> {
+    let mut warn_at = Some(Instant::now() + DISCOVERY_GRACE);
+    loop {
+        match Sentinels::discover(member).await {
+            found @ (Ok(_) | Err(Error::Address(_))) => return found,
+            Err(error) if warn_at.take_if(|at| Instant::now() >= *at).is_some() => {
+                tracing::warn!("still looking for the cluster: {error}");
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(DISCOVERY_PAUSE).await;
+    }
+}
