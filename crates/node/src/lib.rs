@@ -1,1 +1,18 @@
-//! The data server: connections, the log and replication.
+//! The data server: it gives the engine connections, a log, replicas and a place in a cluster.
+//!
+//! Connections and replication run on the I/O threads. Heartbeats and calls to the sentinels run on
+//! the main thread, which never takes the engine, so a slow command is not mistaken for a death.
+
+mod commands;
+mod connection;
+mod housekeeping;
+mod log;
+mod membership;
+mod node;
+mod replication;
+mod settings;
+mod startup;
+mod wire;
+
+pub use settings::NodeSettings;
+pub use startup::run;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use skerry_rdb::{Cause, Writer, load};
-use skerry_store::{Access, Content, Keyspace, Kind, Layout, Time};
+use skerry_store::{Access, Bin, Content, Keyspace, Kind, Layout, Time};
 
 type Entry = (usize, Vec<u8>, Vec<u8>, Option<Time>);
 
@@ -15,7 +15,7 @@ fn entries(keyspace: &Keyspace) -> BTreeSet<Entry> {
 }
 
 fn sample(value_lens: &[usize]) -> Keyspace {
-    let mut keyspace = Keyspace::new(Layout::Whole, 2);
+    let mut keyspace = Keyspace::new(Layout::Whole, 2, Bin::default());
     for (number, &len) in value_lens.iter().enumerate() {
         let (name, value) = (format!("key {number}"), vec![number as u8; len]);
         let (key, content) = (Layout::Whole.key(name.as_bytes()), Content::Bytes(&value));
@@ -33,7 +33,7 @@ fn save(keyspace: &mut Keyspace) -> Vec<u8> {
 }
 
 fn loaded(file: &[u8]) -> Result<BTreeSet<Entry>, Cause> {
-    let mut keyspace = Keyspace::new(Layout::Whole, 2);
+    let mut keyspace = Keyspace::new(Layout::Whole, 2, Bin::default());
     load(file, &mut keyspace, Time(0)).map(|_| entries(&keyspace)).map_err(|error| error.cause)
 }
 
@@ -46,7 +46,7 @@ fn file_of(items: &[u8]) -> Vec<u8> {
 fn a_snapshot_loads_to_the_same_data() {
     let mut original = sample(&[0, 1, 63, 64, 300, 16_383, 16_384, 700_000].repeat(3));
     let file = save(&mut original);
-    let mut copy = Keyspace::new(Layout::BySlot, 2);
+    let mut copy = Keyspace::new(Layout::BySlot, 2, Bin::default());
     let aux = load(&file[..], &mut copy, Time(0)).unwrap();
     assert!(entries(&copy) == entries(&original));
     assert_eq!(aux["fact"], b"1");

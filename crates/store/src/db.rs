@@ -5,7 +5,7 @@ use skerry_protocol::Slot;
 
 use crate::snapshot::Capture;
 use crate::table::{Meta, Record, Schedule, Segment, Spot, Table, prefetch};
-use crate::{Access, Body, Content, Garbage, Key, Kind, Layout, Locator, Object, Time};
+use crate::{Access, Bin, Body, Content, Key, Kind, Layout, Locator, Object, Time};
 
 /// How many keys to prefetch at once: enough to overlap their cache misses, and few enough that
 /// all are still in the nearest cache when their turn comes.
@@ -15,7 +15,7 @@ pub const PREFETCH_WINDOW: usize = 32;
 pub struct Db {
     pub(crate) tables: Box<[Table]>,
     pub(crate) capture: Option<Capture>,
-    pub(crate) garbage: Vec<Garbage>,
+    bin: Bin,
     schedule: Schedule,
     len: usize,
     deadlines: Deadlines,
@@ -44,11 +44,11 @@ struct Deadlines {
 }
 
 impl Db {
-    pub(crate) fn new(layout: Layout) -> Db {
+    pub(crate) fn new(layout: Layout, bin: Bin) -> Db {
         Db {
             tables: (0..layout.tables()).map(|_| Table::default()).collect(),
             capture: None,
-            garbage: Vec::new(),
+            bin,
             schedule: Schedule::default(),
             len: 0,
             deadlines: Deadlines::default(),
@@ -73,17 +73,17 @@ impl Db {
         self.deadlines.sum.checked_div(self.deadlines.count as i128).map(|mean| Time(mean as i64))
     }
 
-    /// Starts loading into the cache all that looking these keys up will read.
+    /// Starts loading all that looking up these keys, at most [`PREFETCH_WINDOW`], will read.
     ///
     /// A look-up is a chain of cache misses. Following every key's chain one link at a time makes
     /// the misses of different keys overlap.
     #[inline]
-    pub fn prefetch(&self, keys: &[Locator]) {
+    pub fn prefetch(&self, keys: impl Iterator<Item = Locator> + Clone) {
         if self.tables.len() > 1 {
-            keys.iter().for_each(|key| prefetch(&self.tables[key.slot.index()]));
+            keys.clone().for_each(|key| prefetch(&self.tables[key.slot.index()]));
         }
         let mut segments = ArrayVec::<_, PREFETCH_WINDOW>::new();
-        for &key in keys {
+        for key in keys {
             let segment = self.segment(key);
             prefetch(segment);
             segments.push((segment, key.hash));
@@ -280,7 +280,7 @@ impl Db {
     #[inline]
     fn discard(&mut self, object: Option<Object>) {
         if let Some(object) = object.filter(Object::is_slow_to_free) {
-            self.garbage.push(Box::new(object));
+            self.bin.discard(object);
         }
     }
 }

@@ -3,10 +3,7 @@
 use std::mem;
 use std::ops::{Index, IndexMut};
 
-use crate::{Db, Layout};
-
-/// Something that would take long to drop. Drop it on another thread.
-pub type Garbage = Box<dyn std::any::Any + Send>;
+use crate::{Bin, Db, Layout};
 
 #[derive(Debug)]
 pub struct Keyspace {
@@ -14,13 +11,18 @@ pub struct Keyspace {
     pub(crate) dbs: Vec<Db>,
     /// Databases that were flushed before the current snapshot had finished with them.
     pub(crate) flushed: Vec<Db>,
-    pub(crate) garbage: Vec<Garbage>,
+    pub(crate) bin: Bin,
 }
 
 impl Keyspace {
-    pub fn new(layout: Layout, databases: usize) -> Keyspace {
-        let dbs = (0..databases).map(|_| Db::new(layout)).collect();
-        Keyspace { layout, dbs, flushed: Vec::new(), garbage: Vec::new() }
+    pub fn new(layout: Layout, databases: usize, bin: Bin) -> Keyspace {
+        let dbs = (0..databases).map(|_| Db::new(layout, bin.clone())).collect();
+        Keyspace { layout, dbs, flushed: Vec::new(), bin }
+    }
+
+    /// An empty keyspace of the same shape.
+    pub fn empty_like(&self) -> Keyspace {
+        Keyspace::new(self.layout, self.dbs.len(), self.bin.clone())
     }
 
     #[inline]
@@ -41,7 +43,7 @@ impl Keyspace {
     /// Empties a database at once, whatever its size.
     pub fn flush(&mut self, index: usize) {
         if !self.dbs[index].is_empty() {
-            self.replace_db(index, Db::new(self.layout));
+            self.replace_db(index, Db::new(self.layout, self.bin.clone()));
         }
     }
 
@@ -53,24 +55,11 @@ impl Keyspace {
 
     fn replace_db(&mut self, index: usize, new: Db) {
         let old = mem::replace(&mut self.dbs[index], new);
-        if old.capture.is_some() {
-            self.flushed.push(old)
-        } else {
-            self.garbage.push(Box::new(old))
-        }
+        if old.capture.is_some() { self.flushed.push(old) } else { self.bin.discard(old) }
     }
 
     pub fn swap(&mut self, first: usize, second: usize) {
         self.dbs.swap(first, second);
-    }
-
-    /// Hands over what has been removed but not yet freed.
-    #[inline]
-    pub fn take_garbage(&mut self) -> Vec<Garbage> {
-        for db in self.dbs.iter_mut().filter(|db| !db.garbage.is_empty()) {
-            self.garbage.append(&mut db.garbage);
-        }
-        mem::take(&mut self.garbage)
     }
 }
 

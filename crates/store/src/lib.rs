@@ -7,6 +7,7 @@
 //! The store keeps what it is given and decides nothing. It has no clock, and a key past its
 //! deadline stays until the caller removes it.
 
+mod bin;
 mod db;
 mod key;
 mod keyspace;
@@ -15,9 +16,10 @@ mod table;
 mod time;
 mod value;
 
+pub use bin::{Bin, Garbage};
 pub use db::{Cursor, Db, Found, Keep, PREFETCH_WINDOW};
 pub use key::{Key, Layout, Locator};
-pub use keyspace::{Garbage, Keyspace};
+pub use keyspace::Keyspace;
 pub use snapshot::{Part, SnapshotStep};
 pub use table::Record;
 pub use time::{Access, Time};

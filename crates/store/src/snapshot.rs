@@ -58,7 +58,7 @@ impl Keyspace {
             db.step_capture(&mut segments, &mut parts);
         }
         for finished in self.flushed.extract_if(.., |db| db.capture.is_none()) {
-            self.garbage.push(Box::new(finished));
+            self.bin.discard(finished);
         }
         SnapshotStep { parts, is_last: !self.is_snapshotting() }
     }

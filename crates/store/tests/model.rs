@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use skerry_store::{Access, Content, Cursor, Keep, Keyspace, Kind, Layout, Record, Time};
+use skerry_store::{Access, Bin, Content, Cursor, Keep, Keyspace, Kind, Layout, Record, Time};
 
 type Contents = BTreeMap<Vec<u8>, (Vec<u8>, Option<Time>)>;
 
@@ -18,7 +18,7 @@ struct Pair {
 
 impl Pair {
     fn new(layout: Layout, seed: u64) -> Pair {
-        let (store, rng) = (Keyspace::new(layout, 2), Rng::with_seed(seed));
+        let (store, rng) = (Keyspace::new(layout, 2, Bin::default()), Rng::with_seed(seed));
         let mut pair = Pair { store, model: Default::default(), rng };
         pair.churn(2 * KEYS, 5);
         pair

@@ -161,7 +161,7 @@ impl Requests {
         }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Args<'_>> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Args<'_>> + DoubleEndedIterator {
         (0..self.len()).map(|index| self.get(index))
     }
 

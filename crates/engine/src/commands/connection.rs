@@ -1,0 +1,66 @@
+//! Commands that set up, test or end a connection.
+
+use skerry_protocol::CommandError;
+use skerry_protocol::command::ConnectionCommand;
+use skerry_protocol::handshake::{self, Greeting};
+use skerry_protocol::resp::Protocol;
+use skerry_store::Layout;
+
+use super::database;
+use crate::{Context, Flow, Outcome, Request};
+
+pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    use ConnectionCommand::*;
+
+    match command {
+        Ping => match req.len() {
+            1 => cx.reply.bytes.extend_from_slice(b"+PONG\r\n"),
+            2 => cx.reply.bulk(&req[1]),
+            _ => return Err(CommandError::wrong_arity(req.command.name)),
+        },
+        Echo => cx.reply.bulk(&req[1]),
+        Hello => hello(cx, req)?,
+        Auth => handshake::auth(req.args, cx.reply)?,
+        Select => database::select(cx, req)?,
+        ReadOnly | ReadWrite => {
+            cx.require_sharded()?;
+            cx.session.accepts_stale = command == ReadOnly;
+            cx.reply.ok();
+        }
+        Reset => reset(cx),
+        Quit => {
+            cx.session.flow = Flow::Close;
+            cx.reply.ok();
+        }
+    }
+    Ok(())
+}
+
+impl Context<'_> {
+    pub fn is_sharded(&self) -> bool {
+        self.db.keyspace.layout() == Layout::BySlot
+    }
+
+    pub fn require_sharded(&self) -> Outcome {
+        self.is_sharded()
+            .then_some(())
+            .ok_or("ERR This instance has cluster support disabled".into())
+    }
+}
+
+fn hello(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let greeting = Greeting {
+        client_id: cx.session.id.number,
+        mode: if cx.is_sharded() { "cluster" } else { "standalone" },
+        role: if cx.services.duty.is_master() { "master" } else { "replica" },
+    };
+    handshake::hello(req.args, &mut cx.session.names, greeting, cx.reply)
+}
+
+fn reset(cx: &mut Context<'_>) {
+    cx.db.selected = 0;
+    cx.session.names.name.clear();
+    cx.session.accepts_stale = false;
+    cx.reply.protocol = Protocol::Resp2;
+    cx.reply.status("RESET");
+}

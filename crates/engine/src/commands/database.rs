@@ -1,0 +1,58 @@
+//! Commands on whole databases.
+
+use std::ops::Range;
+
+use skerry_protocol::CommandError;
+use skerry_store::Layout;
+
+use crate::parse::{integer, keyword};
+use crate::{Context, Dataset, Outcome, Request};
+
+/// An argument that names a database.
+pub(super) fn index(db: &Dataset, arg: &[u8]) -> Outcome<usize> {
+    let index = i32::try_from(integer(arg)?)
+        .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
+    let index = usize::try_from(index).ok().filter(|&index| index < db.keyspace.dbs().len());
+    index.ok_or("ERR DB index is out of range".into())
+}
+
+pub(super) fn select(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    if cx.db.keyspace.layout() == Layout::BySlot && integer(&req[1])? != 0 {
+        return Err("ERR SELECT is not allowed in cluster mode".into());
+    }
+    cx.db.selected = index(cx.db, &req[1])?;
+    cx.reply.ok();
+    Ok(())
+}
+
+pub(super) fn size(cx: &mut Context<'_>) -> Outcome {
+    cx.reply.count(cx.db.raw().len());
+    Ok(())
+}
+
+/// Either mode empties the databases at once and frees their memory in the background.
+pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) -> Outcome {
+    if req.len() > 2
+        || req.get(1).is_some_and(|mode| !matches!(&*keyword(mode), b"sync" | b"async"))
+    {
+        return Err(CommandError::SYNTAX);
+    }
+    dbs.for_each(|db| cx.db.keyspace.flush(db));
+    cx.db.changed_wholesale();
+    cx.reply.ok();
+    Ok(())
+}
+
+pub(super) fn swap(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    if cx.db.keyspace.layout() == Layout::BySlot {
+        return Err("ERR SWAPDB is not allowed in cluster mode".into());
+    }
+    for (at, error) in [(1, "ERR invalid first DB index"), (2, "ERR invalid second DB index")] {
+        integer(&req[at]).ok().and_then(|index| i32::try_from(index).ok()).ok_or(error)?;
+    }
+    let (first, second) = (index(cx.db, &req[1])?, index(cx.db, &req[2])?);
+    cx.db.keyspace.swap(first, second);
+    cx.db.changed_wholesale();
+    cx.reply.ok();
+    Ok(())
+}

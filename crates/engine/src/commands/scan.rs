@@ -1,0 +1,71 @@
+//! Finding keys without knowing their names.
+
+use skerry_protocol::resp::Reply;
+use skerry_protocol::{CommandError, glob};
+use skerry_store::Record;
+
+use crate::parse::{integer, keyword, operand};
+use crate::{Context, Outcome, Request};
+
+/// How many expired keys `RANDOMKEY` draws on a replica, which cannot remove them, before it
+/// settles for one.
+const DRAWS_ON_A_REPLICA: usize = 100;
+
+pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let cursor = str::from_utf8(&req[1]).ok().and_then(|text| text.parse::<u64>().ok());
+    let cursor = cursor.ok_or("ERR invalid cursor")?;
+    let (mut pattern, mut kind, mut count, mut options) = (&b"*"[..], None, 10, req.from(2));
+    while let Some(option) = options.next() {
+        match (&*keyword(option), operand(&mut options)?) {
+            (b"match", value) => pattern = value,
+            (b"type", value) => kind = Some(value),
+            (b"count", value) => match integer(value)? {
+                ..1 => return Err(CommandError::SYNTAX),
+                value => count = value as usize,
+            },
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+
+    let (mut live, mut expired) = (Vec::new(), Vec::new());
+    let is_wanted = |record: Record<'_>| {
+        glob::matches(pattern, record.key())
+            && kind.is_none_or(|kind| record.kind().name().as_bytes().eq_ignore_ascii_case(kind))
+    };
+    let next = cx.db.raw().scan(cursor.into(), count, |record| match record {
+        _ if !is_wanted(record) => {}
+        _ if cx.db.is_over(record.deadline()) => expired.push(record.key().to_vec()),
+        _ => live.push(record.key()),
+    });
+    cx.reply.array(2);
+    cx.reply.bulk_integer(next.map_or(0, u64::from));
+    cx.reply.bulks(live);
+    for name in expired {
+        cx.db.find(cx.db.keyspace.layout().key(&name));
+    }
+    Ok(())
+}
+
+pub(super) fn keys(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let found =
+        cx.db.raw().records().filter(|record| {
+            glob::matches(&req[1], record.key()) && !cx.db.is_over(record.deadline())
+        });
+    cx.reply.counted(Reply::array, |reply| found.map(|record| reply.bulk(record.key())).count());
+    Ok(())
+}
+
+pub(super) fn random_key(cx: &mut Context<'_>) -> Outcome {
+    for draw in 1.. {
+        let Some(record) = cx.db.raw().random(&mut cx.services.rng) else { break };
+        let settles = draw == DRAWS_ON_A_REPLICA && !cx.services.duty.is_master();
+        if settles || !cx.db.is_over(record.deadline()) {
+            cx.reply.bulk(record.key());
+            return Ok(());
+        }
+        let expired = record.key().to_vec();
+        cx.db.find(cx.db.keyspace.layout().key(&expired));
+    }
+    cx.reply.null();
+    Ok(())
+}

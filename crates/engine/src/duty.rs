@@ -1,0 +1,63 @@
+//! Which requests for data this node may answer.
+
+use skerry_protocol::command::{Command, Flags};
+use skerry_protocol::{Slot, SlotRange};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Duty {
+    /// Reads and writes the slots. Only a master removes expired keys.
+    Master(SlotSet),
+    /// Reads the slots, and takes writes only from the log.
+    Replica(SlotSet),
+    /// Holds nothing that it can vouch for.
+    Idle,
+}
+
+impl Duty {
+    /// `slot` is that of the request's keys, on a sharded node. There, a client reads from a
+    /// replica only if it `accepts_stale` data.
+    #[inline]
+    pub(crate) fn admits(
+        &self,
+        command: &Command,
+        slot: Option<Slot>,
+        accepts_stale: bool,
+    ) -> bool {
+        match self {
+            Duty::Master(slots) => slot.is_none_or(|slot| slots.contains(slot)),
+            Duty::Replica(slots) => {
+                !command.has(Flags::WRITE)
+                    && slot.is_none_or(|slot| accepts_stale && slots.contains(slot))
+            }
+            Duty::Idle => slot.is_none() && !command.has(Flags::WRITE | Flags::READONLY),
+        }
+    }
+
+    #[inline]
+    pub fn is_master(&self) -> bool {
+        matches!(self, Duty::Master(_))
+    }
+}
+
+/// A bit for each slot: small enough to stay in the nearest cache.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotSet(Box<[u64; Slot::COUNT / 64]>);
+
+impl SlotSet {
+    pub fn new(ranges: &[SlotRange]) -> SlotSet {
+        let mut words = Box::new([0; Slot::COUNT / 64]);
+        for slot in ranges.iter().flat_map(|range| range.slots()) {
+            words[slot.index() / 64] |= 1 << (slot.index() % 64);
+        }
+        SlotSet(words)
+    }
+
+    pub fn all() -> SlotSet {
+        SlotSet::new(&[SlotRange::ALL])
+    }
+
+    #[inline]
+    pub fn contains(&self, slot: Slot) -> bool {
+        self.0[slot.index() / 64] & 1 << (slot.index() % 64) != 0
+    }
+}

@@ -1,0 +1,82 @@
+//! What writes have done, as commands for the log.
+//!
+//! An effect is deterministic: relative times have become absolute, and choices have been made.
+//! When one command has several effects they are wrapped in `MULTI` and `EXEC`, so that whoever
+//! reads the log applies all of them or none.
+
+use skerry_protocol::resp::encode_request;
+
+const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Off until there is a log to take them, so that a lone node does not pay for one.
+    recording: bool,
+    bytes: Vec<u8>,
+    /// The database that a reader of the log has selected, if that is known.
+    selected: Option<usize>,
+    /// Where the running command's effects begin, and how many it has had.
+    group_start: usize,
+    group_len: usize,
+}
+
+impl Effects {
+    pub fn start_recording(&mut self) {
+        self.recording = true;
+    }
+
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.recording
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Hands the recorded bytes to `take`, and forgets them. Call it only between commands.
+    #[inline]
+    pub fn drain<R>(&mut self, take: impl FnOnce(&[u8]) -> R) -> R {
+        let taken = take(&self.bytes);
+        self.bytes.clear();
+        self.bytes.shrink_to(1 << 20);
+        taken
+    }
+
+    pub fn selected_db(&self) -> Option<usize> {
+        self.selected
+    }
+
+    /// `None` makes the next effect name its database, for a reader that starts here.
+    pub fn set_selected_db(&mut self, db: Option<usize>) {
+        self.selected = db;
+    }
+
+    /// Records an effect on database `db`, which `write` encodes.
+    #[inline]
+    pub(crate) fn record(&mut self, db: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        if !self.recording {
+            return;
+        }
+        if self.selected != Some(db) {
+            self.selected = Some(db);
+            encode_request(&mut self.bytes, &["SELECT", itoa::Buffer::new().format(db)]);
+        }
+        if self.group_len == 0 {
+            self.group_start = self.bytes.len();
+        }
+        self.group_len += 1;
+        write(&mut self.bytes);
+    }
+
+    /// Ends the effects that must be applied together.
+    #[inline]
+    pub(crate) fn end_group(&mut self) {
+        if std::mem::take(&mut self.group_len) > 1 {
+            self.bytes.splice(self.group_start..self.group_start, MULTI.iter().copied());
+            self.bytes.extend_from_slice(EXEC);
+        }
+    }
+}

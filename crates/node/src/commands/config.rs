@@ -1,0 +1,61 @@
+//! `CONFIG`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skerry_engine::{Context, Outcome};
+use skerry_net::settings::Settings;
+use skerry_protocol::resp::Args;
+use skerry_protocol::{CommandError, excerpt, glob};
+
+use super::Call;
+use crate::NodeSettings;
+
+pub(super) fn get(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
+    let patterns: Vec<_> = args.from(2).map(<[u8]>::to_ascii_lowercase).collect();
+    let named = NodeSettings::TABLE.iter().flat_map(|row| row.names().map(move |name| (name, row)));
+    let found: BTreeMap<_, _> = named
+        .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())))
+        .collect();
+    cx.reply.map(found.len());
+    for (name, row) in found {
+        cx.reply.field(&name).bulk((row.get)(&call.server.settings));
+    }
+}
+
+/// Works on a copy, so that a refusal changes nothing.
+pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    if !args.len().is_multiple_of(2) {
+        return Err(CommandError::SYNTAX);
+    }
+    let refusal = |name: &str, why: &str| -> CommandError {
+        format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {why}").into()
+    };
+    let (mut settings, mut seen) = (call.server.settings.clone(), BTreeSet::new());
+    for (name, value) in args.pairs_from(2) {
+        let name = excerpt(name);
+        let row = NodeSettings::find(&name).ok_or_else(|| {
+            format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'")
+        })?;
+        if !row.live {
+            return Err(refusal(&name, "can't set immutable config"));
+        }
+        if !seen.insert(row.field) {
+            return Err(refusal(&name, "duplicate parameter"));
+        }
+        (row.set)(&mut settings, &String::from_utf8_lossy(value))
+            .map_err(|why| refusal(&name, &why))?;
+    }
+    settings.check().map_err(|(name, why)| refusal(name, why))?;
+
+    cx.services.limits = settings.engine_limits();
+    *call.node.request_limits.write() = settings.request_limits();
+    call.node.log.configure(&settings);
+    call.server.settings = settings;
+    cx.reply.ok();
+    Ok(())
+}
+
+pub(super) fn reset_stats(call: &Call<'_>, cx: &mut Context<'_>) {
+    (cx.services.stats, cx.db.stats, call.node.log.state().syncs) = Default::default();
+    cx.reply.ok();
+}

@@ -1,0 +1,141 @@
+//! `INFO`, with the names that Redis gives each figure.
+
+use skerry_engine::{ClientKind, Context, Dataset, Duty, Services};
+use skerry_net::info::{Info, Section};
+use skerry_protocol::resp::Args;
+use skerry_protocol::{Address, ReplicationId};
+use tikv_jemalloc_ctl::{epoch, stats};
+
+use super::Call;
+use crate::node::{Node, Server, since_unix_epoch};
+use crate::replication::LinkState;
+
+struct View<'a> {
+    node: &'a Node,
+    server: &'a Server,
+    db: &'a Dataset,
+    services: &'a Services,
+}
+
+pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
+    let view = View { node: call.node, server: call.server, db: cx.db, services: cx.services };
+    let usual = |title, write| Section { title, by_default: true, write };
+    let sections: [Section<View<'_>>; _] = [
+        usual("Server", server),
+        usual("Clients", clients),
+        usual("Memory", memory),
+        usual("Persistence", persistence),
+        usual("Stats", counters),
+        usual("Replication", replication),
+        usual("CPU", |_, info| info.cpu()),
+        usual("Cluster", cluster),
+        usual("Keyspace", keyspace),
+    ];
+    cx.reply.text(&Info::report(&sections, &view, args));
+}
+
+fn server(view: &View<'_>, info: &mut Info) {
+    let settings = &view.server.settings;
+    let mode = if settings.cluster_enabled { "cluster" } else { "standalone" };
+    info.process(mode, settings.port, view.node.started.elapsed().as_secs())
+        .field("run_id", view.node.incarnation)
+        .field("server_time_usec", since_unix_epoch().as_micros())
+        .field("io_threads_active", u8::from(settings.io_threads.get() > 1));
+}
+
+fn clients(view: &View<'_>, info: &mut Info) {
+    let others = view.services.clients.sessions().filter(|s| s.kind != ClientKind::Replica);
+    info.field("connected_clients", 1 + others.count());
+}
+
+fn memory(_: &View<'_>, info: &mut Info) {
+    let read =
+        || epoch::advance().and_then(|_| Ok((stats::allocated::read()?, stats::resident::read()?)));
+    let (used, resident) = read().expect("the allocator is built with its statistics");
+    info.field("used_memory", used)
+        .field("used_memory_human", human(used))
+        .field("used_memory_rss", resident)
+        .field("used_memory_rss_human", human(resident))
+        .field("maxmemory", 0)
+        .field("maxmemory_policy", "noeviction");
+}
+
+fn human(bytes: usize) -> String {
+    match bytes.max(1).ilog(1024) as usize {
+        0 => format!("{bytes}B"),
+        power => {
+            format!("{:.2}{}", bytes as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power..=power])
+        }
+    }
+}
+
+fn persistence(view: &View<'_>, info: &mut Info) {
+    info.field("loading", u8::from(view.services.duty == Duty::Idle))
+        .field("rdb_bgsave_in_progress", u8::from(view.db.keyspace.is_snapshotting()))
+        .field("aof_enabled", 0);
+}
+
+fn counters(view: &View<'_>, info: &mut Info) {
+    let (stats, keys, syncs) = (&view.services.stats, &view.db.stats, view.node.log.state().syncs);
+    info.field("total_connections_received", stats.connections)
+        .field("total_commands_processed", stats.commands)
+        .field("total_net_input_bytes", stats.input_bytes)
+        .field("total_net_output_bytes", stats.output_bytes)
+        .field("sync_full", syncs.full)
+        .field("sync_partial_ok", syncs.partial)
+        .field("sync_partial_err", syncs.partial_refused)
+        .field("expired_keys", keys.expired)
+        .field("keyspace_hits", keys.hits)
+        .field("keyspace_misses", keys.misses)
+        .field("total_error_replies", stats.error_replies);
+}
+
+fn replication(view: &View<'_>, info: &mut Info) {
+    let log = view.node.log.state();
+    let (start, end) = (log.backlog.start().0, log.backlog.end().0);
+    info.field("role", if view.server.master.is_some() { "slave" } else { "master" });
+    if let Some(link) = &view.server.master {
+        let silence = link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
+        info.field("master_host", &link.address.host)
+            .field("master_port", link.address.port)
+            .field("master_link_status", if link.state == LinkState::Up { "up" } else { "down" })
+            .field("master_last_io_seconds_ago", silence)
+            .field("master_sync_in_progress", u8::from(link.state == LinkState::Syncing))
+            .field("slave_repl_offset", end)
+            .field("slave_read_only", 1);
+    }
+    info.field("connected_slaves", log.followers.len());
+    for (index, follower) in log.followers.values().enumerate() {
+        let Address { host, port } = &follower.address;
+        let (state, offset, lag) = match follower.acknowledged {
+            Some((offset, at)) => ("online", offset.0, at.elapsed().as_secs()),
+            None => ("send_bulk", 0, 0),
+        };
+        let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
+        info.field(format!("slave{index}"), line);
+    }
+    // Redis counts these offsets from one.
+    let parent = log.history.parent.map(|(id, fork)| (id, fork.0 as i64 + 1));
+    let (parent, fork) = parent.unwrap_or((ReplicationId::default(), -1));
+    info.field("master_replid", log.history.id)
+        .field("master_replid2", parent)
+        .field("master_repl_offset", end)
+        .field("second_repl_offset", fork)
+        .field("repl_backlog_active", u8::from(view.db.effects.is_recording()))
+        .field("repl_backlog_size", view.server.settings.repl_backlog_size.0)
+        .field("repl_backlog_first_byte_offset", start + 1)
+        .field("repl_backlog_histlen", end - start);
+}
+
+fn cluster(view: &View<'_>, info: &mut Info) {
+    info.field("cluster_enabled", u8::from(view.server.settings.cluster_enabled));
+}
+
+fn keyspace(view: &View<'_>, info: &mut Info) {
+    for (index, db) in view.db.keyspace.dbs().iter().enumerate().filter(|(_, db)| !db.is_empty()) {
+        let mean_ttl =
+            db.mean_deadline().map_or(0, |mean| mean.0.saturating_sub(view.db.now().0).max(0));
+        let line = format!("keys={},expires={},avg_ttl={mean_ttl}", db.len(), db.volatile_len());
+        info.field(format!("db{index}"), line);
+    }
+}

@@ -1,0 +1,187 @@
+//! A node's part in a cluster: it registers, reports, takes the role that the topology gives it,
+//! and as a master, asks for its in-sync set to be changed.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use skerry_net::cluster::{InSyncChange, NodeReport, Sentinels, TopologyWatch, serve_member};
+use skerry_net::process::{self, DataFolder};
+use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Topology};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use crate::NodeSettings;
+use crate::node::{Core, Identity, Node};
+use crate::replication::Credentials;
+
+const FILE: &str = "node.json";
+const FORMAT: u32 = 1;
+/// How often a master looks at how its replicas are keeping up.
+const REVIEW_PERIOD: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Members that start together miss each other at first, which is not worth a warning.
+const QUIET_START: Duration = Duration::from_secs(2);
+
+/// What a node remembers between runs.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    node: NodeId,
+    /// Once it has joined a cluster, it joins no other.
+    cluster: Option<ClusterId>,
+}
+
+pub(crate) struct Membership {
+    stored: Stored,
+    identity: Identity,
+    sentinels: Sentinels,
+    grpc: Vec<TcpListener>,
+}
+
+impl Membership {
+    /// `None` for a standalone node.
+    pub(crate) fn open(settings: &NodeSettings, folder: &DataFolder) -> Result<Option<Membership>> {
+        let Some(address) = settings.address().filter(|_| !settings.sentinels.is_empty()) else {
+            return Ok(None);
+        };
+        let grpc = process::listen(&settings.bind, address.grpc()?.port)?;
+        let stored = match folder.read_json::<Stored>(FILE)? {
+            Some(stored) => stored,
+            None => {
+                let stored = Stored { format: FORMAT, node: NodeId::random(), cluster: None };
+                folder.write_json(FILE, &stored).map(|()| stored)?
+            }
+        };
+        let path = folder.path().join(FILE);
+        ensure!(stored.format == FORMAT, "{} was written by a newer Skerry", path.display());
+        let member = Member { node: stored.node, incarnation: Incarnation::random() };
+        let sentinels = Sentinels::new(&settings.sentinels, stored.cluster)?;
+        Ok(Some(Membership { stored, identity: Identity { member, address }, sentinels, grpc }))
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        self.identity.clone()
+    }
+
+    /// Runs on a thread that never takes the engine. What needs the engine is spawned on `io`.
+    pub(crate) async fn run(self, node: Arc<Node>, folder: &DataFolder, io: &Handle) -> Result<()> {
+        let Membership { mut stored, identity, sentinels, grpc } = self;
+        let (me, topology) = (identity.member, sentinels.follow());
+        let (proposer, proposals) = watch::channel(None);
+        let reporting = node.clone();
+        let report = Arc::new(move || {
+            let (log, keys) = (reporting.log.state(), reporting.key_count.load(Ordering::Relaxed));
+            NodeReport { member: me, epoch: log.epoch, offset: log.backlog.end(), keys }
+        });
+        let take_part = async {
+            let cluster = register(&sentinels, &identity).await;
+            if stored.cluster.replace(cluster).is_none() {
+                folder.write_json(FILE, &stored)?;
+            }
+            io.spawn(obey(node, me, topology.clone(), proposer));
+            propose(&sentinels, proposals).await
+        };
+        tokio::try_join!(serve_member(grpc, topology.clone(), Some(report)), take_part).map(drop)
+    }
+}
+
+async fn register(sentinels: &Sentinels, me: &Identity) -> ClusterId {
+    let (started, mut last_complaint) = (Instant::now(), String::new());
+    loop {
+        match sentinels.register(me.member, me.address.clone()).await {
+            Ok(cluster) => {
+                tracing::info!("registered in cluster {cluster:.8} as {}", me.member);
+                return cluster;
+            }
+            Err(error)
+                if started.elapsed() > QUIET_START && error.to_string() != last_complaint =>
+            {
+                last_complaint = error.to_string();
+                tracing::warn!("cannot register yet: {error}");
+            }
+            Err(_) => {}
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Sends the pending change to the sentinels until it is no longer pending. Its outcome arrives,
+/// like every other change, with the topology.
+async fn propose(
+    sentinels: &Sentinels,
+    mut pending: watch::Receiver<Option<InSyncChange>>,
+) -> Result<()> {
+    loop {
+        let change = pending.wait_for(Option::is_some).await?.clone().expect("it was awaited");
+        let members: Vec<_> = change.members.iter().map(Member::to_string).collect();
+        match sentinels.change_in_sync(change).await {
+            Ok(_) => tracing::info!("asked for the in-sync set [{}]", members.join(", ")),
+            Err(error) => {
+                tracing::warn!("writes wait until the in-sync set can be changed: {error}")
+            }
+        }
+        let _ = timeout(10 * RETRY_PAUSE, pending.changed()).await;
+    }
+}
+
+/// Acts on each new topology, and as a master, reviews the in-sync set.
+///
+/// It counts time in its own ticks, on an I/O thread. So time in which the master itself was
+/// stalled, and could not have read an acknowledgement, is not held against a replica.
+async fn obey(
+    node: Arc<Node>,
+    me: Member,
+    mut topology: TopologyWatch,
+    proposer: watch::Sender<Option<InSyncChange>>,
+) {
+    let mut ticks = interval(REVIEW_PERIOD);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut is_master = false;
+    topology.mark_changed();
+    loop {
+        let elapsed = tokio::select! {
+            Ok(()) = topology.changed() => Duration::ZERO,
+            _ = ticks.tick(), if is_master => REVIEW_PERIOD,
+            else => return,
+        };
+        let Some(latest) = topology.borrow_and_update().clone() else { continue };
+        let core = &mut *node.lock().await;
+        if latest.version > core.server.topology.version {
+            take_role(&node, core, me, &latest);
+            core.server.topology = latest.clone();
+        }
+        is_master = core.engine.services.duty.is_master();
+        let patience = core.server.settings.down_after_milliseconds.0;
+        let pending = node.log.review_in_sync(&latest, me, elapsed, patience);
+        proposer.send_if_modified(|old| std::mem::replace(old, pending.clone()) != pending);
+    }
+}
+
+fn take_role(node: &Arc<Node>, core: &mut Core, me: Member, topology: &Topology) {
+    let is_current = topology.nodes.get(&me.node).is_some_and(|n| n.incarnation == me.incarnation);
+    let epoch = core.server.epoch;
+    match topology.shard_of(me.node).filter(|_| is_current) {
+        Some(shard) if shard.master == me => {
+            if shard.epoch != epoch {
+                node.lead_shard(core, shard);
+            }
+        }
+        // Otherwise the master is an earlier run of this node, whose data this run does not have.
+        Some(shard) if shard.master.node != me.node => {
+            let master = &topology.nodes[&shard.master.node].address;
+            let followed = core.server.master.as_ref().map(|link| &link.address);
+            if shard.epoch != epoch || followed != Some(master) {
+                let credentials =
+                    Credentials { cluster: topology.cluster, epoch: shard.epoch, member: me };
+                node.follow_shard(core, shard, master.clone(), credentials);
+            }
+        }
+        _ if epoch != Epoch::default() => node.stand_by(core),
+        _ => {}
+    }
+}

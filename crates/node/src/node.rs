@@ -1,0 +1,136 @@
+//! What a node's tasks share.
+//!
+//! There are two locks. The [`Core`] holds the engine, and may be held for as long as a command
+//! takes. The [`Log`] has its own, which is only ever held briefly, and is taken second.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use skerry_engine::{Duty, Engine, SlotSet};
+use skerry_protocol::resp::RequestLimits;
+use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
+use skerry_store::{Bin, Keyspace, Layout, Time};
+use tokio::sync::Notify;
+
+use crate::NodeSettings;
+use crate::log::{Log, Position, Reign};
+use crate::replication::MasterLink;
+
+/// How long a thread blocks for the engine before it goes back to serving its sockets.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+pub(crate) struct Node {
+    core: Mutex<Core>,
+    pub(crate) log: Log,
+    /// `None` on a standalone node.
+    pub(crate) identity: Option<Identity>,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) layout: Layout,
+    pub(crate) started: Instant,
+    /// Copies of what is in the core, for those that must not wait for it.
+    pub(crate) request_limits: RwLock<RequestLimits>,
+    pub(crate) key_count: AtomicU64,
+    /// Held while a snapshot is taken, since only one can be.
+    pub(crate) snapshot_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) shutdown: Notify,
+}
+
+/// Who a cluster member is, and where others reach it.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub(crate) member: Member,
+    pub(crate) address: Address,
+}
+
+pub(crate) struct Core {
+    pub(crate) engine: Engine,
+    pub(crate) server: Server,
+}
+
+/// The state that changes only between commands, or by one.
+pub(crate) struct Server {
+    pub(crate) settings: NodeSettings,
+    /// Empty on a standalone node, and until the sentinels have been heard from.
+    pub(crate) topology: Arc<Topology>,
+    /// The epoch of the role that the sentinels have given this run, or 0.
+    pub(crate) epoch: Epoch,
+    /// Set on a replica.
+    pub(crate) master: Option<MasterLink>,
+    /// Where the log ends.
+    pub(crate) position: Position,
+}
+
+impl Node {
+    pub(crate) fn new(settings: NodeSettings, identity: Option<Identity>, bin: Bin) -> Node {
+        let layout = settings.layout();
+        let databases = if layout == Layout::BySlot { 1 } else { settings.databases.get() };
+        let duty = if identity.is_some() { Duty::Idle } else { Duty::Master(SlotSet::all()) };
+        let keyspace = Keyspace::new(layout, databases, bin);
+        let engine = Engine::new(keyspace, duty, settings.engine_limits());
+        Node {
+            log: Log::new(&settings),
+            incarnation: identity
+                .as_ref()
+                .map_or_else(Incarnation::random, |i| i.member.incarnation),
+            identity,
+            layout,
+            started: Instant::now(),
+            request_limits: RwLock::new(settings.request_limits()),
+            key_count: AtomicU64::new(0),
+            snapshot_turn: Arc::default(),
+            shutdown: Notify::new(),
+            core: Mutex::new(Core {
+                engine,
+                server: Server {
+                    settings,
+                    topology: Arc::default(),
+                    epoch: Epoch::default(),
+                    master: None,
+                    position: Position { reign: Reign::default(), offset: Offset::default() },
+                },
+            }),
+        }
+    }
+
+    /// Takes the engine, with no hand-off between threads when it is free.
+    #[inline]
+    pub(crate) async fn lock(&self) -> MutexGuard<'_, Core> {
+        loop {
+            if let Some(core) = self.core.try_lock_for(PATIENCE) {
+                return core;
+            }
+            tokio::time::sleep(PATIENCE).await;
+        }
+    }
+
+    /// For threads that serve no sockets.
+    pub(crate) fn lock_blocking(&self) -> MutexGuard<'_, Core> {
+        self.core.lock()
+    }
+
+    /// Moves the engine's effects to the log. Whoever may have caused any calls this before
+    /// letting go of the engine, so that the log has the order in which commands ran.
+    #[inline]
+    pub(crate) fn log_effects(&self, core: &mut Core) {
+        let effects = &mut core.engine.db.effects;
+        if !effects.is_empty() {
+            core.server.position.offset = effects.drain(|bytes| self.log.append(bytes));
+        }
+    }
+
+    /// Appends bytes that are not the engine's effects.
+    pub(crate) fn append(&self, core: &mut Core, bytes: &[u8]) {
+        core.server.position.offset = self.log.append(bytes);
+    }
+}
+
+pub(crate) fn since_unix_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+#[inline]
+pub(crate) fn now() -> Time {
+    Time(since_unix_epoch().as_millis() as i64)
+}

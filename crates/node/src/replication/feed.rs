@@ -1,0 +1,215 @@
+//! The master's end of a link: sends a replica the log, and takes its acknowledgements.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use skerry_protocol::resp::Requests;
+use skerry_protocol::{Address, Member, Offset, ReplicationId};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::ReplicaHello;
+use super::hello::parse;
+use super::spool::Spool;
+use crate::log::{FollowerId, Reign};
+use crate::node::Node;
+use crate::wire::Wire;
+
+const WRITE_SIZE: usize = 256 * 1024;
+/// How often a replica that waits for its snapshot is sent a sign of life.
+const KEEPALIVE: Duration = Duration::from_secs(1);
+
+/// `PSYNC` or `SYNC`.
+#[derive(Debug)]
+pub(crate) struct FeedRequest {
+    /// The reign in which the request was found acceptable.
+    pub(crate) reign: Reign,
+    /// The replica's history, and where its log ends.
+    pub(crate) resume: Option<(ReplicationId, Offset)>,
+    /// `SYNC` gets no status line, and its sender never acknowledges.
+    pub(crate) is_psync: bool,
+    pub(crate) timeout: Duration,
+}
+
+/// Serves a replica until the link ends.
+pub(crate) async fn feed(
+    node: &Arc<Node>,
+    wire: &mut Wire,
+    hello: &ReplicaHello,
+    request: FeedRequest,
+) {
+    let Ok(peer) = wire.stream.peer_addr() else { return };
+    let address = Address::new(hello.host.clone().unwrap_or(peer.ip().to_string()), hello.port);
+    let mut feed = Feed { node, hello, request, address, follower: None };
+    let ended = tokio::select! {
+        ended = feed.run(&mut wire.stream, &mut wire.batch.requests) => ended,
+        () = wire.bell.rung() => Err(anyhow!("it was closed with CLIENT KILL")),
+    };
+    if let Err(error) = ended {
+        tracing::info!("stopped feeding the replica at {}: {error:#}", feed.address);
+    }
+    feed.follower.inspect(|&follower| node.log.remove_follower(follower));
+}
+
+struct Feed<'a> {
+    node: &'a Arc<Node>,
+    hello: &'a ReplicaHello,
+    request: FeedRequest,
+    address: Address,
+    follower: Option<FollowerId>,
+}
+
+impl Feed<'_> {
+    async fn run(&mut self, stream: &mut TcpStream, input: &mut Requests) -> Result<()> {
+        let (mut reader, mut writer) = stream.split();
+        if !self.resume(&mut writer).await? {
+            self.sync_in_full(&mut writer).await?;
+            if self.hello.wants_snapshot_only {
+                return Ok(());
+            }
+            if self.hello.takes_end_mark && self.request.is_psync {
+                // The replica looks for the mark at the end of what it has read, so nothing may
+                // follow until it has found it.
+                let loaded = self.take_acknowledgements(&mut reader, input);
+                timeout(self.request.timeout, loaded)
+                    .await
+                    .context("it did not load its snapshot")??;
+            }
+        }
+        tokio::try_join!(self.send_log(&mut writer), self.listen(&mut reader, input)).map(drop)
+    }
+
+    /// Returns whether the replica can go on from where its log ends.
+    async fn resume(&mut self, writer: &mut WriteHalf<'_>) -> Result<bool> {
+        let Some((id, end)) = self.request.resume else { return Ok(false) };
+        let current = {
+            let core = self.node.lock().await;
+            ensure!(core.server.position.reign == self.request.reign, "this node's role changed");
+            let mut log = self.node.log.state();
+            // Until it records effects, a node's log says nothing about its data.
+            if !(core.engine.db.effects.is_recording() && log.can_resume(id, end)) {
+                log.syncs.partial_refused += 1;
+                return Ok(false);
+            }
+            log.syncs.partial += 1;
+            self.follower = Some(log.add_follower(self.address.clone(), self.member(), end));
+            log.history.id
+        };
+        tracing::info!("the replica at {} resumes from offset {end}", self.address);
+        let id = if self.hello.takes_new_id { format!(" {current}") } else { String::new() };
+        self.send(writer, format!("+CONTINUE{id}\r\n").as_bytes()).await.map(|()| true)
+    }
+
+    async fn sync_in_full(&mut self, writer: &mut WriteHalf<'_>) -> Result<()> {
+        let turn = self.keeping_alive(writer, self.node.snapshot_turn.clone().lock_owned()).await?;
+        let (mut spool, id, offset) = {
+            let core = &mut *self.node.lock().await;
+            ensure!(core.server.position.reign == self.request.reign, "this node's role changed");
+            let spool = Spool::begin(self.node, core, turn).context("cannot spool a snapshot")?;
+            let (mut log, offset) = (self.node.log.state(), core.server.position.offset);
+            log.syncs.full += 1;
+            if !self.hello.wants_snapshot_only {
+                core.engine.db.effects.start_recording();
+                self.follower = Some(log.add_follower(self.address.clone(), self.member(), offset));
+            }
+            (spool, log.history.id, offset)
+        };
+        tracing::info!("sending the replica at {} a snapshot at offset {offset}", self.address);
+        if self.request.is_psync {
+            self.send(writer, format!("+FULLRESYNC {id} {offset}\r\n").as_bytes()).await?;
+        }
+
+        let (header, end_mark) = if self.hello.takes_end_mark {
+            let mark = ReplicationId::random().to_string();
+            (format!("$EOF:{mark}\r\n"), mark)
+        } else {
+            (
+                format!("${}\r\n", self.keeping_alive(writer, spool.finished()).await??),
+                String::new(),
+            )
+        };
+        self.send(writer, header.as_bytes()).await?;
+        while let Some(bytes) = spool.next().await.context("cannot spool the snapshot")? {
+            self.send(writer, &bytes).await?;
+        }
+        self.send(writer, end_mark.as_bytes()).await
+    }
+
+    async fn send_log(&self, writer: &mut WriteHalf<'_>) -> Result<()> {
+        let (follower, mut bytes) = (self.follower(), Vec::new());
+        loop {
+            self.node
+                .log
+                .read(follower, &mut bytes, WRITE_SIZE)
+                .await
+                .map_err(|why| anyhow!(why))?;
+            writer.write_all(&bytes).await?;
+        }
+    }
+
+    async fn listen(&self, reader: &mut ReadHalf<'_>, input: &mut Requests) -> Result<()> {
+        let patience = if self.request.is_psync { self.request.timeout } else { Duration::MAX };
+        let mut silence = std::pin::pin!(sleep(patience));
+        loop {
+            tokio::select! {
+                biased;
+                taken = self.take_acknowledgements(reader, input) => taken?,
+                () = &mut silence => bail!("it was silent for repl-timeout"),
+            }
+            if self.request.is_psync {
+                silence.as_mut().reset(Instant::now() + patience);
+            }
+        }
+    }
+
+    /// Waits for at least one acknowledgement.
+    async fn take_acknowledgements(
+        &self,
+        reader: &mut ReadHalf<'_>,
+        input: &mut Requests,
+    ) -> Result<()> {
+        loop {
+            input.parse(usize::MAX)?;
+            let is_ack = |word: &[u8]| word.eq_ignore_ascii_case(b"ack");
+            let acks = input.iter().filter(|args| args.len() >= 3 && is_ack(&args[1]));
+            let latest = acks.filter_map(|args| parse(&args[2])).max();
+            input.consume(input.len());
+            if let Some(offset) = latest {
+                self.node.log.acknowledge(self.follower(), Offset(offset));
+                return Ok(());
+            }
+            ensure!(reader.read_buf(input.buffer()).await? > 0, "it closed the connection");
+        }
+    }
+
+    async fn send(&self, writer: &mut WriteHalf<'_>, bytes: &[u8]) -> Result<()> {
+        Ok(timeout(self.request.timeout, writer.write_all(bytes))
+            .await
+            .context("it stopped reading")??)
+    }
+
+    async fn keeping_alive<T>(
+        &self,
+        writer: &mut WriteHalf<'_>,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match timeout(KEEPALIVE, &mut work).await {
+                Ok(result) => return Ok(result),
+                Err(_) => self.send(writer, b"\n").await?,
+            }
+        }
+    }
+
+    fn member(&self) -> Option<Member> {
+        self.hello.credentials.map(|credentials| credentials.member)
+    }
+
+    fn follower(&self) -> FollowerId {
+        self.follower.expect("it was added when the sync began")
+    }
+}

@@ -1,0 +1,17 @@
+//! Both ends of a replication link, in Redis's `PSYNC` protocol.
+//!
+//! A master `feed`s each replica a snapshot, unless it can resume, and then the log. A replica
+//! `follow`s: it applies the log and acknowledges what it has applied.
+
+mod download;
+mod feed;
+mod follow;
+mod hello;
+mod record;
+mod role;
+mod spool;
+
+pub(crate) use feed::{FeedRequest, feed};
+pub(crate) use follow::{LinkState, MasterLink};
+pub(crate) use hello::{Credentials, ReplicaHello};
+pub(crate) use record::{ask_for_acknowledgements, ping_replicas};

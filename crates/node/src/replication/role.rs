@@ -1,0 +1,82 @@
+//! Changes of role. Each happens while the engine is held, so it falls between two commands.
+
+use std::sync::Arc;
+
+use skerry_engine::{Duty, SlotSet};
+use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
+
+use super::follow::{self, MasterLink};
+use super::{Credentials, record};
+use crate::log::InSync;
+use crate::node::{Core, Node};
+
+impl Node {
+    /// `REPLICAOF`: follows `master`, or with `None`, becomes a master.
+    pub(crate) fn follow_standalone(self: &Arc<Node>, core: &mut Core, master: Option<Address>) {
+        if core.server.master.as_ref().map(|link| &link.address) == master.as_ref() {
+            return;
+        }
+        core.server.settings.replicaof.clone_from(&master);
+        match master {
+            Some(master) => {
+                // As in Redis, it serves what it has until it has something better.
+                let duty = Duty::Replica(SlotSet::all());
+                self.begin_reign(core, duty, Epoch::default(), None);
+                self.start_following(core, MasterLink::new(master, SlotSet::all(), None));
+            }
+            None => self.start_leading(core, SlotSet::all(), Epoch::default(), None),
+        }
+    }
+
+    /// Becomes the master of `shard`. All that it has acknowledged as a replica it has applied, and
+    /// from here on it acknowledges nothing, so the old master can commit nothing more.
+    pub(crate) fn lead_shard(&self, core: &mut Core, shard: &Shard) {
+        self.start_leading(core, SlotSet::new(&shard.slots), shard.epoch, Some(InSync::new(shard)));
+        core.engine.db.effects.start_recording();
+        record::open_epoch(self, core, shard.epoch);
+    }
+
+    /// Becomes a replica in `shard`. It serves nothing until the master has vouched for its data.
+    pub(crate) fn follow_shard(
+        self: &Arc<Node>,
+        core: &mut Core,
+        shard: &Shard,
+        master: Address,
+        credentials: Credentials,
+    ) {
+        self.begin_reign(core, Duty::Idle, shard.epoch, None);
+        let link = MasterLink::new(master, SlotSet::new(&shard.slots), Some(credentials));
+        self.start_following(core, link);
+    }
+
+    /// Gives up any role.
+    pub(crate) fn stand_by(&self, core: &mut Core) {
+        self.begin_reign(core, Duty::Idle, Epoch::default(), None);
+    }
+
+    fn start_leading(
+        &self,
+        core: &mut Core,
+        slots: SlotSet,
+        epoch: Epoch,
+        in_sync: Option<InSync>,
+    ) {
+        self.begin_reign(core, Duty::Master(slots), epoch, in_sync);
+        // Another node may yet write different bytes at the next offsets of the old history.
+        self.log.fork(ReplicationId::random());
+        core.engine.db.effects.set_selected_db(None);
+        tracing::info!("now the master, from offset {}", core.server.position.offset);
+    }
+
+    fn start_following(self: &Arc<Node>, core: &mut Core, link: MasterLink) {
+        tracing::info!("now a replica of {}", link.address);
+        tokio::spawn(follow::run(self.clone(), core.server.position.reign, link.clone()));
+        core.server.master = Some(link);
+    }
+
+    fn begin_reign(&self, core: &mut Core, duty: Duty, epoch: Epoch, in_sync: Option<InSync>) {
+        core.engine.services.duty = duty;
+        core.server.position.reign = self.log.begin_reign(epoch, in_sync);
+        (core.server.epoch, core.server.master) = (epoch, None);
+    }
+}

@@ -1,0 +1,139 @@
+//! A node's settings.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use skerry_engine::Limits;
+use skerry_net::process::LogLevel;
+use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
+use skerry_protocol::Address;
+use skerry_protocol::resp::RequestLimits;
+use skerry_store::Layout;
+
+skerry_net::settings! {
+    /// What a node can be told.
+    pub struct NodeSettings {
+        /// The port for clients and replicas. A cluster member also uses the port 10000 above it.
+        port: u16 = "6379", fixed;
+        /// The addresses to listen on.
+        bind: Vec<IpAddr> = "127.0.0.1", fixed;
+        /// The data folder. One process uses it at a time.
+        dir: PathBuf = ".", fixed;
+        /// How much to log.
+        loglevel: LogLevel = "notice", fixed;
+        /// The threads that read, parse and write. Commands still run one at a time.
+        io_threads: NonZeroUsize = "1", fixed;
+        /// The number of databases, up to 1024. A sharded node has one, whatever this says.
+        databases: NonZeroUsize = "16", fixed;
+        /// Whether keys are sharded by hash slot. Needs `sentinels`.
+        cluster_enabled: bool = "no", fixed;
+        /// The client addresses of the cluster's sentinels. With none, the node is standalone.
+        sentinels: Vec<Address> = "", fixed;
+        /// The host at which others reach this cluster member. By default, the first `bind` address.
+        announce_host: Option<String> = "", fixed;
+        /// How long a master waits for a silent replica before it asks to go on without it.
+        down_after_milliseconds: Millis = "500", live;
+        /// The master that a standalone node follows.
+        replicaof: Option<Address> = "", fixed, aliases ["slaveof"];
+        /// How much of the log is kept so that a replica that reconnects can resume.
+        repl_backlog_size: ByteSize = "16mb", live;
+        /// How much of the log is kept for a connected replica that lags. Past it, the replica has
+        /// to sync in full.
+        repl_backlog_limit: ByteSize = "2gb", live;
+        /// How often a master pings its replicas, in seconds.
+        repl_ping_replica_period: Seconds = "10", live, aliases ["repl-ping-slave-period"];
+        /// After how many seconds of silence a replication link is given up. Applies to new links.
+        repl_timeout: Seconds = "60", live;
+        /// The longest string, from 1mb to 2gb.
+        proto_max_bulk_len: ByteSize = "512mb", live;
+        /// The most input that one client may have waiting, from 1mb to 2gb.
+        client_query_buffer_limit: ByteSize = "1gb", live;
+        /// Must be empty: data is held in memory, and by replicas, but not on disk.
+        save: NoSaveRules = "", live;
+        /// Must be `no`: data is held in memory, and by replicas, but not on disk.
+        appendonly: NoLogFile = "no", live;
+    }
+}
+
+const MAX_DATABASES: usize = 1024;
+
+impl NodeSettings {
+    /// Checks what a value's type does not. The error is a setting's name and its fault.
+    pub(crate) fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let is_sane = |ByteSize(size)| (1 << 20..=1 << 31).contains(&size);
+        let size_fault = "argument must be between 1048576 and 2147483648 inclusive";
+        let is_member = !self.sentinels.is_empty();
+        let faults = [
+            (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
+            (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
+            (self.databases.get() > MAX_DATABASES, "databases", "there can be at most 1024"),
+            (self.down_after_milliseconds.0.is_zero(), "down-after-milliseconds", "it cannot be 0"),
+            (
+                self.repl_ping_replica_period.0.is_zero(),
+                "repl-ping-replica-period",
+                "it cannot be 0",
+            ),
+            (self.repl_timeout.0.is_zero(), "repl-timeout", "it cannot be 0"),
+            (
+                self.cluster_enabled && !is_member,
+                "cluster-enabled",
+                "a sharded node needs `sentinels`",
+            ),
+            (
+                self.replicaof.is_some() && is_member,
+                "replicaof",
+                "sentinels choose a member's master",
+            ),
+            (
+                is_member && self.address().is_none(),
+                "announce-host",
+                "name a host that others can reach",
+            ),
+        ];
+        faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, name, why)| Err((name, why)))
+    }
+
+    /// Where others reach this node, if that can be told.
+    pub(crate) fn address(&self) -> Option<Address> {
+        let bound = self.bind.first().filter(|ip| !ip.is_unspecified()).map(IpAddr::to_string);
+        let host = self.announce_host.clone().or(bound).filter(|host| Address::is_host(host))?;
+        Some(Address::new(host, self.port))
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        if self.cluster_enabled { Layout::BySlot } else { Layout::Whole }
+    }
+
+    pub(crate) fn engine_limits(&self) -> Limits {
+        Limits { string_len: self.proto_max_bulk_len.0 as usize }
+    }
+
+    pub(crate) fn request_limits(&self) -> RequestLimits {
+        let (argument, request) = (self.proto_max_bulk_len.0, self.client_query_buffer_limit.0);
+        RequestLimits { argument: argument as usize, request: request as u32 }
+    }
+}
+
+skerry_net::choice! {
+    /// Redis's tools ask for `appendonly`, so it exists, with the one value that is true.
+    pub enum NoLogFile {
+        No = "no",
+    }
+}
+
+/// Redis's tools ask for `save`, so it exists, with the one value that is true.
+#[derive(Clone, Copy, Debug)]
+pub struct NoSaveRules;
+
+impl SettingValue for NoSaveRules {
+    const FORM: &'static str = "\"\"";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.is_empty().then_some(NoSaveRules).ok_or("snapshots are not saved to disk".into())
+    }
+
+    fn render(&self) -> String {
+        String::new()
+    }
+}

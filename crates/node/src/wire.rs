@@ -1,0 +1,141 @@
+//! A client's socket, with the buffers on either side of it.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use skerry_engine::{Batch, Doorbell};
+use skerry_protocol::resp::Reply;
+use skerry_store::Layout;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+/// With this much output unsent, a client's further requests wait. Its input is still read,
+/// because many clients send a whole pipeline before they read any of its replies.
+const MAX_UNSENT: usize = 32 << 20;
+/// An output buffer keeps this much of its memory between replies.
+const KEPT_OUTPUT: usize = 1 << 20;
+
+pub(crate) struct Wire {
+    pub(crate) stream: TcpStream,
+    pub(crate) batch: Batch,
+    pub(crate) reply: Reply,
+    pub(crate) bell: Arc<Bell>,
+    /// How much of `reply` has been sent.
+    sent: usize,
+    /// The client has closed its side.
+    at_end: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Input,
+    /// The engine has something for this connection.
+    Bell,
+    /// There will be no more input.
+    End,
+}
+
+impl Wire {
+    pub(crate) fn new(stream: TcpStream, layout: Layout) -> Wire {
+        let (batch, reply) = (Batch::new(layout), Reply::default());
+        Wire { stream, batch, reply, bell: Arc::default(), sent: 0, at_end: false }
+    }
+
+    /// Sends replies for as long as it waits for something to do. With `has_input`, the caller
+    /// already has requests, and only waits for there to be room for their replies.
+    #[inline]
+    pub(crate) async fn next(
+        &mut self,
+        mut has_input: bool,
+        input_limit: usize,
+    ) -> io::Result<Event> {
+        poll_fn(|cx| {
+            self.send(cx)?;
+            if self.bell.poll(cx).is_ready() {
+                return Poll::Ready(Ok(Event::Bell));
+            }
+            let has_room = self.reply.bytes.len() - self.sent < MAX_UNSENT;
+            while !(has_input && has_room) && !self.at_end {
+                std::task::ready!(self.receive(cx, input_limit))?;
+                has_input |= !self.at_end;
+            }
+            match (has_input, has_room) {
+                (true, true) => Poll::Ready(Ok(Event::Input)),
+                (true, false) => Poll::Pending,
+                (false, _) => Poll::Ready(Ok(Event::End)),
+            }
+        })
+        .await
+    }
+
+    /// Sends all that is left.
+    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+        self.stream.write_all(&self.reply.bytes[self.sent..]).await?;
+        self.reply.bytes.clear();
+        self.sent = 0;
+        Ok(())
+    }
+
+    /// Sends as much as the socket takes, and arranges to be woken if that is not all.
+    #[inline]
+    fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let bytes = &mut self.reply.bytes;
+        while self.sent < bytes.len() {
+            match Pin::new(&mut self.stream).poll_write(cx, &bytes[self.sent..])? {
+                Poll::Ready(written) => self.sent += written,
+                Poll::Pending => break,
+            }
+        }
+        // Moving no more than was sent keeps the cost of moving linear.
+        if 2 * self.sent >= bytes.len() {
+            bytes.drain(..std::mem::take(&mut self.sent));
+            bytes.shrink_to(KEPT_OUTPUT.max(2 * bytes.len()));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, cx: &mut Context<'_>, input_limit: usize) -> Poll<io::Result<()>> {
+        // Asking first spares an idle connection a buffer.
+        std::task::ready!(self.stream.poll_read_ready(cx))?;
+        if self.batch.requests.buffered() > input_limit {
+            let why = "its unanswered requests exceed client-query-buffer-limit";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::QuotaExceeded, why)));
+        }
+        let read = pin!(self.stream.read_buf(self.batch.requests.buffer()));
+        read.poll(cx).map_ok(|len| self.at_end = len == 0)
+    }
+}
+
+/// How the engine wakes a connection's task.
+#[derive(Default)]
+pub(crate) struct Bell {
+    has_rung: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Bell {
+    pub(crate) async fn rung(&self) {
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    #[inline]
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
+        let has_rung =
+            self.has_rung.load(Ordering::Acquire) && self.has_rung.swap(false, Ordering::AcqRel);
+        if has_rung { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Doorbell for Bell {
+    fn ring(&self) {
+        self.has_rung.store(true, Ordering::Release);
+        self.waker.wake();
+    }
+}
