@@ -1,1 +1,98 @@
-fn main() {}
+//! The `skerry` binary: starts each role, and is the operator's tool.
+
+mod bench;
+mod flags;
+mod health;
+mod lifeline;
+#[cfg(test)]
+mod reference;
+mod status;
+mod up;
+
+use std::process::{self, ExitCode};
+use std::{io, panic};
+
+use anyhow::Result;
+use clap::Parser;
+use flags::RoleArgs;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skerry_node::NodeSettings;
+use skerry_proxy::ProxySettings;
+use skerry_sentinel::SentinelSettings;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// A sharded, replicated datastore that Redis clients use unchanged
+#[derive(Parser)]
+#[command(name = "skerry", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Stop when standard input closes
+    #[arg(long = lifeline::FLAG, global = true, hide = true)]
+    supervised: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a whole cluster on this machine, in the foreground
+    Up(up::UpArgs),
+    /// Run a node, which holds data: on its own, or as a member of a cluster
+    Node(RoleArgs<NodeSettings>),
+    /// Run a sentinel, which holds the topology and promotes replicas
+    Sentinel(RoleArgs<SentinelSettings>),
+    /// Run a proxy, for clients that know nothing of clusters
+    Proxy(RoleArgs<ProxySettings>),
+    /// Show a cluster's shards, nodes and sentinels
+    Status(status::OperatorArgs),
+    /// Succeed only if every slot is served and every replica is in sync
+    Check(status::OperatorArgs),
+    /// Measure a Redis-compatible server or cluster under load
+    Bench(Box<bench::BenchArgs>),
+}
+
+fn main() -> ExitCode {
+    abort_on_panic();
+    raise_open_file_limit();
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    if cli.supervised {
+        lifeline::hold()?;
+    }
+    match cli.command {
+        Command::Up(args) => block_on(up::run(args))??,
+        Command::Node(args) => skerry_node::run(args.load()?)?,
+        Command::Sentinel(args) => skerry_sentinel::run(args.load()?)?,
+        Command::Proxy(args) => skerry_proxy::run(args.load()?)?,
+        Command::Status(args) => block_on(status::show(args))??,
+        Command::Check(args) => return block_on(status::check(args))?,
+        Command::Bench(args) => bench::run(*args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
+}
+
+/// A panic is a broken invariant. If only its thread died, the rest would serve on without it.
+fn abort_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Where this is refused, the old limit still serves a smaller crowd.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -1,0 +1,107 @@
+//! `skerry status` and `skerry check`: a cluster's [`Health`], for people and for programs.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use skerry_net::cluster::Sentinels;
+use skerry_protocol::Address;
+
+use crate::health::{Health, State, Verdict};
+
+#[derive(clap::Args)]
+pub(crate) struct OperatorArgs {
+    /// The client address of any node, proxy or sentinel of the cluster
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7100")]
+    cluster: Address,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl OperatorArgs {
+    async fn examine(&self) -> Result<Health> {
+        let status = async { Sentinels::discover(&self.cluster).await?.0.status().await };
+        let status = status.await.with_context(|| format!("cannot examine {}", self.cluster))?;
+        Ok(Health::examine(&status).await)
+    }
+
+    fn print<T: Serialize>(&self, value: &T, describe: fn(&T) -> String) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { describe(value) };
+        io::stdout().write_all((text + "\n").as_bytes()).context("cannot write the report")
+    }
+}
+
+pub(crate) async fn show(args: OperatorArgs) -> Result<()> {
+    args.print(&args.examine().await?, describe_health)
+}
+
+pub(crate) async fn check(args: OperatorArgs) -> Result<ExitCode> {
+    let verdict = match args.examine().await {
+        Ok(health) => health.verdict,
+        Err(error) => Verdict::new(vec![format!("{error:#}")], Vec::new()),
+    };
+    args.print(&verdict, describe_verdict)?;
+    Ok(if verdict.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe_health(health: &Health) -> String {
+    let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
+    let mut nodes = Vec::new();
+    for shard in &health.shards {
+        let mut title = [shard.name.clone(), shard.slots.join(","), shard.epoch.to_string()];
+        for node in &shard.nodes {
+            let state = match node.state {
+                State::Serving => "serving",
+                State::InSync => "in sync",
+                State::CatchingUp => "catching up",
+                State::Down => "down",
+            };
+            let [name, slots, epoch] = std::mem::take(&mut title);
+            let (address, role) = (node.address.to_string(), node.role.to_owned());
+            let (lag, keys) = (count(node.lag), count(node.keys));
+            nodes.push([name, slots, epoch, address, role, state.to_owned(), lag, keys]);
+        }
+    }
+    let sentinels = health.sentinels.iter().map(|sentinel| {
+        let state = match (sentinel.reachable, sentinel.leader) {
+            (true, true) => "leader",
+            (true, false) => "follower",
+            (false, _) => "down",
+        };
+        [sentinel.address.to_string(), state.to_owned()]
+    });
+
+    let mut parts = vec![
+        format!("cluster {}", health.cluster),
+        table(["SHARD", "SLOTS", "EPOCH", "NODE", "ROLE", "STATE", "LAG (BYTES)", "KEYS"], nodes),
+    ];
+    if !health.spare_nodes.is_empty() {
+        parts.push(table(["SPARE NODE"], health.spare_nodes.iter().map(|at| [at.to_string()])));
+    }
+    parts.extend([table(["SENTINEL", "STATE"], sentinels), describe_verdict(&health.verdict)]);
+    parts.join("\n\n")
+}
+
+fn describe_verdict(verdict: &Verdict) -> String {
+    let all_well = "ok: every slot is served and every replica is in sync";
+    let problems = verdict.problems.iter().map(|problem| format!("problem: {problem}"));
+    let warnings = verdict.warnings.iter().map(|warning| format!("warning: {warning}"));
+    let lines = verdict.healthy.then(|| all_well.to_owned()).into_iter();
+    Vec::from_iter(lines.chain(problems).chain(warnings)).join("\n")
+}
+
+/// Aligned columns with no borders, which suit a terminal and a pipe alike.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}

@@ -1,0 +1,108 @@
+//! What each process of a local cluster is told, and where it can then be reached.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use skerry_net::process::listen;
+use skerry_net::settings::{Assignment, Settings};
+use skerry_node::NodeSettings;
+use skerry_protocol::Address;
+
+use super::layout::{Layout, Role, Seat};
+
+/// Settings of a node that follow from the layout.
+pub(super) const DECIDED_BY_UP: [&str; 3] = ["sentinels", "cluster-enabled", "replicaof"];
+/// The variables of these names are meant for `up` itself.
+const FLAGS_OF_UP: [&str; 2] = ["port", "dir"];
+const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
+const FOR_THE_PROXY_TOO: [&str; 2] = ["loglevel", "bind"];
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// The settings that the user passes through `up`, all checked.
+pub(super) struct Launch {
+    /// By each setting's own name, never by an alias.
+    given: BTreeMap<String, String>,
+    bind: Vec<IpAddr>,
+}
+
+impl Launch {
+    pub(super) fn new(flags: &[(String, String)]) -> Result<Launch> {
+        let (mut node, mut given) = (NodeSettings::default(), BTreeMap::new());
+        for assignment in Assignment::gather(None, flags)? {
+            assignment.apply(&mut node)?;
+            let Assignment { name, value, origin } = assignment;
+            let name = NodeSettings::find(&name).map_or(name, |setting| setting.name());
+            ensure!(
+                !DECIDED_BY_UP.contains(&name.as_str()),
+                "`{name}` {origin} cannot be passed to the nodes: `skerry up` decides it"
+            );
+            given.insert(name, value);
+        }
+        given.retain(|name, _| !FLAGS_OF_UP.contains(&name.as_str()));
+        Ok(Launch { given, bind: node.bind })
+    }
+
+    /// The arguments of `skerry` that fill `seat`.
+    pub(super) fn arguments(&self, seat: &Seat, layout: Layout, folder: &Path) -> Vec<OsString> {
+        let mut arguments = vec![seat.role.subcommand().into()];
+        let mut set = |name: &str, value: &dyn AsRef<OsStr>| {
+            // Joined by `=`, a value may start with a dash.
+            arguments.push([format!("--{name}=").as_ref(), value.as_ref()].join("".as_ref()));
+        };
+        let sentinels = self.sentinels(layout).iter().map(Address::to_string).collect::<Vec<_>>();
+
+        set("port", &seat.port.to_string());
+        if seat.role == Role::Proxy {
+            set("cluster", &sentinels.join(","));
+        } else {
+            set("sentinels", &sentinels.join(","));
+            set("dir", &folder.join(&seat.name));
+        }
+        if seat.role == Role::Node {
+            set("cluster-enabled", &if layout.unsharded { "no" } else { "yes" });
+        }
+        for (name, value) in &self.given {
+            let applies = match seat.role {
+                Role::Node => true,
+                Role::Sentinel => FOR_SENTINELS_TOO.contains(&name.as_str()),
+                Role::Proxy => FOR_THE_PROXY_TOO.contains(&name.as_str()),
+            };
+            if applies {
+                set(name, value);
+            }
+        }
+        arguments
+    }
+
+    pub(super) fn sentinels(&self, layout: Layout) -> Vec<Address> {
+        layout.sentinels().map(|seat| self.address(&seat)).collect()
+    }
+
+    /// Where this machine reaches `seat`.
+    pub(super) fn address(&self, seat: &Seat) -> Address {
+        let ip = match self.bind(seat).first() {
+            Some(&ip) if !ip.is_unspecified() => ip,
+            Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
+            _ => LOOPBACK,
+        };
+        Address::new(ip.to_string(), seat.port)
+    }
+
+    /// Fails on a busy port before anything starts, so that no member meets another cluster's.
+    pub(super) fn check_ports(&self, layout: Layout) -> Result<()> {
+        for seat in layout.seats() {
+            for port in [seat.port, seat.port + Address::GRPC_PORT_OFFSET] {
+                listen(self.bind(&seat), port)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(&self, seat: &Seat) -> &[IpAddr] {
+        if seat.role == Role::Sentinel { &[LOOPBACK] } else { &self.bind }
+    }
+}
