@@ -1,64 +1,29 @@
 //! `INFO`: the proxy's own process, described as a standalone master that is ready to serve.
 
-use std::{fs, process};
-
-use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
-use skerry_protocol::resp::Args;
+use skerry_net::info::{Info, Section};
 
 use crate::server::Proxy;
 
-type Fields = Vec<(&'static str, String)>;
-type Section = (&'static str, fn(&Proxy) -> Fields);
-
-const SECTIONS: [Section; 6] = [
-    ("Server", server),
-    ("Clients", clients),
-    ("Persistence", |_| vec![("loading", "0".into())]),
-    ("Replication", |_| vec![("role", "master".into())]),
-    ("CPU", |_| cpu().unwrap_or_default()),
-    ("Cluster", |_| vec![("cluster_enabled", "0".into())]),
+pub(crate) const SECTIONS: &[Section<Proxy>] = &[
+    section("Server", |proxy, info| {
+        info.process("standalone", proxy.settings.port, proxy.started.elapsed().as_secs());
+    }),
+    section("Clients", |proxy, info| {
+        info.field("connected_clients", proxy.clients.get());
+        info.field("maxclients", proxy.settings.maxclients);
+    }),
+    section("Persistence", |_, info| {
+        info.field("loading", 0);
+    }),
+    section("Replication", |_, info| {
+        info.field("role", "master");
+    }),
+    section("CPU", |_, info| info.cpu()),
+    section("Cluster", |_, info| {
+        info.field("cluster_enabled", 0);
+    }),
 ];
 
-/// The sections that `args` asks for.
-pub(crate) fn report(proxy: &Proxy, args: Args<'_>) -> String {
-    let named = |name: &str| args.from(1).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let all = args.len() == 1 || ["all", "default", "everything"].into_iter().any(named);
-    let sections =
-        SECTIONS.iter().filter(|(title, _)| all || named(title)).map(|(title, fields)| {
-            let lines =
-                fields(proxy).into_iter().map(|(name, value)| format!("{name}:{value}\r\n"));
-            format!("# {title}\r\n{}", lines.collect::<String>())
-        });
-    sections.collect::<Vec<_>>().join("\r\n")
-}
-
-fn server(proxy: &Proxy) -> Fields {
-    vec![
-        ("redis_version", REDIS_VERSION.into()),
-        ("skerry_version", SKERRY_VERSION.into()),
-        ("redis_mode", "standalone".into()),
-        ("process_id", process::id().to_string()),
-        ("tcp_port", proxy.settings.port.to_string()),
-        ("uptime_in_seconds", proxy.started.elapsed().as_secs().to_string()),
-    ]
-}
-
-fn clients(proxy: &Proxy) -> Fields {
-    vec![
-        ("connected_clients", proxy.clients.get().to_string()),
-        ("maxclients", proxy.settings.maxclients.to_string()),
-    ]
-}
-
-/// `None` on a system with no `/proc`.
-fn cpu() -> Option<Fields> {
-    let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    // The program's name comes in parentheses and may hold spaces. The times are well after it.
-    let mut times = stat.rsplit_once(')')?.1.split_whitespace().skip(11);
-    let mut seconds = || {
-        let ticks: f64 = times.next()?.parse().ok()?;
-        Some(format!("{:.6}", ticks / rustix::param::clock_ticks_per_second() as f64))
-    };
-    let (user, system) = (seconds()?, seconds()?);
-    Some(vec![("used_cpu_sys", system), ("used_cpu_user", user)])
+const fn section(title: &'static str, write: fn(&Proxy, &mut Info)) -> Section<Proxy> {
+    Section { title, by_default: true, write }
 }

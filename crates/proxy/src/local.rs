@@ -1,6 +1,7 @@
 //! The requests that never reach a shard: the proxy answers them as a standalone server would, or
 //! says that it does not route them.
 
+use skerry_net::info::Info;
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{
     ClientCommand, Command, CommandId, ConnectionCommand, ServerCommand, Unresolved, reply_command,
@@ -85,7 +86,7 @@ impl Session {
             Client(SetName) => self.names.set_name(&args[2]).map(|()| reply.ok())?,
             Client(SetInfo) => self.names.set_info(&args[2], &args[3]).map(|()| reply.ok())?,
             Introspection(which) => reply_command(which, args, reply)?,
-            Server(ServerCommand::Info) => reply.text(&info::report(proxy, args)),
+            Server(ServerCommand::Info) => reply.text(&Info::report(info::SECTIONS, proxy, args)),
             _ => {
                 let name = command.name;
                 return Err(
