@@ -50,6 +50,7 @@ fn hide_if_decided_by_up(flag: clap::Arg) -> clap::Arg {
 }
 
 pub(crate) async fn run(args: UpArgs) -> Result<()> {
+    let started = Instant::now();
     let cluster = LocalCluster::prepare(&args)?;
     let program = env::current_exe().context("cannot find the skerry binary")?;
     let (layout, folder) = (cluster.layout, cluster.folder.path());
@@ -64,7 +65,7 @@ pub(crate) async fn run(args: UpArgs) -> Result<()> {
 
     let outcome = tokio::select! {
         () = stop_requested() => Ok(()),
-        Err(error) = serve(&cluster, &mut sentinels, &mut servers) => Err(error),
+        Err(error) = serve(&cluster, &mut sentinels, &mut servers, started) => Err(error),
     };
     say("stopping");
     // Sentinels go first, or they would take each master's exit for a failure.
@@ -78,8 +79,8 @@ async fn serve(
     cluster: &LocalCluster,
     sentinels: &mut Supervisor,
     servers: &mut Supervisor,
+    started: Instant,
 ) -> Result<Infallible> {
-    let started = Instant::now();
     let health = tokio::select! {
         biased;
         error = sentinels.failure() => Err(error),

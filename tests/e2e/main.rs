@@ -1,0 +1,15 @@
+//! End-to-end tests: real `skerry` processes, reached as a user reaches them.
+//!
+//! They form one binary, with a module for each subject, so that the suite is linked once.
+
+mod bench;
+mod clients;
+mod failover;
+mod harness;
+mod node;
+mod operator;
+mod proxy;
+mod replication;
+mod standalone_replicas;
+mod startup;
+mod up;
