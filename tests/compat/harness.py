@@ -1,0 +1,94 @@
+"""Starts a cluster, and runs Redis's command-line tools against it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+HOST = "127.0.0.1"
+PATIENCE_SECONDS = 60
+GRPC_PORT_OFFSET = 10_000
+# The same blocks, claimed in the same way, as in the end-to-end tests, so both can run at once.
+BLOCK = 128
+BLOCKS = range(10_000, 19_984, BLOCK)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The ports of three masters with one replica each, behind a proxy."""
+
+    proxy: int
+
+    @property
+    def masters(self) -> range:
+        return range(self.proxy + 1, self.proxy + 4)
+
+    @property
+    def nodes(self) -> range:
+        return range(self.proxy + 1, self.proxy + 7)
+
+
+@contextmanager
+def running_cluster(skerry: Path, folder: Path) -> Iterator[Cluster]:
+    output = folder / "up.log"
+    with claimed_ports() as port, output.open("w") as log:
+        command = [str(skerry), "up", "--supervised", f"--dir={folder}", f"--port={port}"]
+        # A node that is starved by the load generator must not be taken for dead.
+        command.append("--down-after-milliseconds=10000")
+        # Leaving this block closes its input, which stops it.
+        with subprocess.Popen(command, env={}, stdin=subprocess.PIPE, stdout=log, stderr=log) as up:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while "\nready" not in output.read_text():
+                if up.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"the cluster did not start:\n{output.read_text()}")
+                time.sleep(0.02)
+            yield Cluster(port)
+
+
+@contextmanager
+def claimed_ports() -> Iterator[int]:
+    """Yields the first port of a free block, and listens on the last to keep others out."""
+    for first in BLOCKS:
+        ports = range(first, first + BLOCK - 1)
+        with socket.socket() as claim:
+            if listens(claim, ports.stop) and all(map(is_free, ports)):
+                yield first
+                return
+    raise RuntimeError("no block of ports is free")
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as client, socket.socket() as grpc:
+        return listens(client, port) and listens(grpc, port + GRPC_PORT_OFFSET)
+
+
+def listens(sock: socket.socket, port: int) -> bool:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with suppress(OSError):
+        sock.bind((HOST, port))
+        sock.listen()
+        return True
+    return False
+
+
+def redis_tool(name: str, *args: str | int, stdin: str = "") -> str:
+    """Runs a tool that must exist and succeed, and returns all that it printed."""
+    program = shutil.which(name, path=os.environ.get("REDIS_BIN"))
+    if program is None:
+        raise RuntimeError(f"{name} is missing: put it on the PATH, or set REDIS_BIN to its folder")
+    result = subprocess.run(
+        [program, *map(str, args)],
+        input=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+    )
+    if result.returncode != 0:
+        raise RuntimeError(f"{name} exited with {result.returncode}:\n{result.stdout}")
+    return result.stdout
