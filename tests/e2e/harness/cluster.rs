@@ -4,11 +4,12 @@ use std::process::Command;
 use std::{fs, thread};
 
 use redis::cluster::{ClusterClientBuilder, ClusterConnection};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use skerry_protocol::Address;
 use tempfile::TempDir;
 
+use super::process::deliver;
 use super::{Outcome, PATIENCE, Ports, Process, address, skerry, wait_for, wait_until};
 
 pub(crate) struct Cluster {
@@ -87,7 +88,7 @@ impl Cluster {
 
     #[track_caller]
     pub(crate) fn signal(&self, port: u16, signal: Signal) {
-        kill_process(self.pid(port).expect("the member is running"), signal).unwrap();
+        deliver(self.pid(port).expect("the member is running"), signal);
     }
 
     /// A connection of the `redis` crate's cluster client.

@@ -7,7 +7,7 @@ use std::thread;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_for;
+use super::{wait_for, wait_until};
 
 /// The binary under test, with `args`.
 pub(crate) fn skerry(args: &[&str]) -> Command {
@@ -15,6 +15,20 @@ pub(crate) fn skerry(args: &[&str]) -> Command {
     // Settings in the developer's environment must not reach it.
     command.env_clear().args(args);
     command
+}
+
+/// Sends a signal. Threads run on for a moment after SIGSTOP, so that one is waited for, on
+/// systems whose `/proc` shows them.
+pub(super) fn deliver(pid: Pid, signal: Signal) {
+    kill_process(pid, signal).unwrap();
+    if signal == Signal::STOP {
+        wait_until("every thread is frozen", || {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            threads
+                .filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok())
+                .all(|status| status.contains("State:\tT"))
+        });
+    }
 }
 
 /// A running `skerry`. It stops when this is dropped, and when the test process dies.
@@ -47,7 +61,7 @@ impl Process {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        deliver(Pid::from_child(&self.child), signal);
     }
 
     #[track_caller]
