@@ -53,7 +53,7 @@ class Contestant:
         return rate
 
     def bench(self, case: Case, options: Options) -> str:
-        command = [str(options.generator), "bench", case.workload, "--json"]
+        command = [str(options.generator), "bench", case.workload, "--json", "--spin"]
         command += [f"--cluster={HOST}:{self.deployment.port}", f"--pipeline={case.pipeline}"]
         command += [f"--duration={options.duration}", *options.bench_args]
         command += [f"--pid={pid}" for pid in self.deployment.pids]

@@ -1,11 +1,11 @@
-"""Starts a cluster, and runs Redis's command-line tools against it."""
+"""Starts clusters and servers, and runs Redis's command-line tools against them."""
 
 import os
 import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,13 +76,44 @@ def listens(sock: socket.socket, port: int) -> bool:
     return False
 
 
-def redis_tool(name: str, *args: str | int, stdin: str = "") -> str:
-    """Runs a tool that must exist and succeed, and returns all that it printed."""
+def redis_program(name: str) -> str:
     program = shutil.which(name, path=os.environ.get("REDIS_BIN"))
     if program is None:
         raise RuntimeError(f"{name} is missing: put it on the PATH, or set REDIS_BIN to its folder")
+    return program
+
+
+@contextmanager
+def running_server(command: list[str], folder: Path) -> Iterator[int]:
+    """Yields the port of a standalone server: Redis's, or `skerry node`."""
+    folder.mkdir()
+    with claimed_ports() as port:
+        flags = ["--bind", HOST, "--port", str(port), "--dir", str(folder), "--save", ""]
+        with subprocess.Popen([*command, *flags], env={}) as server:
+            try:
+                wait_until("the server listens", lambda: accepts(port))
+                yield port
+            finally:
+                server.kill()
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex((HOST, port)) == 0
+
+
+def wait_until(what: str, condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"timed out waiting until {what}")
+        time.sleep(0.02)
+
+
+def redis_tool(name: str, *args: str | int, stdin: str = "") -> str:
+    """Runs a tool that must exist and succeed, and returns all that it printed."""
     result = subprocess.run(
-        [program, *map(str, args)],
+        [redis_program(name), *map(str, args)],
         input=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

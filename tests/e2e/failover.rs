@@ -96,3 +96,20 @@ fn two_sentinels_carry_on_after_their_leader_is_killed() {
 
     writers.finish(&cluster);
 }
+
+#[test]
+fn a_second_replica_follows_the_new_master_without_leaving_the_set() {
+    // With this much patience, the new master would wait for a replica that it kept out.
+    let flags = ["--shards", "1", "--replicas", "2", "--down-after-milliseconds", "600000"];
+    let cluster = Cluster::start(&flags);
+    let (master, writers) = (cluster.shard(0)[0], Writers::start(&cluster));
+
+    cluster.signal(master, Signal::KILL);
+    wait_until("a replica is promoted", || cluster.shard(0)[0] != master);
+    writers.wait_for_progress();
+    cluster.wait_until_healthy();
+
+    writers.finish(&cluster);
+    let nodes = cluster.shard(0);
+    nodes[1..].iter().for_each(|&replica| assert_follows(replica, nodes[0]));
+}

@@ -9,7 +9,8 @@ fn syncs(master: &mut Client) -> [u64; 2] {
 
 #[test]
 fn a_broken_link_in_a_cluster_is_mended_by_a_partial_resync() {
-    let cluster = Cluster::start(&["--shards", "1"]);
+    // With this much patience, writes go on only if the replica gets back in without being dropped.
+    let cluster = Cluster::start(&["--shards", "1", "--down-after-milliseconds", "600000"]);
     let [mut master, mut replica] = [0, 1].map(|node| Client::connect(cluster.shard(0)[node]));
     let writers = Writers::start(&cluster);
     let [full, partial] = syncs(&mut master);

@@ -58,6 +58,16 @@ fn wait_counts_the_replicas_that_hold_a_write() {
 }
 
 #[test]
+fn wait_ends_when_its_node_stops_being_a_master() {
+    let (node, other) = (Node::start(&[]), Node::start(&[]));
+    let mut client = node.client();
+    client.send(&["WAIT", "1", "0"]);
+    wait_until("it waits", || node.client().call(&["CLIENT", "LIST"]).contains("cmd=wait"));
+    follow(&node, &other);
+    assert!(client.receive().unwrap().starts_with(b"-UNBLOCKED"));
+}
+
+#[test]
 fn swapping_roles_needs_no_snapshot_unless_the_old_master_has_diverged() {
     let (first, second) = (Node::start(&[]), Node::start(&[]));
     let (mut a, mut b) = (first.client(), follow(&second, &first));

@@ -3,10 +3,12 @@
 //! Parsing, finding each command in the table, and hashing its key all need no engine, so an I/O
 //! thread does them before it asks for one.
 
-use skerry_protocol::Slot;
-use skerry_protocol::command::{Command, CrossSlot, resolve};
+use skerry_protocol::CommandError;
+use skerry_protocol::command::{Command, CrossSlot, find, resolve};
 use skerry_protocol::resp::{Args, ProtocolError, Requests};
-use skerry_store::{Layout, Locator};
+use skerry_store::{Hash, Layout};
+
+use crate::Request;
 
 /// The most requests in one batch, so that one deep pipeline cannot starve other clients.
 const MAX_REQUESTS: usize = 1024;
@@ -16,24 +18,36 @@ pub struct Batch {
     /// Append input to it, but leave parsing and consuming to the batch.
     pub requests: Requests,
     layout: Layout,
-    /// One for each ready request.
-    pub(crate) plans: Vec<Plan>,
+    /// One of each for every ready request. The hash is that of its first key, if it has one.
+    plans: Vec<Plan>,
+    hashes: Vec<Hash>,
+    /// The part of a log that has been parsed ends between `MULTI` and `EXEC`.
+    in_transaction: bool,
 }
 
 /// What is known about a request before it runs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Plan {
-    /// `None` if the request does not resolve.
-    pub(crate) command: Option<&'static Command>,
-    /// The index of the first key, or 0 if there is none, and where that key belongs.
-    pub(crate) key_at: u32,
-    pub(crate) locator: Locator,
-    pub(crate) crosses_slots: bool,
+#[derive(Clone, Copy, Debug, Default)]
+struct Plan {
+    /// `None` if the request does not resolve, or its keys cross slots.
+    command: Option<&'static Command>,
+    /// The index of the first key, or 0 if there is none.
+    key_at: usize,
 }
 
 impl Batch {
     pub fn new(layout: Layout) -> Batch {
-        Batch { requests: Requests::default(), layout, plans: Vec::new() }
+        Batch {
+            requests: Requests::default(),
+            layout,
+            plans: Vec::new(),
+            hashes: Vec::new(),
+            in_transaction: false,
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.plans.len()
     }
 
     #[inline]
@@ -54,21 +68,34 @@ impl Batch {
     /// Fills an empty batch from a master's log. It stays empty rather than end inside a
     /// transaction.
     pub fn fill_from_log(&mut self) -> Result<(), ProtocolError> {
-        self.requests.parse(MAX_REQUESTS)?;
         let is =
-            |args: &Args<'_>, name: &[u8]| args.len() == 1 && args[0].eq_ignore_ascii_case(name);
-        let boundaries = self.requests.iter().rev().find(|a| is(a, b"multi") || is(a, b"exec"));
-        let mut is_open = boundaries.is_some_and(|last| is(&last, b"multi"));
-        while is_open {
+            |args: Args<'_>, name: &[u8]| args.len() == 1 && args[0].eq_ignore_ascii_case(name);
+        if !self.in_transaction {
+            self.requests.parse(MAX_REQUESTS)?;
+            let bound = self.requests.iter().rfind(|&args| is(args, b"multi") || is(args, b"exec"));
+            self.in_transaction = bound.is_some_and(|last| is(last, b"multi"));
+        }
+        while self.in_transaction {
             let ready = self.requests.len();
             self.requests.parse(ready + 1)?;
             if self.requests.len() == ready {
                 return Ok(());
             }
-            is_open = !is(&self.requests.get(ready), b"exec");
+            self.in_transaction = !is(self.requests.get(ready), b"exec");
         }
         self.plan();
         Ok(())
+    }
+
+    /// The command of each request, where it has one.
+    pub fn commands(&self) -> impl Iterator<Item = Option<&'static Command>> {
+        self.plans.iter().map(|plan| plan.command)
+    }
+
+    /// Where each request's first key belongs.
+    #[inline]
+    pub fn hashes(&self) -> &[Hash] {
+        &self.hashes
     }
 
     /// Drops the oldest `count` requests.
@@ -76,32 +103,46 @@ impl Batch {
     pub fn consume(&mut self, count: usize) {
         self.requests.consume(count);
         self.plans.drain(..count);
+        self.hashes.drain(..count);
+    }
+
+    /// The request at `index`, unless it has a [`Batch::fault`].
+    #[inline(always)]
+    pub(crate) fn request(&self, index: usize) -> Option<Request<'_>> {
+        let Plan { command, key_at } = self.plans[index];
+        Some(Request::new(self.requests.get(index), command?, key_at, self.hashes[index]))
+    }
+
+    /// Why the request at `index` cannot run.
+    #[cold]
+    pub(crate) fn fault(&self, index: usize) -> CommandError {
+        let resolved = resolve(self.requests.get(index));
+        resolved.map_or_else(|error| error.to_string(), |_| CrossSlot.to_string()).into()
     }
 
     fn plan(&mut self) {
-        self.plans.extend(self.requests.iter().map(|args| Plan::new(args, self.layout)));
+        for index in 0..self.requests.len() {
+            let (plan, hash) = plan(self.requests.get(index), self.layout).unwrap_or_default();
+            self.plans.push(plan);
+            self.hashes.push(hash);
+        }
     }
 }
 
-impl Plan {
-    #[inline]
-    pub(crate) fn new(args: Args<'_>, layout: Layout) -> Plan {
-        let command = resolve(args).ok();
-        let mut plan =
-            Plan { command, key_at: 0, locator: Locator::default(), crosses_slots: false };
-        let Some(command) = command else { return plan };
-        let Some(key_at) = command.only_key().or_else(|| command.key_positions(args).next()) else {
-            return plan;
-        };
-        let slot = match layout {
-            Layout::Whole => Ok(None),
-            Layout::BySlot => command.slot(args),
-        };
-        match slot {
-            Ok(slot) => plan.locator = Locator::new(&args[key_at], slot.unwrap_or(Slot::FIRST)),
-            Err(CrossSlot) => plan.crosses_slots = true,
-        }
-        plan.key_at = key_at as u32;
-        plan
-    }
+#[inline(always)]
+fn plan(args: Args<'_>, layout: Layout) -> Option<(Plan, Hash)> {
+    let command = find(args)?;
+    let (key_at, hash) = match command.only_key() {
+        Some(key_at) => (key_at, layout.key(args.get(key_at)?).hash()),
+        None => locate_several(command, args, layout)?,
+    };
+    Some((Plan { command: Some(command), key_at }, hash))
+}
+
+/// The index and the hash of the first key. `None` if the keys cross slots.
+#[inline(never)]
+fn locate_several(command: &Command, args: Args<'_>, layout: Layout) -> Option<(usize, Hash)> {
+    let Some(key_at) = command.key_positions(args).next() else { return Some(Default::default()) };
+    let is_together = layout == Layout::Whole || command.slot(args).is_ok();
+    is_together.then(|| (key_at, layout.key(&args[key_at]).hash()))
 }

@@ -5,9 +5,8 @@ use std::ops::Deref;
 use skerry_protocol::command::{ClusterCommand, Command, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot};
-use skerry_store::{Key, Locator};
+use skerry_store::{Hash, Key};
 
-use crate::batch::Plan;
 use crate::{Clients, Dataset, Duty, Session, Stats};
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
@@ -42,22 +41,41 @@ pub struct Request<'a> {
     pub args: Args<'a>,
     pub command: &'static Command,
     key_at: usize,
-    locator: Locator,
+    hash: Hash,
 }
 
 impl<'a> Request<'a> {
     #[inline]
-    pub(crate) fn new(args: Args<'a>, command: &'static Command, plan: &Plan) -> Request<'a> {
-        Request { args, command, key_at: plan.key_at as usize, locator: plan.locator }
+    pub(crate) fn new(
+        args: Args<'a>,
+        command: &'static Command,
+        key_at: usize,
+        hash: Hash,
+    ) -> Request<'a> {
+        Request { args, command, key_at, hash }
     }
 
     /// The argument at `index`, which the command table must list as a key.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key(&self, index: usize) -> Key<'a> {
         let bytes = self.args.at(index);
+        if index == self.key_at { self.hash.key(bytes) } else { self.later_key(bytes) }
+    }
+
+    /// Whether it has any key, and so a slot.
+    #[inline]
+    pub(crate) fn has_key(&self) -> bool {
+        self.key_at != 0
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Slot {
+        self.hash.slot()
+    }
+
+    fn later_key(&self, bytes: &'a [u8]) -> Key<'a> {
         // All of a request's keys are in one slot.
-        let locate = || Locator::new(bytes, self.locator.slot());
-        if index == self.key_at { self.locator } else { locate() }.key(bytes)
+        Hash::in_slot(bytes, self.hash.slot()).key(bytes)
     }
 }
 

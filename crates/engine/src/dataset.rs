@@ -3,14 +3,13 @@
 //! A command that changes a key says so with [`Dataset::changed`]. It is then logged as it was
 //! sent, unless it has logged other commands in its place with [`Dataset::log`].
 
-use arrayvec::ArrayVec;
 use skerry_protocol::CommandError;
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_store::{
-    Access, Content, Db, Found, Keep, Key, Keyspace, Kind, Object, PREFETCH_WINDOW, Record, Time,
+    Access, Content, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Record, Time,
 };
 
-use crate::{Effects, KeyStats, Outcome};
+use crate::{Effects, KeyStats, Outcome, Request};
 
 #[derive(Debug)]
 pub struct Dataset {
@@ -24,6 +23,8 @@ pub struct Dataset {
     /// What the running command has done.
     has_changed: bool,
     has_logged: bool,
+    /// Saves each command with several keys an allocation.
+    spare_hashes: Vec<Hash>,
 }
 
 /// Who is running commands, which decides what becomes of a key past its deadline.
@@ -49,6 +50,7 @@ impl Dataset {
             authority: Authority::Master,
             has_changed: false,
             has_logged: false,
+            spare_hashes: Vec::new(),
         }
     }
 
@@ -59,7 +61,7 @@ impl Dataset {
     }
 
     /// Logs the command that has just run, if it needs that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish_command(&mut self, args: Args<'_>) {
         if self.has_changed && !self.has_logged {
             self.record(|log| log.extend_from_slice(args.resp()));
@@ -106,16 +108,16 @@ impl Dataset {
     /// Looks a key up, without counting that as a use of it.
     #[inline(always)]
     pub(crate) fn find<'k>(&mut self, key: Key<'k>) -> Option<Found<'k>> {
-        let found = self.raw().find(key)?;
-        if self.is_over(self.raw().record(found).deadline()) {
-            self.expire(found);
+        let (found, record) = self.raw().find(key)?;
+        if self.is_over(record.deadline()) {
+            self.expire(key);
             return None;
         }
         Some(found)
     }
 
     /// Looks up a key whose value must be of this kind, in order to change it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_as<'k>(&mut self, key: Key<'k>, kind: Kind) -> Outcome<Option<Found<'k>>> {
         match self.find(key) {
             Some(found) if self.record_of(found).kind() != kind => Err(CommandError::WRONG_TYPE),
@@ -156,24 +158,27 @@ impl Dataset {
         Ok(self.read_as(key, Kind::String)?.map(|record| record.body().bytes()))
     }
 
-    /// Calls `work` for each key, having prefetched it along with its neighbours.
+    /// Calls `work` for each of these keys of a request, with its index, while looking ahead.
     #[inline]
-    pub(crate) fn for_each_key<'k, T>(
+    pub(crate) fn for_each_key(
         &mut self,
-        items: impl Iterator<Item = (Key<'k>, T)>,
-        mut work: impl FnMut(&mut Dataset, Key<'k>, T),
+        req: &Request<'_>,
+        indexes: impl Iterator<Item = usize> + Clone,
+        mut work: impl FnMut(&mut Dataset, Key<'_>, usize),
     ) {
-        let mut items = items.peekable();
-        while items.peek().is_some() {
-            let window: ArrayVec<_, PREFETCH_WINDOW> =
-                items.by_ref().take(PREFETCH_WINDOW).collect();
-            self.raw().prefetch(window.iter().map(|(key, _)| key.locator()));
-            window.into_iter().for_each(|(key, item)| work(self, key, item));
+        let mut hashes = std::mem::take(&mut self.spare_hashes);
+        hashes.extend(indexes.clone().map(|index| req.key(index).hash()));
+        for (at, index) in indexes.enumerate() {
+            self.raw().look_ahead(&hashes, at);
+            work(self, hashes[at].key(&req[index]), index);
         }
+        hashes.clear();
+        hashes.shrink_to(4096);
+        self.spare_hashes = hashes;
     }
 
     /// Stores a value. `old` is what looking the key up has just returned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(
         &mut self,
         key: Key<'_>,
@@ -254,11 +259,11 @@ impl Dataset {
     }
 
     #[cold]
-    fn expire(&mut self, found: Found<'_>) {
-        if self.authority == Authority::Master {
+    fn expire(&mut self, key: Key<'_>) {
+        if let (Authority::Master, Some((found, _))) = (self.authority, self.raw().find(key)) {
             self.remove(found);
             self.stats.expired += 1;
-            self.record(|log| encode_request(log, &[b"DEL", found.key.bytes()]));
+            self.record(|log| encode_request(log, &[b"DEL", key.bytes()]));
         }
     }
 

@@ -1,15 +1,12 @@
 //! The loop that runs a batch.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::sync::Arc;
 
-use skerry_protocol::command::{CrossSlot, resolve};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, excerpt};
-use skerry_store::{Keyspace, Layout, PREFETCH_WINDOW, Time};
+use skerry_store::{Hash, Keyspace, Time};
 
-use crate::batch::Plan;
 use crate::dataset::Authority;
 use crate::{
     Batch, ClientId, ClientKind, Clients, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
@@ -49,6 +46,11 @@ impl Engine {
         self.services.clients.remove(client);
     }
 
+    /// Prefetches keys that are about to be asked for, guessing that the database stays the same.
+    pub fn prefetch(&self, keys: &[Hash]) {
+        self.db.raw().prefetch(keys);
+    }
+
     /// Runs requests from the front of `batch`, and consumes those that ran.
     pub fn run(
         &mut self,
@@ -70,16 +72,15 @@ impl Engine {
         let Engine { db, services } = self;
         let mut cx = Context { db, reply, session: &mut session, services };
         let mut ran = 0;
-        while ran < batch.plans.len()
+        while ran < batch.len()
             && cx.session.flow == Flow::Continue
             && cx.reply.bytes.len() < output_start + MAX_BATCH_OUTPUT
         {
-            cx.prefetch_ahead(batch, ran);
-            if let Err(error) = cx.admit_and_run(batch.requests.get(ran), &batch.plans[ran], host) {
-                cx.reply.error(error.as_str());
-                cx.services.stats.error_replies += 1;
+            cx.db.raw().look_ahead(batch.hashes(), ran);
+            match &batch.request(ran) {
+                Some(request) => cx.answer(request, host),
+                None => cx.fail(&batch.fault(ran)),
             }
-            cx.db.effects.end_group();
             ran += 1;
         }
 
@@ -111,16 +112,20 @@ impl Engine {
 
         let (Engine { db, services }, mut reply) = (&mut *self, Reply::default());
         let mut cx = Context { db, reply: &mut reply, session: &mut session, services };
-        let mut entries = batch.requests.iter().zip(&batch.plans).enumerate();
-        let applied = entries.try_for_each(|(index, (args, plan))| {
-            cx.prefetch_ahead(batch, index);
+        let applied = (0..batch.len()).try_for_each(|index| {
+            cx.db.raw().look_ahead(batch.hashes(), index);
+            let (args, request) = (batch.requests.get(index), &batch.request(index));
             // Whatever has a key is an effect, which spares most requests the question.
-            if plan.key_at == 0 && !is_effect(args) {
+            if !request.as_ref().is_some_and(Request::has_key) && !is_effect(args) {
                 return Ok(());
             }
             cx.reply.bytes.clear();
-            let outcome = plan.request(args).and_then(|request| cx.call(&request, host));
-            outcome.map_err(|error| format!("{} failed: {error}", excerpt(&args[0])).into())
+            let failure =
+                |error| CommandError::from(format!("{} failed: {error}", excerpt(&args[0])));
+            let request = request.as_ref().ok_or_else(|| failure(batch.fault(index)))?;
+            cx.call(request, host).map_err(failure)?;
+            cx.db.finish_command(request.args);
+            Ok(())
         });
 
         self.db.effects.set_selected_db(Some(self.db.selected));
@@ -137,50 +142,30 @@ impl Engine {
 }
 
 impl Context<'_> {
-    /// At the start of each window of requests, prefetches their keys.
-    #[inline]
-    fn prefetch_ahead(&self, batch: &Batch, index: usize) {
-        let window: Range<usize> = index..batch.plans.len().min(index + PREFETCH_WINDOW);
-        // A lone key has nothing to overlap with.
-        if index.is_multiple_of(PREFETCH_WINDOW) && window.len() > 1 {
-            let keyed = batch.plans[window].iter().filter(|plan| plan.key_at != 0);
-            self.db.raw().prefetch(keyed.map(|plan| plan.locator));
-        }
-    }
-
-    #[inline]
-    fn admit_and_run(&mut self, args: Args<'_>, plan: &Plan, host: &mut dyn Host) -> Outcome {
-        let request = plan.request(args)?;
-        let is_sharded = self.db.keyspace.layout() == Layout::BySlot;
-        let slot = (is_sharded && plan.key_at != 0).then_some(plan.locator.slot());
+    /// Runs a client's request, if this node may, and replies either way.
+    #[inline(always)]
+    fn answer(&mut self, request: &Request<'_>, host: &mut dyn Host) {
+        let slot = (request.has_key() && self.is_sharded()).then_some(request.slot());
         if !self.services.duty.admits(request.command, slot, self.session.accepts_stale) {
-            return Err(host.refuse(&self.services.duty, slot));
+            return self.fail(&host.refuse(&self.services.duty, slot));
         }
-        self.call(&request, host)
+        if let Err(error) = self.call(request, host) {
+            self.fail(&error);
+        }
+        self.db.finish_command(request.args);
+        self.db.effects.end_group();
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
         self.session.last_command = Some(request.command);
         self.services.stats.commands += 1;
-        let outcome = commands::dispatch(self, request, host);
-        self.db.finish_command(request.args);
-        outcome
+        commands::dispatch(self, request, host)
     }
-}
 
-impl Plan {
-    #[inline]
-    fn request<'a>(&self, args: Args<'a>) -> Outcome<Request<'a>> {
-        match self.command {
-            Some(_) if self.crosses_slots => Err(CrossSlot.to_string().into()),
-            Some(command) => Ok(Request::new(args, command, self)),
-            None => Err(unresolved(args)),
-        }
+    #[cold]
+    fn fail(&mut self, error: &CommandError) {
+        self.reply.error(error.as_str());
+        self.services.stats.error_replies += 1;
     }
-}
-
-#[cold]
-fn unresolved(args: Args<'_>) -> CommandError {
-    resolve(args).expect_err("it did not resolve when it was planned").to_string().into()
 }

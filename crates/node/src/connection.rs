@@ -2,14 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_engine::{ClientId, ClientKind, Flow};
 use skerry_net::process;
-use skerry_protocol::Offset;
+use skerry_protocol::command::{Command, CommandId, ServerCommand};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
 use crate::commands::{Call, Errand};
 use crate::log::Position;
@@ -19,6 +21,8 @@ use crate::wire::{Event, Wire};
 
 /// How long a client that is being hung up on has to take its last replies.
 const FAREWELL: Duration = Duration::from_secs(10);
+const ROLE_CHANGED: &str =
+    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
 
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
     loop {
@@ -36,7 +40,7 @@ async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
     let outcome = connection.serve().await;
     connection.node.lock().await.engine.disconnect(client);
     match outcome {
-        Ok(()) => _ = tokio::time::timeout(FAREWELL, hang_up(connection.wire)).await,
+        Ok(()) => _ = timeout(FAREWELL, hang_up(connection.wire)).await,
         Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
             tracing::warn!("closed the client at {peer}: {error}");
         }
@@ -62,8 +66,10 @@ struct Connection {
 struct Executed {
     flow: Flow,
     errand: Option<Errand>,
-    /// What must be committed before the replies may be sent.
-    barrier: Option<Position>,
+    /// Where the log ended after the batch.
+    position: Position,
+    /// Whether the replies must wait until that is committed.
+    awaits_commit: bool,
 }
 
 impl Connection {
@@ -71,9 +77,7 @@ impl Connection {
     async fn serve(&mut self) -> io::Result<()> {
         let mut has_input = false;
         loop {
-            let limits = *self.node.request_limits.read();
-            let event = self.wire.next(has_input, limits.request as usize).await?;
-            match event {
+            match self.wire.wait(has_input, self.input_limit()).await? {
                 Event::End => return self.wire.flush().await,
                 Event::Bell => {}
                 Event::Input => {
@@ -86,21 +90,18 @@ impl Connection {
                         has_input = false;
                         continue;
                     }
+                    self.node.upcoming.announce(&self.wire.batch).await;
                 }
             }
 
-            let Executed { flow, errand, barrier } = self.execute().await;
-            if let Some(barrier) = barrier {
-                // The commands have run, but a successor may not have them. Hanging up is the only
-                // answer that neither promises that it does nor invites running them again.
-                self.node.log.committed(barrier).await.map_err(io::Error::other)?;
+            let Executed { mut flow, errand, position, awaits_commit } = self.execute().await;
+            if awaits_commit {
+                self.commit(position).await?;
+            }
+            if let Some(errand) = errand {
+                flow = Box::pin(self.run_errand(errand, position)).await?;
             }
             if flow == Flow::Close {
-                return Ok(());
-            }
-            if let Some(errand) = errand
-                && Box::pin(self.run_errand(errand)).await? == Flow::Close
-            {
                 return Ok(());
             }
             has_input = self.wire.batch.requests.buffered() > 0;
@@ -113,7 +114,12 @@ impl Connection {
     #[inline]
     async fn execute(&mut self) -> Executed {
         let Connection { node, client, wire, hello } = self;
+        // A replica's greeting reveals no data, and the commit may be waiting for that very replica.
+        let is_greeting = node.identity.is_some()
+            && !wire.batch.is_empty()
+            && wire.batch.commands().all(is_replica_greeting);
         let core = &mut *node.lock().await;
+        node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, now(), &mut call);
         let mut errand = call.errand;
@@ -121,14 +127,30 @@ impl Connection {
         if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_))) {
             node.follow_standalone(core, master);
         }
-        let waits_for_replicas = node.identity.is_some() && core.engine.services.duty.is_master();
-        Executed { flow, errand, barrier: waits_for_replicas.then_some(core.server.position) }
+        let leads_shard = node.identity.is_some() && core.engine.services.duty.is_master();
+        Executed {
+            flow,
+            errand,
+            position: core.server.position,
+            awaits_commit: leads_shard && !is_greeting,
+        }
     }
 
-    async fn run_errand(&mut self, errand: Errand) -> io::Result<Flow> {
+    /// If this fails the commands have run, but a successor may not have them. Hanging up is then
+    /// the only answer that neither promises that it does nor invites running them again.
+    async fn commit(&mut self, position: Position) -> io::Result<()> {
+        let input_limit = self.input_limit();
+        tokio::select! {
+            biased;
+            committed = self.node.log.committed(position) => committed.map_err(io::Error::other),
+            error = self.wire.abandoned(input_limit) => Err(error),
+        }
+    }
+
+    async fn run_errand(&mut self, errand: Errand, position: Position) -> io::Result<Flow> {
         match errand {
             Errand::Follow(_) => unreachable!("it was done while the engine was held"),
-            Errand::Wait { replicas, timeout } => self.wait(replicas, timeout).await,
+            Errand::Wait { replicas, timeout } => self.wait(replicas, position, timeout).await,
             Errand::Feed(request) => {
                 self.wire.flush().await?;
                 replication::feed(&self.node, &mut self.wire, &self.hello, request).await;
@@ -138,30 +160,43 @@ impl Connection {
     }
 
     /// `WAIT`.
-    async fn wait(&mut self, wanted: usize, timeout: Option<Duration>) -> io::Result<Flow> {
+    async fn wait(
+        &mut self,
+        wanted: usize,
+        target: Position,
+        patience: Option<Duration>,
+    ) -> io::Result<Flow> {
+        let input_limit = self.input_limit();
         let Connection { node, wire, .. } = self;
-        let target: Offset = {
-            let core = &mut *node.lock().await;
-            let target = core.server.position.offset;
-            if core.engine.services.duty.is_master() && node.log.count_holding(target) < wanted {
-                replication::ask_for_acknowledgements(node, core);
-            }
-            target
-        };
-        let enough = node.log.held_by(wanted, target);
-        let mut enough =
-            std::pin::pin!(tokio::time::timeout(timeout.unwrap_or(Duration::MAX), enough));
-        let input_limit = node.request_limits.read().request as usize;
+        if node.log.count_holding(target.offset) < wanted {
+            replication::ask_for_acknowledgements(node, &mut *node.lock().await);
+        }
+        let enough = node.log.held_by(wanted, target.offset);
+        let mut enough = pin!(timeout(patience.unwrap_or(Duration::MAX), enough));
         loop {
             tokio::select! {
                 biased;
+                () = node.log.reign_over(target.reign) => {
+                    wire.reply.error(ROLE_CHANGED);
+                    return Ok(Flow::Close);
+                }
                 _ = &mut enough => break,
-                event = wire.next(false, input_limit) => if event? != Event::Input {
+                event = wire.wait(false, input_limit) => if event? != Event::Input {
                     return Ok(Flow::Close);
                 },
             }
         }
-        wire.reply.count(node.log.count_holding(target));
+        wire.reply.count(node.log.count_holding(target.offset));
         Ok(Flow::Continue)
     }
+
+    fn input_limit(&self) -> usize {
+        self.node.request_limits.read().request as usize
+    }
+}
+
+fn is_replica_greeting(command: Option<&Command>) -> bool {
+    use ServerCommand::{PSync, ReplConf};
+
+    command.is_some_and(|command| matches!(command.id, CommandId::Server(PSync | ReplConf)))
 }

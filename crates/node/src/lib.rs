@@ -12,6 +12,7 @@ mod node;
 mod replication;
 mod settings;
 mod startup;
+mod upcoming;
 mod wire;
 
 pub use settings::NodeSettings;

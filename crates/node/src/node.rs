@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use crate::NodeSettings;
 use crate::log::{Log, Position, Reign};
 use crate::replication::MasterLink;
+use crate::upcoming::Upcoming;
 
 /// How long a thread blocks for the engine before it goes back to serving its sockets.
 const PATIENCE: Duration = Duration::from_millis(1);
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) key_count: AtomicU64,
     /// Held while a snapshot is taken, since only one can be.
     pub(crate) snapshot_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) upcoming: Upcoming,
     pub(crate) shutdown: Notify,
 }
 
@@ -80,6 +82,7 @@ impl Node {
             request_limits: RwLock::new(settings.request_limits()),
             key_count: AtomicU64::new(0),
             snapshot_turn: Arc::default(),
+            upcoming: Upcoming::default(),
             shutdown: Notify::new(),
             core: Mutex::new(Core {
                 engine,

@@ -26,6 +26,10 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         .enable_all()
         .build()
         .context("cannot start the I/O threads")?;
+    // Otherwise memory goes back to the system only while more is being allocated.
+    if let Err(error) = tikv_jemalloc_ctl::background_thread::write(true) {
+        tracing::warn!("freed memory will return to the system slowly: {error}");
+    }
     let (bin, garbage) = Bin::new();
     std::thread::Builder::new().name("free".into()).spawn(|| garbage.into_iter().for_each(drop))?;
 

@@ -6,6 +6,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use skerry_engine::{Batch, Doorbell};
@@ -19,6 +20,9 @@ use tokio::net::TcpStream;
 const MAX_UNSENT: usize = 32 << 20;
 /// An output buffer keeps this much of its memory between replies.
 const KEPT_OUTPUT: usize = 1 << 20;
+
+/// How long a client that has closed its side is kept waiting for replies that are held up.
+const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Wire {
     pub(crate) stream: TcpStream,
@@ -49,7 +53,7 @@ impl Wire {
     /// Sends replies for as long as it waits for something to do. With `has_input`, the caller
     /// already has requests, and only waits for there to be room for their replies.
     #[inline]
-    pub(crate) async fn next(
+    pub(crate) async fn wait(
         &mut self,
         mut has_input: bool,
         input_limit: usize,
@@ -71,6 +75,23 @@ impl Wire {
             }
         })
         .await
+    }
+
+    /// Returns when the client has been killed, or has stopped waiting. Sends nothing.
+    pub(crate) async fn abandoned(&mut self, input_limit: usize) -> io::Error {
+        let bell = self.bell.clone();
+        let hang_up = async {
+            while !self.at_end {
+                poll_fn(|cx| self.receive(cx, input_limit)).await?;
+            }
+            // It may have closed only its sending side.
+            tokio::time::sleep(HALF_CLOSED_PATIENCE).await;
+            Ok(())
+        };
+        tokio::select! {
+            () = bell.rung() => io::ErrorKind::ConnectionAborted.into(),
+            ended = hang_up => ended.err().unwrap_or(io::ErrorKind::UnexpectedEof.into()),
+        }
     }
 
     /// Sends all that is left.

@@ -19,7 +19,13 @@ impl Slot {
     /// The slot that holds `key`.
     #[inline]
     pub fn of(key: &[u8]) -> Slot {
-        Slot(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)) & Self::LAST.0)
+        Slot::wrapping(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)))
+    }
+
+    /// The slot that the low 14 bits of `number` name.
+    #[inline]
+    pub fn wrapping(number: u16) -> Slot {
+        Slot(number & Self::LAST.0)
     }
 
     #[inline]

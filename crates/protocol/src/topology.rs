@@ -77,6 +77,9 @@ impl Topology {
 }
 
 impl Shard {
+    /// The name of the one shard of a cluster whose nodes are not sharded.
+    pub const UNSHARDED: &str = "mymaster";
+
     /// The master, then the replicas.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         std::iter::once(self.master.node).chain(self.replicas.iter().copied())

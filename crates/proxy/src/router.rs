@@ -15,9 +15,6 @@ use crate::ProxySettings;
 use crate::link::{Link, LinkOptions};
 use crate::round::{Failure, Outcome};
 
-/// The name of the one shard of a group that has no slots to cross.
-const UNSHARDED: &str = "mymaster";
-
 #[derive(Default)]
 pub(crate) struct Router {
     masters: Vec<Master>,
@@ -65,7 +62,7 @@ impl Router {
     ) {
         let mut former = std::mem::take(&mut self.masters);
         self.owners = vec![None; Slot::COUNT];
-        self.unsharded = matches!(&topology.shards[..], [only] if only.name == UNSHARDED);
+        self.unsharded = matches!(&topology.shards[..], [only] if only.name == skerry_protocol::Shard::UNSHARDED);
         for shard in topology.shards.iter().filter(|shard| !shard.slots.is_empty()) {
             let Some(node) = topology.nodes.get(&shard.master.node) else { continue };
             let owner = u16::try_from(self.masters.len()).expect("no more owners than slots");

@@ -1,15 +1,10 @@
 //! One database: its tables, and the books that must follow every change to them.
 
-use arrayvec::ArrayVec;
 use skerry_protocol::Slot;
 
 use crate::snapshot::Capture;
-use crate::table::{Meta, Record, Schedule, Segment, Spot, Table, prefetch};
-use crate::{Access, Bin, Body, Content, Key, Kind, Layout, Locator, Object, Time};
-
-/// How many keys to prefetch at once: enough to overlap their cache misses, and few enough that
-/// all are still in the nearest cache when their turn comes.
-pub const PREFETCH_WINDOW: usize = 32;
+use crate::table::{Meta, Record, Schedule, Segment, Spot, Table};
+use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
 
 #[derive(Debug)]
 pub struct Db {
@@ -27,6 +22,7 @@ pub struct Db {
 #[derive(Clone, Copy, Debug)]
 pub struct Found<'k> {
     pub key: Key<'k>,
+    segment: u32,
     spot: Spot,
 }
 
@@ -73,51 +69,27 @@ impl Db {
         self.deadlines.sum.checked_div(self.deadlines.count as i128).map(|mean| Time(mean as i64))
     }
 
-    /// Starts loading all that looking up these keys, at most [`PREFETCH_WINDOW`], will read.
-    ///
-    /// A look-up is a chain of cache misses. Following every key's chain one link at a time makes
-    /// the misses of different keys overlap.
-    #[inline]
-    pub fn prefetch(&self, keys: impl Iterator<Item = Locator> + Clone) {
-        if self.tables.len() > 1 {
-            keys.clone().for_each(|key| prefetch(&self.tables[key.slot.index()]));
-        }
-        let mut segments = ArrayVec::<_, PREFETCH_WINDOW>::new();
-        for key in keys {
-            let segment = self.segment(key);
-            prefetch(segment);
-            segments.push((segment, key.hash));
-        }
-        segments.iter().for_each(|&(segment, hash)| segment.prefetch_bucket(hash));
-        let mut pointers = ArrayVec::<_, PREFETCH_WINDOW>::new();
-        for &(segment, hash) in &segments {
-            pointers.extend(segment.prefetch_record(hash).map(|spot| (segment, spot)));
-        }
-        let objects = pointers.iter().filter_map(|&(segment, spot)| segment.record(spot).object());
-        objects.clone().for_each(|object| prefetch(object));
-        objects.for_each(|object| match object.body() {
-            Body::Bytes(bytes) => bytes.iter().step_by(64).take(4).for_each(|line| prefetch(line)),
-        });
-    }
-
     #[inline(always)]
-    pub fn find<'k>(&self, key: Key<'k>) -> Option<Found<'k>> {
-        Some(Found { key, spot: self.segment(key.locator()).find(key.hash, key.bytes)? })
+    pub fn find<'k>(&self, key: Key<'k>) -> Option<(Found<'k>, Record<'_>)> {
+        let table = &self.tables[key.hash.table()];
+        let (index, segment) = table.locate(key.hash.position());
+        let (spot, record) = segment.find(key.hash, key.bytes)?;
+        Some((Found { key, segment: index, spot }, record))
     }
 
     #[inline(always)]
     pub fn record(&self, found: Found<'_>) -> Record<'_> {
-        self.segment(found.key.locator()).record(found.spot)
+        self.tables[found.key.hash.table()].segment_at(found.segment).record(found.spot)
     }
 
     /// Notes that the key has been used.
     #[inline(always)]
-    pub fn touch(&mut self, Found { key, spot }: Found<'_>, access: Access) {
-        self.tables[key.slot.index()].segment_mut(key.hash.position()).set_access(spot, access);
+    pub fn touch(&mut self, found: Found<'_>, access: Access) {
+        self.segment_of(found).set_access(found.spot, access);
     }
 
     /// Stores a value. `old` is what [`Db::find`] has just returned for the key.
-    #[inline]
+    #[inline(always)]
     pub fn put(
         &mut self,
         key: Key<'_>,
@@ -127,8 +99,18 @@ impl Db {
         deadline: Option<Time>,
         access: Access,
     ) {
-        let meta = Meta { kind, deadline, access: Some(access), captured: self.retire(key, old) };
-        self.store(key, old, meta, content);
+        // Replacing a value with one like it, and of the same size, changes none of the books.
+        if let (Some(old), Content::Bytes(bytes), None) = (old, &content, &self.capture)
+            && self.segment_of(old).patch(old.spot, kind, bytes, deadline, access)
+        {
+            return;
+        }
+        self.rewrite(
+            key,
+            old,
+            Meta { kind, deadline, access: Some(access), captured: false },
+            content,
+        );
     }
 
     /// Changes a value in place, or its deadline, or both.
@@ -138,9 +120,9 @@ impl Db {
         found: Found<'_>,
         edit: impl FnOnce(&mut Object, &mut Option<Time>) -> (R, Keep),
     ) -> R {
-        let Found { key, spot } = found;
+        let Found { key, segment, spot } = found;
         let captured = self.retire(key, Some(found));
-        let segment = self.tables[key.slot.index()].segment_mut(key.hash.position());
+        let segment = self.tables[key.hash.table()].segment_at_mut(segment);
         let mut meta = Meta { captured, ..segment.record(spot).meta() };
         let lent = segment.take_object(spot);
         let was_inline = lent.is_none();
@@ -231,16 +213,26 @@ impl Db {
     }
 
     #[inline(always)]
-    fn segment(&self, key: Locator) -> &Segment {
-        self.tables[key.slot.index()].segment(key.hash.position())
+    pub(crate) fn segment(&self, hash: Hash) -> &Segment {
+        self.tables[hash.table()].segment(hash.position())
+    }
+
+    #[inline(always)]
+    fn segment_of(&mut self, found: Found<'_>) -> &mut Segment {
+        self.tables[found.key.hash.table()].segment_at_mut(found.segment)
+    }
+
+    fn rewrite(&mut self, key: Key<'_>, old: Option<Found<'_>>, meta: Meta, content: Content<'_>) {
+        let captured = self.retire(key, old);
+        self.store(key, old, Meta { captured, ..meta }, content);
     }
 
     /// Takes the key's present state off the books, and hands it to the snapshot if that still
     /// needs it. Returns whether the snapshot must skip the key's next state.
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, key: Key<'_>, old: Option<Found<'_>>) -> bool {
-        let segment = self.tables[key.slot.index()].segment(key.hash.position());
-        let old = old.map(|found| segment.record(found.spot));
+        let table = &self.tables[key.hash.table()];
+        let old = old.map(|found| table.segment_at(found.segment).record(found.spot));
         self.len -= usize::from(old.is_some());
         if let Some(Time(deadline)) = old.and_then(Record::deadline) {
             self.deadlines.count -= 1;
@@ -250,7 +242,7 @@ impl Db {
     }
 
     /// Writes the state that follows [`Db::retire`].
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, key: Key<'_>, old: Option<Found<'_>>, meta: Meta, content: Content<'_>) {
         self.len += 1;
         if let Some(Time(deadline)) = meta.deadline {
@@ -259,16 +251,16 @@ impl Db {
         }
         let old = old.map(|found| found.spot);
         let put = |segment: &mut Segment| segment.put(key.hash, key.bytes, old, meta, content);
-        let displaced = self.change_table(key.slot.index(), |t| t.change(key.hash.position(), put));
+        let displaced = self.change_table(key.hash.table(), |t| t.change(key.hash.position(), put));
         self.discard(displaced);
     }
 
-    fn unlink(&mut self, Found { key, spot }: Found<'_>) -> Option<Object> {
+    fn unlink(&mut self, Found { key, spot, .. }: Found<'_>) -> Option<Object> {
         let remove = |segment: &mut Segment| segment.remove(key.hash, spot);
-        self.change_table(key.slot.index(), |table| table.change(key.hash.position(), remove))
+        self.change_table(key.hash.table(), |table| table.change(key.hash.position(), remove))
     }
 
-    #[inline]
+    #[inline(always)]
     fn change_table<R>(&mut self, index: usize, change: impl FnOnce(&mut Table) -> R) -> R {
         let table = &mut self.tables[index];
         let old_deadline = table.next_deadline();
@@ -277,7 +269,7 @@ impl Db {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn discard(&mut self, object: Option<Object>) {
         if let Some(object) = object.filter(Object::is_slow_to_free) {
             self.bin.discard(object);

@@ -13,33 +13,6 @@ static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::
 pub struct Key<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) hash: Hash,
-    pub(crate) slot: Slot,
-}
-
-/// Where a key belongs. Unlike a [`Key`], it borrows nothing.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Locator {
-    pub(crate) hash: Hash,
-    pub(crate) slot: Slot,
-}
-
-impl Locator {
-    /// `slot` must be the one that the keyspace's [`Layout`] gives.
-    #[inline]
-    pub fn new(key: &[u8], slot: Slot) -> Locator {
-        Locator { hash: Hash::of(key), slot }
-    }
-
-    /// `bytes` must be those that it was made from.
-    #[inline]
-    pub fn key(self, bytes: &[u8]) -> Key<'_> {
-        Key { bytes, hash: self.hash, slot: self.slot }
-    }
-
-    #[inline]
-    pub fn slot(self) -> Slot {
-        self.slot
-    }
 }
 
 impl<'a> Key<'a> {
@@ -49,8 +22,8 @@ impl<'a> Key<'a> {
     }
 
     #[inline]
-    pub fn locator(self) -> Locator {
-        Locator { hash: self.hash, slot: self.slot }
+    pub fn hash(self) -> Hash {
+        self.hash
     }
 }
 
@@ -64,10 +37,10 @@ pub enum Layout {
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     pub fn key(self, bytes: &[u8]) -> Key<'_> {
         let slot = if self == Layout::BySlot { Slot::of(bytes) } else { Slot::FIRST };
-        Locator::new(bytes, slot).key(bytes)
+        Hash::in_slot(bytes, slot).key(bytes)
     }
 
     pub(crate) fn tables(self) -> usize {
@@ -78,16 +51,46 @@ impl Layout {
     }
 }
 
-/// A key's hash. Each user takes different bits, so that their choices are independent.
+/// All that says where a key belongs, in one word.
+///
+/// ```text
+/// position: 32 bits | slot: 14 | bucket: 10 | tag: 8
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Hash(u64);
+pub struct Hash(u64);
 
 impl Hash {
-    #[inline]
-    pub(crate) fn of(bytes: &[u8]) -> Hash {
+    const SLOT_SHIFT: u32 = 18;
+
+    /// `slot` must be the one that the keyspace's [`Layout`] gives.
+    #[inline(always)]
+    pub fn in_slot(key: &[u8], slot: Slot) -> Hash {
         let mut hasher = HASHER.build_hasher();
-        hasher.write(bytes);
-        Hash(hasher.finish())
+        hasher.write(key);
+        let field = |slot: Slot| (slot.index() as u64) << Hash::SLOT_SHIFT;
+        Hash(hasher.finish() & !field(Slot::LAST) | field(slot))
+    }
+
+    /// For use within one table.
+    #[inline]
+    pub(crate) fn of(key: &[u8]) -> Hash {
+        Hash::in_slot(key, Slot::FIRST)
+    }
+
+    /// `bytes` must be those that were hashed.
+    #[inline]
+    pub fn key(self, bytes: &[u8]) -> Key<'_> {
+        Key { bytes, hash: self }
+    }
+
+    #[inline]
+    pub fn slot(self) -> Slot {
+        Slot::wrapping((self.0 >> Hash::SLOT_SHIFT) as u16)
+    }
+
+    #[inline]
+    pub(crate) fn table(self) -> usize {
+        self.slot().index()
     }
 
     /// The key's place in its table's order. Each segment covers a range of positions.
@@ -99,7 +102,7 @@ impl Hash {
     /// Which of `buckets` buckets to look in first.
     #[inline]
     pub(crate) fn bucket(self, buckets: usize) -> usize {
-        (usize::from((self.0 >> 8) as u16) * buckets) >> 16
+        (((self.0 >> 8) as usize & 0x3ff) * buckets) >> 10
     }
 
     /// Tells most keys in a bucket apart. Never zero.

@@ -11,14 +11,16 @@ mod bin;
 mod db;
 mod key;
 mod keyspace;
+mod lookahead;
+mod prefetch;
 mod snapshot;
 mod table;
 mod time;
 mod value;
 
 pub use bin::{Bin, Garbage};
-pub use db::{Cursor, Db, Found, Keep, PREFETCH_WINDOW};
-pub use key::{Key, Layout, Locator};
+pub use db::{Cursor, Db, Found, Keep};
+pub use key::{Hash, Key, Layout};
 pub use keyspace::Keyspace;
 pub use snapshot::{Part, SnapshotStep};
 pub use table::Record;

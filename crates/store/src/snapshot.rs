@@ -76,7 +76,7 @@ pub(crate) struct Capture {
 impl Capture {
     /// Saves `old` if the snapshot needs it. Returns whether the key's next record is captured.
     pub(crate) fn before_write(&mut self, key: Key<'_>, old: Option<Record<'_>>) -> bool {
-        if (Cursor { table: key.slot.index(), position: key.hash.position() }) < self.cursor {
+        if (Cursor { table: key.hash.table(), position: key.hash.position() }) < self.cursor {
             return false;
         }
         if let Some(old) = old.filter(|old| !old.is_captured()) {
@@ -102,7 +102,7 @@ impl Db {
         while *budget > 0 {
             let table = &mut self.tables[cursor.table];
             let extent = table.extent(cursor.position);
-            let segment = table.segment_mut(cursor.position);
+            let segment = table.segment_at_mut(table.locate(cursor.position).0);
             if segment.len() > 0 {
                 let from = (cursor.position != extent.start).then_some(cursor.position);
                 parts.push(Part { db, segment: segment.clone(), from });

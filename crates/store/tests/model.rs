@@ -40,7 +40,7 @@ impl Pair {
     }
 
     fn remove(&mut self, db: usize, name: &[u8]) {
-        let found = self.store[db].find(self.store.layout().key(name));
+        let found = self.store[db].find(self.store.layout().key(name)).map(|(found, _)| found);
         let expected = self.model[db].remove(name);
         assert_eq!(found.is_some(), expected.is_some());
         match found.zip(expected) {
@@ -59,7 +59,7 @@ impl Pair {
         let key = self.store.layout().key(&name);
         let expected = self.model[db].entry(name.clone()).or_default();
         expected.1 = deadline;
-        match self.store[db].find(key) {
+        match self.store[db].find(key).map(|(found, _)| found) {
             Some(found) if self.rng.bool() => {
                 let change = |value: &mut Vec<u8>| {
                     value.truncate(100);

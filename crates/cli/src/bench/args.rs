@@ -85,6 +85,10 @@ pub(crate) struct BenchArgs {
     #[arg(long)]
     pub(super) resp3: bool,
 
+    /// Never sleep. On one machine, the server otherwise pays for waking the generator
+    #[arg(long)]
+    pub(super) spin: bool,
+
     /// Take CPU time from this local process and not from INFO (Linux). May be repeated
     #[arg(long = "pid", value_name = "PID")]
     pub(super) pids: Vec<u32>,

@@ -35,12 +35,12 @@ pub(super) enum Until {
 
 impl Load {
     pub(super) fn connect(target: &Target, args: &BenchArgs) -> Result<Load> {
-        let BenchArgs { connections, threads, timeout, resp3, .. } = *args;
+        let BenchArgs { connections, threads, timeout, resp3, spin, .. } = *args;
         let masters = target.masters.len();
         ensure!(connections >= masters, "{masters} masters need --connections {masters} or more");
         ensure!(connections >= threads, "{threads} threads need --connections {threads} or more");
 
-        let workers = (0..threads).map(|_| Worker::new(timeout));
+        let workers = (0..threads).map(|_| Worker::new(timeout, spin));
         let mut workers = workers.collect::<Result<Vec<_>>>()?;
         for index in 0..connections {
             let master = index % masters;
@@ -100,11 +100,13 @@ struct Worker {
     /// A connection's token is its index.
     connections: Vec<Connection>,
     timeout: Duration,
+    longest_sleep: Duration,
 }
 
 impl Worker {
-    fn new(timeout: Duration) -> Result<Worker> {
-        Ok(Worker { poll: Poll::new()?, connections: Vec::new(), timeout })
+    fn new(timeout: Duration, spin: bool) -> Result<Worker> {
+        let longest_sleep = if spin { Duration::ZERO } else { WATCH_INTERVAL };
+        Ok(Worker { poll: Poll::new()?, connections: Vec::new(), timeout, longest_sleep })
     }
 
     fn adopt(&mut self, mut connection: Connection) -> Result<()> {
@@ -124,7 +126,7 @@ impl Worker {
         let mut in_flight = flights.iter().flatten().count();
 
         while in_flight > 0 {
-            match self.poll.poll(&mut events, Some(WATCH_INTERVAL)) {
+            match self.poll.poll(&mut events, Some(self.longest_sleep)) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 outcome => outcome?,
             }

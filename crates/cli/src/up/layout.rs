@@ -100,7 +100,11 @@ impl Layout {
     pub(super) fn shards(self, nodes: &[NodeId]) -> Vec<ShardPlan> {
         let count = usize::from(self.shards);
         let plan = |(index, slots)| ShardPlan {
-            name: if self.unsharded { "mymaster".into() } else { format!("shard-{}", index + 1) },
+            name: if self.unsharded {
+                skerry_protocol::Shard::UNSHARDED.into()
+            } else {
+                format!("shard-{}", index + 1)
+            },
             slots: vec![slots],
             master: nodes[index],
             replicas: nodes.iter().copied().skip(index + count).step_by(count).collect(),

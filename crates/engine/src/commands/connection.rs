@@ -37,6 +37,7 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
 }
 
 impl Context<'_> {
+    #[inline]
     pub fn is_sharded(&self) -> bool {
         self.db.keyspace.layout() == Layout::BySlot
     }

@@ -62,8 +62,8 @@ fn count_keys(
     req: &Request<'_>,
     test: impl Fn(&mut Dataset, Key<'_>) -> bool,
 ) -> Outcome {
-    let (keys, mut count) = ((1..req.len()).map(|at| (req.key(at), ())), 0);
-    cx.db.for_each_key(keys, |db, key, ()| count += usize::from(test(db, key)));
+    let mut count = 0;
+    cx.db.for_each_key(req, 1..req.len(), |db, key, _| count += usize::from(test(db, key)));
     cx.reply.count(count);
     Ok(())
 }

@@ -15,7 +15,7 @@ use skerry_protocol::command::{CommandId, reply_command};
 
 use crate::{Context, Host, HostCommand, Outcome, Request};
 
-#[inline]
+#[inline(always)]
 pub(crate) fn dispatch(cx: &mut Context<'_>, req: &Request<'_>, host: &mut dyn Host) -> Outcome {
     match req.command.id {
         CommandId::String(command) => string::run(command, cx, req),

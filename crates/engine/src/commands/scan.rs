@@ -7,9 +7,8 @@ use skerry_store::Record;
 use crate::parse::{integer, keyword, operand};
 use crate::{Context, Outcome, Request};
 
-/// How many expired keys `RANDOMKEY` draws on a replica, which cannot remove them, before it
-/// settles for one.
-const DRAWS_ON_A_REPLICA: usize = 100;
+/// How many expired keys `RANDOMKEY` draws before it settles for the first live one.
+const MAX_DRAWS: usize = 32;
 
 pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let cursor = str::from_utf8(&req[1]).ok().and_then(|text| text.parse::<u64>().ok());
@@ -56,16 +55,9 @@ pub(super) fn keys(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 }
 
 pub(super) fn random_key(cx: &mut Context<'_>) -> Outcome {
-    for draw in 1.. {
-        let Some(record) = cx.db.raw().random(&mut cx.services.rng) else { break };
-        let settles = draw == DRAWS_ON_A_REPLICA && !cx.services.duty.is_master();
-        if settles || !cx.db.is_over(record.deadline()) {
-            cx.reply.bulk(record.key());
-            return Ok(());
-        }
-        let expired = record.key().to_vec();
-        cx.db.find(cx.db.keyspace.layout().key(&expired));
-    }
-    cx.reply.null();
+    let (db, rng) = (&*cx.db, &mut cx.services.rng);
+    let is_live = |record: &Record<'_>| !db.is_over(record.deadline());
+    let drawn = std::iter::from_fn(|| db.raw().random(rng)).take(MAX_DRAWS).find(is_live);
+    cx.reply.bulk_or_null(drawn.or_else(|| db.raw().records().find(is_live)).map(Record::key));
     Ok(())
 }

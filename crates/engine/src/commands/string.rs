@@ -10,7 +10,7 @@ use crate::dataset::Event;
 use crate::parse::{integer, keyword, operand};
 use crate::{Context, Dataset, Outcome, Request};
 
-#[inline]
+#[inline(always)]
 pub(super) fn run(command: StringCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use StringCommand::*;
 
@@ -39,13 +39,13 @@ pub(super) fn run(command: StringCommand, cx: &mut Context<'_>, req: &Request<'_
     }
 }
 
-#[inline]
+#[inline(always)]
 fn get(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     cx.reply.bulk_or_null(cx.db.string(req.key(1))?);
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn set(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     if req.len() > 3 {
         return set_with_options(cx, req);
@@ -146,32 +146,33 @@ fn get_ex(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 
 fn mget(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     cx.reply.array(req.len() - 1);
-    cx.db.for_each_key((1..req.len()).map(|at| (req.key(at), ())), |db, key, ()| {
+    cx.db.for_each_key(req, 1..req.len(), |db, key, _| {
         cx.reply.bulk_or_null(db.string(key).unwrap_or(None));
     });
     Ok(())
 }
 
 fn mset(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    cx.db.for_each_key(pairs(req)?, overwrite);
+    cx.db.for_each_key(req, pairs(req)?, |db, key, at| overwrite(db, key, &req[at + 1]));
     cx.reply.ok();
     Ok(())
 }
 
 fn mset_nx(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let are_free = pairs(req)?.all(|(key, _)| cx.db.find(key).is_none());
+    let are_free = pairs(req)?.all(|at| cx.db.find(req.key(at)).is_none());
     if are_free {
-        cx.db.for_each_key(pairs(req)?, overwrite);
+        cx.db.for_each_key(req, pairs(req)?, |db, key, at| overwrite(db, key, &req[at + 1]));
     }
     cx.reply.flag(are_free);
     Ok(())
 }
 
-fn pairs<'a>(req: &Request<'a>) -> Outcome<impl Iterator<Item = (Key<'a>, &'a [u8])>> {
+/// The index of each key that is followed by its value.
+fn pairs(req: &Request<'_>) -> Outcome<impl Iterator<Item = usize> + Clone + use<>> {
     if req.len().is_multiple_of(2) {
         return Err(CommandError::wrong_arity(req.command.name));
     }
-    Ok((1..req.len()).step_by(2).map(|at| (req.key(at), req.at(at + 1))))
+    Ok((1..req.len()).step_by(2))
 }
 
 fn append(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -254,13 +255,13 @@ impl Dataset {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn overwrite(db: &mut Dataset, key: Key<'_>, value: &[u8]) {
     let old = db.find(key);
     store(db, key, old, value, None);
 }
 
-#[inline]
+#[inline(always)]
 fn store(
     db: &mut Dataset,
     key: Key<'_>,
@@ -282,7 +283,7 @@ fn store_until(db: &mut Dataset, key: Key<'_>, old: Option<Found<'_>>, value: &[
 }
 
 /// Stores a value and keeps the key's deadline.
-#[inline]
+#[inline(always)]
 pub(super) fn replace(
     db: &mut Dataset,
     key: Key<'_>,

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use skerry_protocol::resp::Requests;
 use skerry_protocol::{Address, Member, Offset, ReplicationId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use super::ReplicaHello;
 use super::hello::parse;
@@ -73,10 +73,7 @@ impl Feed<'_> {
             if self.hello.takes_end_mark && self.request.is_psync {
                 // The replica looks for the mark at the end of what it has read, so nothing may
                 // follow until it has found it.
-                let loaded = self.take_acknowledgements(&mut reader, input);
-                timeout(self.request.timeout, loaded)
-                    .await
-                    .context("it did not load its snapshot")??;
+                self.take_acknowledgements(&mut reader, input).await?;
             }
         }
         tokio::try_join!(self.send_log(&mut writer), self.listen(&mut reader, input)).map(drop)
@@ -151,17 +148,8 @@ impl Feed<'_> {
     }
 
     async fn listen(&self, reader: &mut ReadHalf<'_>, input: &mut Requests) -> Result<()> {
-        let patience = if self.request.is_psync { self.request.timeout } else { Duration::MAX };
-        let mut silence = std::pin::pin!(sleep(patience));
         loop {
-            tokio::select! {
-                biased;
-                taken = self.take_acknowledgements(reader, input) => taken?,
-                () = &mut silence => bail!("it was silent for repl-timeout"),
-            }
-            if self.request.is_psync {
-                silence.as_mut().reset(Instant::now() + patience);
-            }
+            self.take_acknowledgements(reader, input).await?;
         }
     }
 
@@ -171,6 +159,7 @@ impl Feed<'_> {
         reader: &mut ReadHalf<'_>,
         input: &mut Requests,
     ) -> Result<()> {
+        let patience = if self.request.is_psync { self.request.timeout } else { Duration::MAX };
         loop {
             input.parse(usize::MAX)?;
             let is_ack = |word: &[u8]| word.eq_ignore_ascii_case(b"ack");
@@ -181,7 +170,12 @@ impl Feed<'_> {
                 self.node.log.acknowledge(self.follower(), Offset(offset));
                 return Ok(());
             }
-            ensure!(reader.read_buf(input.buffer()).await? > 0, "it closed the connection");
+            // Any byte is a sign of life: while it loads, Redis sends only empty lines.
+            let read = timeout(patience, reader.read_buf(input.buffer())).await;
+            ensure!(
+                read.context("it was silent for repl-timeout")?? > 0,
+                "it closed the connection"
+            );
         }
     }
 

@@ -146,7 +146,7 @@ impl<'a> Attempt<'a> {
         Ok(core)
     }
 
-    fn handshake(&self, core: &Core) -> [Vec<String>; 3] {
+    fn handshake(&self, core: &Core) -> [Vec<String>; 2] {
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
         let port = core.server.settings.port.to_string();
         let mut hello =
@@ -168,7 +168,7 @@ impl<'a> Attempt<'a> {
         } else {
             words(&["PSYNC", "?", "-1"])
         };
-        [words(&["PING"]), hello, psync]
+        [hello, psync]
     }
 
     async fn resume(&self, id: ReplicationId) -> Result<()> {

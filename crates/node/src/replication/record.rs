@@ -26,7 +26,7 @@ pub(crate) fn ask_for_acknowledgements(node: &Node, core: &mut Core) {
 /// Whether a record is for the engine. A transaction's bounds are not: it is applied in one go.
 pub(super) fn is_effect(record: Args<'_>) -> bool {
     let is = |name: &str| record[0].eq_ignore_ascii_case(name.as_bytes());
-    !(["ping", "replconf", "multi", "exec"].into_iter().any(is) || is("publish"))
+    !["ping", "replconf", "multi", "exec", "publish", "spublish"].into_iter().any(is)
 }
 
 fn append_for_replicas(node: &Node, core: &mut Core, record: &[&[u8]]) {

@@ -27,87 +27,111 @@ pub fn by_name(name: &[u8]) -> Option<&'static Command> {
 }
 
 /// The command that a request calls, if its arguments are the right number.
+#[inline(always)]
+pub fn find(args: Args<'_>) -> Option<&'static Command> {
+    INDEX
+        .entry(&args[0])?
+        .command_for(args.get(1))
+        .filter(|command| command.arity.allows(args.len()))
+}
+
+/// The same, with the reason if there is none.
 #[inline]
 pub fn resolve(args: Args<'_>) -> Result<&'static Command, Unresolved> {
-    let entry = INDEX.find(&args[0]).ok_or_else(|| unknown_command(args))?;
-    let command = match args.get(1) {
-        Some(name) if !entry.subcommands.is_empty() => entry.subcommand(name)?,
-        _ => entry.command,
-    };
-    if command.arity.allows(args.len()) {
-        Ok(command)
-    } else {
-        Err(Unresolved::WrongArity(command))
-    }
+    find(args).ok_or_else(|| explain(args))
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(Index::build);
 
 /// An open-addressed table that is mostly empty, so that nearly every look-up takes one probe.
-struct Index(Box<[Option<Box<Entry>>; Index::SIZE]>);
+struct Index(Box<[Option<Entry>; Index::SIZE]>);
 
 struct Entry {
+    signature: (u64, usize),
+    /// Whether only its name, in any case, has that signature.
+    is_decisive: bool,
     command: &'static Command,
-    subcommands: Vec<&'static Command>,
+    subcommands: Box<[&'static Command]>,
 }
 
 impl Index {
-    const SIZE: usize = 4096;
+    const SIZE: usize = 2048;
 
     fn build() -> Index {
-        let mut cells = Box::new([const { None }; Index::SIZE]);
+        let cells: Box<[_]> = (0..Index::SIZE).map(|_| None).collect();
+        let mut index = Index(cells.try_into().ok().expect("it has that size"));
         for command in all().filter(|command| command.container().is_none()) {
-            let mut cell = Index::home(command.name.as_bytes());
-            while cells[cell].is_some() {
-                cell = (cell + 1) % Index::SIZE;
-            }
+            let name = command.name.as_bytes();
+            let signature = signature(name).expect("a name has at least three letters");
+            let is_decisive = name.len() <= 8 && name.iter().all(u8::is_ascii_alphabetic);
             let subcommands = command.subcommands().collect();
-            cells[cell] = Some(Box::new(Entry { command, subcommands }));
+            let free = Index::cells(signature).find(|&cell| index.0[cell].is_none());
+            let entry = Entry { signature, is_decisive, command, subcommands };
+            index.0[free.expect("the search is endless")] = Some(entry);
         }
-        Index(cells)
+        index
     }
 
-    #[inline]
-    fn find(&self, name: &[u8]) -> Option<&Entry> {
-        let mut cell = Index::home(name);
-        loop {
-            let entry = self.0[cell].as_deref()?;
-            let known = entry.command.name.as_bytes();
-            if known.len() == name.len()
-                && known.iter().zip(name).all(|(&known, typed)| known == typed.to_ascii_lowercase())
+    #[inline(always)]
+    fn entry(&self, name: &[u8]) -> Option<&Entry> {
+        let signature = signature(name)?;
+        for cell in Index::cells(signature) {
+            let entry = self.0[cell].as_ref()?;
+            if entry.signature == signature
+                && (entry.is_decisive || entry.command.name.as_bytes().eq_ignore_ascii_case(name))
             {
                 return Some(entry);
             }
-            cell = (cell + 1) % Index::SIZE;
         }
+        None
     }
 
-    /// Hashes the length and four of the letters, ignoring case.
-    #[inline]
-    fn home(name: &[u8]) -> usize {
-        let [first, second, .., last] = *name else { return 0 };
-        let letters = u32::from_le_bytes([first, second, name[name.len() / 2], last]) | 0x2020_2020;
-        let mixed =
-            (u64::from(letters) << 8 ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (mixed >> (u64::BITS - Index::SIZE.ilog2())) as usize
+    #[inline(always)]
+    fn cells((letters, _): (u64, usize)) -> impl Iterator<Item = usize> {
+        let home = letters.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - Index::SIZE.ilog2());
+        (home as usize..).map(|cell| cell % Index::SIZE)
     }
 }
 
+/// A name's first and last four bytes with the bit for lower case set, and its length.
+#[inline(always)]
+fn signature(name: &[u8]) -> Option<(u64, usize)> {
+    let letters = match *name {
+        [a, b, c] => u32::from_le_bytes([a, b, c, 0]).into(),
+        _ => {
+            let [first, last] =
+                [name.first_chunk()?, name.last_chunk()?].map(|b| u32::from_le_bytes(*b));
+            u64::from(first) | u64::from(last) << 32
+        }
+    };
+    Some((letters | 0x2020_2020_2020_2020, name.len()))
+}
+
 impl Entry {
-    fn subcommand(&self, name: &[u8]) -> Result<&'static Command, Unresolved> {
+    #[inline(always)]
+    fn command_for(&self, second_word: Option<&[u8]>) -> Option<&'static Command> {
+        match second_word {
+            Some(name) if !self.subcommands.is_empty() => self.subcommand(name),
+            _ => Some(self.command),
+        }
+    }
+
+    fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
         let prefix = self.command.name.len() + 1;
         let named = |sub: &&Command| sub.name.as_bytes()[prefix..].eq_ignore_ascii_case(name);
-        self.subcommands.iter().copied().find(named).ok_or_else(|| {
-            Unresolved::Unknown(format!(
-                "ERR unknown subcommand '{}'. Try {} HELP.",
-                excerpt(name),
-                self.command.name.to_uppercase()
-            ))
-        })
+        self.subcommands.iter().copied().find(named)
     }
 }
 
 #[cold]
+fn explain(args: Args<'_>) -> Unresolved {
+    let Some(entry) = INDEX.entry(&args[0]) else { return unknown_command(args) };
+    entry.command_for(args.get(1)).map(Unresolved::WrongArity).unwrap_or_else(|| {
+        let (name, container) = (excerpt(&args[1]), entry.command.name.to_uppercase());
+        Unresolved::Unknown(format!("ERR unknown subcommand '{name}'. Try {container} HELP."))
+    })
+}
+
 fn unknown_command(args: Args<'_>) -> Unresolved {
     let mut quoted = String::new();
     for arg in args.from(1) {

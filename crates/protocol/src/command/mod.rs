@@ -10,7 +10,7 @@ mod table;
 
 pub use describe::{reply_command, reply_help};
 pub use keys::{CrossSlot, KeyAccess, KeySearch, KeySpec};
-pub use lookup::{Unresolved, all, by_name, resolve};
+pub use lookup::{Unresolved, all, by_name, find, resolve};
 pub use table::*;
 
 /// One row of the command table.

@@ -18,7 +18,7 @@ pub use scanner::{MalformedReply, ReplyScanner};
 pub use value::Value;
 
 /// Appends a type byte, a number and a line end: the start of every counted item.
-#[inline]
+#[inline(always)]
 fn put_header(out: &mut Vec<u8>, kind: u8, count: usize) {
     // Nearly all counts are short, and fixed-size appends compile to plain stores.
     if count < 10 {
@@ -27,8 +27,12 @@ fn put_header(out: &mut Vec<u8>, kind: u8, count: usize) {
         let (tens, ones) = (count as u8 / 10, count as u8 % 10);
         out.extend_from_slice(&[kind, b'0' + tens, b'0' + ones, b'\r', b'\n']);
     } else {
-        put_line(out, kind, itoa::Buffer::new().format(count).as_bytes());
+        put_long_header(out, kind, count);
     }
+}
+
+fn put_long_header(out: &mut Vec<u8>, kind: u8, count: usize) {
+    put_line(out, kind, itoa::Buffer::new().format(count).as_bytes());
 }
 
 #[inline]
@@ -38,7 +42,7 @@ fn put_line(out: &mut Vec<u8>, kind: u8, text: &[u8]) {
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     put_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);

@@ -72,7 +72,7 @@ impl Reply {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         put_bulk(&mut self.bytes, bytes.as_ref());
     }
@@ -82,7 +82,7 @@ impl Reply {
         self.bulk(itoa::Buffer::new().format(number));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bulk_or_null(&mut self, bytes: Option<impl AsRef<[u8]>>) {
         match bytes {
             Some(bytes) => self.bulk(bytes),

@@ -14,7 +14,7 @@ pub(super) struct Index(Box<[Bucket]>);
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(32))]
-pub(super) struct Bucket {
+struct Bucket {
     /// Zero marks a free lane.
     tags: [u8; LANES],
     offsets: [u16; LANES],
@@ -37,21 +37,22 @@ impl Index {
         self.0.len() * MAX_LOAD
     }
 
-    /// The bucket in which a search for `hash` starts.
+    /// The address of the bucket in which a search for `hash` starts.
     #[inline]
-    pub(super) fn home(&self, hash: Hash) -> Option<&Bucket> {
-        self.0.get(hash.bucket(self.0.len()))
+    pub(super) fn home(&self, hash: Hash) -> *const u8 {
+        self.0.as_ptr().wrapping_add(hash.bucket(self.0.len())).cast()
     }
 
-    /// Finds the entry with this hash whose offset `is_wanted` accepts.
+    /// Offers `accept` the offset of each entry that may have this hash, until it takes one.
     #[inline(always)]
-    pub(super) fn find(&self, hash: Hash, is_wanted: impl Fn(u16) -> bool) -> Option<(Cell, u16)> {
+    pub(super) fn find<T>(&self, hash: Hash, accept: impl Fn(Cell, u16) -> Option<T>) -> Option<T> {
         let mut at = hash.bucket(self.0.len());
         for _ in 0..self.0.len() {
             let bucket = &self.0[at];
             for lane in bucket.lanes_tagged(hash.tag()) {
-                if is_wanted(bucket.offsets[lane]) {
-                    return Some((Cell((at * LANES + lane) as u16), bucket.offsets[lane]));
+                if let Some(found) = accept(Cell((at * LANES + lane) as u16), bucket.offsets[lane])
+                {
+                    return Some(found);
                 }
             }
             if bucket.overflowed == 0 {

@@ -6,7 +6,6 @@
 
 mod directory;
 mod index;
-mod prefetch;
 mod record;
 mod schedule;
 mod segment;
@@ -14,7 +13,6 @@ mod segment;
 use std::mem;
 
 use directory::Directory;
-pub(crate) use prefetch::prefetch;
 pub(crate) use record::Meta;
 pub use record::Record;
 pub(crate) use schedule::Schedule;
@@ -85,23 +83,37 @@ impl<H: Holder> Table<H> {
         }
     }
 
-    #[inline]
+    /// The segment that covers `position`, and its index, which is good until the table changes.
+    #[inline(always)]
+    pub(crate) fn locate(&self, position: u32) -> (u32, &Segment) {
+        match &self.0 {
+            Shape::One(only) => (0, only.get()),
+            Shape::Many(directory) => {
+                let index = directory.route(position);
+                (index as u32, directory.segments[index].get())
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn segment(&self, position: u32) -> &Segment {
+        self.locate(position).1
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment_at(&self, index: u32) -> &Segment {
         match &self.0 {
             Shape::One(only) => only.get(),
-            Shape::Many(directory) => directory.segments[directory.route(position)].get(),
+            Shape::Many(directory) => directory.segments[index as usize].get(),
         }
     }
 
     /// For changes that alter no record's size or deadline. Others go through [`Table::change`].
-    #[inline]
-    pub(crate) fn segment_mut(&mut self, position: u32) -> &mut Segment {
+    #[inline(always)]
+    pub(crate) fn segment_at_mut(&mut self, index: u32) -> &mut Segment {
         match &mut self.0 {
             Shape::One(only) => only.get_mut(),
-            Shape::Many(directory) => {
-                let index = directory.route(position);
-                directory.segments[index].get_mut()
-            }
+            Shape::Many(directory) => directory.segments[index as usize].get_mut(),
         }
     }
 
@@ -114,7 +126,7 @@ impl<H: Holder> Table<H> {
     }
 
     /// Changes the segment that covers `position`, then splits or merges it if that is due.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change<R>(&mut self, position: u32, change: impl FnOnce(&mut Segment) -> R) -> R {
         let (segment, books) = match &mut self.0 {
             Shape::One(only) => (only.get_mut(), None),

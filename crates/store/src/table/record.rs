@@ -45,7 +45,7 @@ impl Field<'_> {
         Field::Object((index as u16).to_le_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&self) -> &[u8] {
         match self {
             Field::Inline(bytes) => bytes,
@@ -62,13 +62,13 @@ pub(super) struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn size(&self) -> usize {
         size(self.header())
     }
 
     /// Writes the record at the start of `out`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&self, out: &mut [u8]) {
         let key = self.key.bytes();
         out[HEADER..][..key.len()].copy_from_slice(key);
@@ -76,7 +76,7 @@ impl Draft<'_> {
     }
 
     /// Writes over a record that has the same key and the same size.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_around_key(&self, out: &mut [u8]) {
         let value = self.value.bytes();
         out[..HEADER].copy_from_slice(&self.header());
@@ -91,7 +91,7 @@ impl Draft<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&self) -> [u8; HEADER] {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         let flags = self.meta.kind as u8
@@ -107,7 +107,7 @@ impl Draft<'_> {
 /// A stored key and its value.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    header: [u8; HEADER],
+    header: &'a [u8; HEADER],
     /// The arena from the end of the header on.
     rest: &'a [u8],
     objects: &'a [Object],
@@ -115,13 +115,13 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The record at the start of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(bytes: &'a [u8], objects: &'a [Object]) -> Record<'a> {
-        let (&header, rest) = bytes.split_first_chunk().expect("a record has a header");
+        let (header, rest) = bytes.split_first_chunk().expect("a record has a header");
         Record { header, rest, objects }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(self) -> &'a [u8] {
         match self.key_object() {
             None => self.key_field(),
@@ -129,12 +129,12 @@ impl<'a> Record<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         Kind::from_bits(self.header[0] & KIND_BITS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(self) -> Body<'a> {
         self.object().map_or_else(|| Body::Bytes(self.value_field()), Object::body)
     }
@@ -144,7 +144,7 @@ impl<'a> Record<'a> {
         self.object().cloned().unwrap_or_else(|| Object::Bytes(self.value_field().to_vec()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deadline(self) -> Option<Time> {
         self.has(HAS_DEADLINE).then(|| {
             let bytes = self.rest[..self.size() - HEADER].last_chunk().expect("it has a deadline");
@@ -152,84 +152,101 @@ impl<'a> Record<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn access(self) -> Option<Access> {
         self.has(HAS_ACCESS).then(|| {
-            Access(*self.rest[fields_len(self.header)..].first_chunk().expect("it has an access"))
+            Access(*self.rest[fields_len(*self.header)..].first_chunk().expect("it has an access"))
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_captured(self) -> bool {
         self.has(CAPTURED)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn meta(self) -> Meta {
         let (kind, captured) = (self.kind(), self.is_captured());
         Meta { kind, deadline: self.deadline(), access: self.access(), captured }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn object(self) -> Option<&'a Object> {
         self.value_object().map(|index| &self.objects[index])
     }
 
-    #[inline]
-    pub(super) fn size(self) -> usize {
-        size(self.header)
+    /// The length of the value, if it lies inside the record.
+    #[inline(always)]
+    pub(super) fn inline_len(self) -> Option<usize> {
+        (!self.has(VALUE_IS_OBJECT)).then_some(self.header[2].into())
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn size(self) -> usize {
+        size(*self.header)
+    }
+
+    #[inline(always)]
     pub(super) fn key_object(self) -> Option<usize> {
         self.has(KEY_IS_OBJECT).then(|| object_index(self.key_field()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn value_object(self) -> Option<usize> {
         self.has(VALUE_IS_OBJECT).then(|| object_index(self.value_field()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn key_field(self) -> &'a [u8] {
         &self.rest[..self.header[1].into()]
     }
 
-    #[inline]
+    #[inline(always)]
     fn value_field(self) -> &'a [u8] {
-        &self.rest[self.header[1].into()..fields_len(self.header)]
+        &self.rest[self.header[1].into()..fields_len(*self.header)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn has(self, flag: u8) -> bool {
         self.header[0] & flag != 0
     }
 }
 
+/// Overwrites the value of the record at the start of `bytes`, which must have this length.
+#[inline(always)]
+pub(super) fn set_value(bytes: &mut [u8], value: &[u8]) {
+    let at = HEADER + usize::from(bytes[1]);
+    bytes[at..][..value.len()].copy_from_slice(value);
+}
+
 /// Restamps the record at the start of `bytes`, which must have a stamp.
-#[inline]
+#[inline(always)]
 pub(super) fn set_access(bytes: &mut [u8], Access(access): Access) {
     let at = HEADER + fields_len([bytes[0], bytes[1], bytes[2]]);
-    bytes[at..at + ACCESS_LEN].copy_from_slice(&access);
+    let stamp = bytes[at..].first_chunk_mut().expect("it has a stamp");
+    // A line that is only read need not be written back to memory.
+    if *stamp != access {
+        *stamp = access;
+    }
 }
 
 pub(super) fn clear_captured(bytes: &mut [u8]) {
     bytes[0] &= !CAPTURED;
 }
 
-#[inline]
+#[inline(always)]
 fn size(header: [u8; HEADER]) -> usize {
     let optional = |flag: u8, len: usize| if header[0] & flag != 0 { len } else { 0 };
     let stamps = optional(HAS_ACCESS, ACCESS_LEN) + optional(HAS_DEADLINE, DEADLINE_LEN);
     HEADER + fields_len(header) + stamps
 }
 
-#[inline]
+#[inline(always)]
 fn fields_len([_, key_len, value_len]: [u8; HEADER]) -> usize {
     usize::from(key_len) + usize::from(value_len)
 }
 
-#[inline]
+#[inline(always)]
 fn object_index(field: &[u8]) -> usize {
     u16::from_le_bytes([field[0], field[1]]).into()
 }

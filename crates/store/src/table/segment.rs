@@ -7,10 +7,9 @@
 use std::mem;
 
 use super::index::{Cell, Index};
-use super::prefetch::prefetch;
 use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
 use crate::key::Hash;
-use crate::{Access, Body, Content, Object, Time};
+use crate::{Access, Body, Content, Kind, Object, Time};
 
 /// Past either bound a segment is split. They keep each rebuild to a few microseconds, and offsets
 /// well within 16 bits.
@@ -81,12 +80,18 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(crate) fn find(&self, hash: Hash, key: &[u8]) -> Option<Spot> {
-        let (cell, offset) = self.index.find(hash, |offset| self.at(offset).key() == key)?;
-        Some(Spot { cell, offset })
+    pub(crate) fn find(&self, hash: Hash, key: &[u8]) -> Option<(Spot, Record<'_>)> {
+        self.index.find(
+            hash,
+            #[inline(always)]
+            |cell, offset| {
+                let record = self.at(offset);
+                (record.key() == key).then_some((Spot { cell, offset }, record))
+            },
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, spot: Spot) -> Record<'_> {
         self.at(spot.offset)
     }
@@ -102,7 +107,7 @@ impl Segment {
 
     /// Stores a record, in place of the one at `old` if the key has one. Returns the old value's
     /// object, if it had one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(
         &mut self,
         hash: Hash,
@@ -128,6 +133,27 @@ impl Segment {
         }
     }
 
+    /// Replaces the bytes of a value and nothing else, if nothing else differs.
+    #[inline(always)]
+    pub(crate) fn patch(
+        &mut self,
+        spot: Spot,
+        kind: Kind,
+        value: &[u8],
+        deadline: Option<Time>,
+        access: Access,
+    ) -> bool {
+        let old = self.record(spot);
+        let fits = old.inline_len() == Some(value.len())
+            && old.kind() == kind
+            && old.deadline() == deadline;
+        if fits {
+            record::set_value(&mut self.arena[spot.offset.into()..], value);
+            self.set_access(spot, access);
+        }
+        fits
+    }
+
     /// Removes a record. Returns its value's object, if it had one.
     pub(crate) fn remove(&mut self, hash: Hash, spot: Spot) -> Option<Object> {
         let object = self.unlink(hash, spot);
@@ -148,7 +174,7 @@ impl Segment {
         Some(mem::replace(&mut self.objects[index], Object::Bytes(Vec::new())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_access(&mut self, spot: Spot, access: Access) {
         record::set_access(&mut self.arena[spot.offset.into()..], access);
     }
@@ -193,30 +219,35 @@ impl Segment {
         merged
     }
 
+    /// Where a search for `hash` starts.
     #[inline]
-    pub(crate) fn prefetch_bucket(&self, hash: Hash) {
-        if let Some(bucket) = self.index.home(hash) {
-            prefetch(bucket);
-        }
+    pub(crate) fn bucket_address(&self, hash: Hash) -> *const u8 {
+        self.index.home(hash)
     }
 
-    /// Prefetches the record that is probably the key's. Returns it if it may point to an object.
+    /// Where [`Segment::likely_record`] is, without reading it.
+    #[inline(always)]
+    pub(crate) fn likely_address(&self, hash: Hash) -> Option<*const u8> {
+        self.index.find(hash, |_, offset| Some(self.arena.as_ptr().wrapping_add(offset.into())))
+    }
+
+    /// The first record that may have this hash, without comparing keys.
     #[inline]
-    pub(crate) fn prefetch_record(&self, hash: Hash) -> Option<Spot> {
-        let (cell, offset) = self.index.find(hash, |_| true)?;
-        // Most records straddle two cache lines.
-        let start = self.arena.as_ptr().wrapping_add(offset.into());
-        prefetch(start);
-        prefetch(start.wrapping_add(63));
-        (!self.objects.is_empty()).then_some(Spot { cell, offset })
+    pub(crate) fn likely_record(&self, hash: Hash) -> Option<Record<'_>> {
+        self.index.find(hash, |_, offset| Some(self.at(offset)))
     }
 
     #[inline]
+    pub(crate) fn has_objects(&self) -> bool {
+        !self.objects.is_empty()
+    }
+
+    #[inline(always)]
     fn at(&self, offset: u16) -> Record<'_> {
         Record::new(&self.arena[offset.into()..], &self.objects)
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_inline(
         &mut self,
         hash: Hash,
@@ -257,7 +288,7 @@ impl Segment {
     }
 
     /// Rewrites a record where it lies, if its size stays the same.
-    #[inline]
+    #[inline(always)]
     fn overwrite(&mut self, spot: Spot, key: &[u8], meta: Meta, value: Field<'_>) -> bool {
         let old = self.record(spot);
         let draft =

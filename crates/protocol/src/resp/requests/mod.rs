@@ -151,7 +151,7 @@ impl Requests {
     }
 
     /// A ready request. The oldest is at index 0.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Args<'_> {
         let frame = &self.frames[self.next + index];
         let source = if frame.inline { &self.rewritten } else { &self.bytes };

@@ -1,0 +1,7 @@
+//! Commands, tested as transcripts. See [`transcript::check`] for the notation.
+
+mod connections;
+mod expiry;
+mod keys;
+mod strings;
+mod transcript;
