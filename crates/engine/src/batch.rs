@@ -8,7 +8,7 @@ use skerry_protocol::command::{Command, CrossSlot, find, resolve};
 use skerry_protocol::resp::{Args, ProtocolError, Requests};
 use skerry_store::{Hash, Layout};
 
-use crate::Request;
+use crate::{Dataset, Outcome, Request};
 
 /// The most requests in one batch, so that one deep pipeline cannot starve other clients.
 const MAX_REQUESTS: usize = 1024;
@@ -116,8 +116,7 @@ impl Batch {
     /// Why the request at `index` cannot run.
     #[cold]
     pub(crate) fn fault(&self, index: usize) -> CommandError {
-        let resolved = resolve(self.requests.get(index));
-        resolved.map_or_else(|error| error.to_string(), |_| CrossSlot.to_string()).into()
+        fault(self.requests.get(index))
     }
 
     fn plan(&mut self) {
@@ -127,6 +126,22 @@ impl Batch {
             self.hashes.push(hash);
         }
     }
+}
+
+impl<'a> Request<'a> {
+    /// For a request that is not part of a batch.
+    pub(crate) fn resolve(args: Args<'a>, db: &Dataset) -> Outcome<Request<'a>> {
+        match plan(args, db.keyspace.layout()) {
+            Some((Plan { command: Some(command), key_at }, hash)) => {
+                Ok(Request::new(args, command, key_at, hash))
+            }
+            _ => Err(fault(args)),
+        }
+    }
+}
+
+fn fault(args: Args<'_>) -> CommandError {
+    resolve(args).map_or_else(|error| error.to_string(), |_| CrossSlot.to_string()).into()
 }
 
 #[inline(always)]

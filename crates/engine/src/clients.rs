@@ -1,13 +1,21 @@
-//! The connections that the engine knows, and the state that commands keep for each.
+//! The connections that the engine knows, and how it reaches one that is not asking.
+//!
+//! Output that answers no request of the moment (a message, an invalidation, the reply to a command
+//! that had blocked) goes into the client's *mailbox*, and its doorbell rings. The connection
+//! collects it with its next batch, so that like any reply it waits for the log to commit.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use skerry_protocol::command::Command;
-use skerry_protocol::handshake::ClientNames;
-use skerry_protocol::resp::Protocol;
+use skerry_protocol::resp::{Protocol, Reply};
 use skerry_store::Time;
 use slab::Slab;
+
+use crate::{ClientKind, Flow, Session};
+
+/// A client that has this much output waiting when more is delivered is not keeping up, and is
+/// disconnected.
+pub(crate) const MAX_BACKLOG: usize = 64 << 20;
 
 /// Tells a connection to come to the engine even though it has nothing to ask.
 pub trait Doorbell: Send + Sync {
@@ -22,42 +30,6 @@ pub struct ClientId {
     index: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClientKind {
-    Normal,
-    /// Follows this node's log.
-    Replica,
-    /// This node follows its log.
-    Master,
-}
-
-/// What a connection does after a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    /// The host has business with the connection, and later requests must wait for that.
-    Pause,
-    /// Send the replies so far, and hang up.
-    Close,
-}
-
-#[derive(Debug)]
-pub struct Session {
-    pub id: ClientId,
-    pub kind: ClientKind,
-    pub peer: SocketAddr,
-    pub local: SocketAddr,
-    pub flow: Flow,
-    pub(crate) opened: Time,
-    pub(crate) last_active: Time,
-    pub(crate) last_command: Option<&'static Command>,
-    pub(crate) names: ClientNames,
-    pub(crate) protocol: Protocol,
-    pub(crate) db: usize,
-    /// Has sent `READONLY`.
-    pub(crate) accepts_stale: bool,
-}
-
 #[derive(Default)]
 pub struct Clients {
     clients: Slab<Client>,
@@ -66,8 +38,10 @@ pub struct Clients {
 
 struct Client {
     number: u64,
-    /// Absent while its batch runs, when the context has it.
+    /// Absent while its commands run, when the context has it.
     session: Option<Box<Session>>,
+    mailbox: Reply,
+    is_doomed: bool,
     doorbell: Arc<dyn Doorbell>,
 }
 
@@ -75,29 +49,19 @@ impl Clients {
     pub(crate) fn add(
         &mut self,
         kind: ClientKind,
-        [peer, local]: [SocketAddr; 2],
+        addresses: [SocketAddr; 2],
         doorbell: Arc<dyn Doorbell>,
         now: Time,
     ) -> ClientId {
         self.last_number += 1;
         let id = ClientId { number: self.last_number, index: self.clients.vacant_key() };
-        let session = Session {
-            id,
-            kind,
-            peer,
-            local,
-            flow: Flow::Continue,
-            opened: now,
-            last_active: now,
-            last_command: None,
-            names: ClientNames::default(),
-            protocol: Protocol::Resp2,
-            db: 0,
-            accepts_stale: false,
-        };
+        let session = Some(Box::new(Session::new(id, kind, addresses, now)));
+        let mailbox = Reply::default();
         self.clients.insert(Client {
             number: id.number,
-            session: Some(Box::new(session)),
+            session,
+            mailbox,
+            is_doomed: false,
             doorbell,
         });
         id
@@ -107,35 +71,97 @@ impl Clients {
         assert_eq!(self.clients.remove(id.index).number, id.number);
     }
 
-    pub fn count(&self) -> usize {
-        self.clients.len()
+    /// The connection that has this number, if it is still there.
+    pub(crate) fn find(&self, number: u64) -> Option<ClientId> {
+        let (index, _) = self.clients.iter().find(|(_, client)| client.number == number)?;
+        Some(ClientId { number, index }).filter(|&id| self.is_alive(id))
     }
 
-    /// Every session but the one whose batch is running, and those that are on their way out.
+    pub fn is_alive(&self, id: ClientId) -> bool {
+        self.clients
+            .get(id.index)
+            .is_some_and(|client| client.number == id.number && !client.is_doomed)
+    }
+
+    /// Every session but the one whose command is running, and those that are on their way out.
     pub fn sessions(&self) -> impl Iterator<Item = &Session> {
-        let sessions = self.clients.iter().filter_map(|(_, client)| client.session.as_deref());
-        sessions.filter(|session| session.flow != Flow::Close)
+        let staying = self.clients.iter().filter(|(_, client)| !client.is_doomed);
+        staying.filter_map(|(_, client)| client.session.as_deref())
     }
 
-    /// Closes the sessions that `is_doomed` picks, and returns their number.
-    pub fn close(&mut self, is_doomed: impl Fn(&Session) -> bool) -> usize {
-        let doomed: Vec<_> = self.sessions().filter(|s| is_doomed(s)).map(|s| s.id.index).collect();
-        for &index in &doomed {
-            let Client { session, doorbell, .. } = &mut self.clients[index];
-            session.as_mut().expect("it was just listed").flow = Flow::Close;
-            doorbell.ring();
+    pub(crate) fn protocol(&self, id: ClientId) -> Protocol {
+        self.clients[id.index].mailbox.protocol
+    }
+
+    pub(crate) fn set_protocol(&mut self, id: ClientId, protocol: Protocol) {
+        self.clients[id.index].mailbox.protocol = protocol;
+    }
+
+    /// Writes to a client's mailbox, unless it has gone. The client whose command is running gets
+    /// it right after that command's reply.
+    #[inline]
+    pub(crate) fn deliver(&mut self, id: ClientId, write: impl FnOnce(&mut Reply)) {
+        if !self.is_alive(id) {
+            return;
         }
-        doomed.len()
+        let client = &mut self.clients[id.index];
+        if client.mailbox.bytes.len() > MAX_BACKLOG {
+            return self.close(id);
+        }
+        if client.mailbox.bytes.is_empty() && client.session.is_some() {
+            client.doorbell.ring();
+        }
+        write(&mut client.mailbox);
+    }
+
+    pub(crate) fn ring(&self, id: ClientId) {
+        self.clients[id.index].doorbell.ring();
+    }
+
+    /// Disconnects a client, without what is in its mailbox.
+    pub(crate) fn close(&mut self, id: ClientId) {
+        let client = &mut self.clients[id.index];
+        (client.is_doomed, client.mailbox.bytes) = (true, Vec::new());
+        client.doorbell.ring();
+    }
+
+    /// Disconnects those that have mail that they have not collected.
+    pub(crate) fn close_those_with_mail(&mut self) {
+        let has_mail = self.clients.iter().filter(|(_, client)| !client.mailbox.bytes.is_empty());
+        let ids: Vec<_> = has_mail.map(|(index, c)| ClientId { number: c.number, index }).collect();
+        ids.into_iter().for_each(|id| self.close(id));
     }
 
     #[inline]
-    pub(crate) fn check_out(&mut self, id: ClientId) -> Box<Session> {
-        self.clients[id.index].session.take().expect("a client runs one batch at a time")
+    pub(crate) fn has_mail(&self, id: ClientId) -> bool {
+        !self.clients[id.index].mailbox.bytes.is_empty()
+    }
+
+    pub(crate) fn collect_mail(&mut self, id: ClientId, reply: &mut Reply) {
+        let mail = &mut self.clients[id.index].mailbox.bytes;
+        if reply.bytes.is_empty() {
+            std::mem::swap(&mut reply.bytes, mail)
+        } else {
+            reply.bytes.append(mail)
+        }
+        mail.shrink_to(64 * 1024);
+    }
+
+    /// `None` if its commands are running.
+    #[inline]
+    pub(crate) fn check_out(&mut self, id: ClientId) -> Option<Box<Session>> {
+        let client = &mut self.clients[id.index];
+        let mut session = client.session.take()?;
+        if client.is_doomed {
+            session.flow = Flow::Close;
+        }
+        Some(session)
     }
 
     #[inline]
     pub(crate) fn check_in(&mut self, session: Box<Session>) {
-        let index = session.id.index;
-        self.clients[index].session = Some(session);
+        let client = &mut self.clients[session.id.index];
+        client.is_doomed |= session.flow == Flow::Close;
+        client.session = Some(session);
     }
 }

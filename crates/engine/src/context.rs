@@ -1,13 +1,20 @@
 //! What a command is given to work with.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use skerry_protocol::command::{ClusterCommand, Command, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot};
-use skerry_store::{Hash, Key};
+use skerry_store::{Hash, Key, Time};
 
-use crate::{Clients, Dataset, Duty, Session, Stats};
+use crate::blocking::Blocking;
+use crate::monitors::Monitors;
+use crate::pause::Pause;
+use crate::slowlog::SlowLog;
+use crate::stats::Stopwatch;
+use crate::watches::Watches;
+use crate::{ClientId, ClientKind, Clients, Dataset, Duty, Flow, Session, Stats};
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
 pub type Outcome<T = ()> = Result<T, CommandError>;
@@ -20,13 +27,23 @@ pub struct Context<'a> {
     pub services: &'a mut Services,
 }
 
+/// Tells the time since the Unix epoch.
+pub type Clock = Box<dyn Fn() -> Duration + Send>;
+
 /// The engine's state besides its data.
 pub struct Services {
     pub clients: Clients,
     pub stats: Stats,
     pub duty: Duty,
     pub limits: Limits,
+    pub(crate) blocking: Blocking,
+    pub(crate) clock: Clock,
+    pub(crate) monitors: Monitors,
+    pub(crate) pause: Pause,
     pub(crate) rng: fastrand::Rng,
+    pub(crate) slowlog: SlowLog,
+    pub(crate) stopwatch: Stopwatch,
+    pub(crate) watches: Watches,
 }
 
 /// The settings that commands obey.
@@ -34,6 +51,75 @@ pub struct Services {
 pub struct Limits {
     /// The longest that a command may make a string.
     pub string_len: usize,
+    /// The most bytes of requests that a transaction may queue.
+    pub transaction_len: usize,
+    /// How long a command must take to enter the slow log, and how many entries that keeps.
+    pub slow_from: Option<Duration>,
+    pub slowlog_len: usize,
+}
+
+impl Services {
+    pub(crate) fn new(duty: Duty, limits: Limits, clock: Clock) -> Services {
+        Services {
+            clients: Clients::default(),
+            stats: Stats::default(),
+            duty,
+            limits,
+            blocking: Blocking::default(),
+            clock,
+            monitors: Monitors::default(),
+            pause: Pause::default(),
+            rng: fastrand::Rng::new(),
+            slowlog: SlowLog::default(),
+            stopwatch: Stopwatch::default(),
+            watches: Watches::default(),
+        }
+    }
+
+    /// Ends all that a client has standing, as it leaves or sends `RESET`.
+    pub(crate) fn forget(&mut self, client: ClientId) {
+        self.blocking.remove(client);
+        self.monitors.remove(&client);
+        self.watches.unwatch(client);
+    }
+
+    /// How many clients wait or watch, and on how many keys, under the names that `INFO` uses.
+    pub fn client_counts(&self) -> Vec<(&'static str, usize)> {
+        let held =
+            self.clients.sessions().filter(|s| matches!(s.flow, Flow::Block(_) | Flow::Pause));
+        vec![
+            ("blocked_clients", held.filter(|s| s.kind == ClientKind::Normal).count()),
+            ("total_blocking_keys", self.blocking.key_count()),
+            ("total_blocking_keys_on_nokey", self.blocking.keys_minding_removal()),
+            ("watching_clients", self.watches.client_count()),
+            ("total_watched_keys", self.watches.key_count()),
+        ]
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        Time((self.clock)().as_millis() as i64)
+    }
+
+    /// Reads the clock, and settles the time of the commands that have run untimed.
+    #[inline]
+    pub(crate) fn read_clock(&mut self) -> Duration {
+        let time = (self.clock)();
+        self.stopwatch.read(time, &mut self.stats);
+        time
+    }
+
+    /// The time now, as nearly as the last reading gives it.
+    pub(crate) fn start_timing(&mut self) -> Duration {
+        self.stop_timing();
+        self.stopwatch.last_reading()
+    }
+
+    #[inline]
+    pub(crate) fn stop_timing(&mut self) {
+        if self.stopwatch.skipped() > 0 {
+            self.read_clock();
+        }
+    }
 }
 
 /// A request that has resolved to a command. Dereferences to its arguments.
@@ -102,4 +188,17 @@ pub trait Host {
 pub enum HostCommand {
     Server(ServerCommand),
     Cluster(ClusterCommand),
+}
+
+/// Stands in for the host where only data is at stake: in a log, or in a request that had blocked.
+pub(crate) struct NoHost;
+
+impl Host for NoHost {
+    fn serve(&mut self, _: HostCommand, _: &mut Context<'_>, _: Args<'_>) -> Outcome {
+        Err("ERR this command has no place in a log".into())
+    }
+
+    fn refuse(&self, _: &Duty, _: Option<Slot>) -> CommandError {
+        "ERR this node no longer serves the key".into()
+    }
 }

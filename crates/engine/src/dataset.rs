@@ -6,9 +6,11 @@
 use skerry_protocol::CommandError;
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_store::{
-    Access, Content, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Record, Time,
+    Access, Body, Content, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Packing, Record,
+    Time,
 };
 
+use crate::changes::{Changes, Event};
 use crate::{Effects, KeyStats, Outcome, Request};
 
 #[derive(Debug)]
@@ -19,10 +21,14 @@ pub struct Dataset {
     pub(crate) selected: usize,
     now: Time,
     access: Access,
-    authority: Authority,
+    pub(crate) authority: Authority,
+    /// Whether using a key marks it as used.
+    is_touching: bool,
+    pub(crate) changes: Changes,
     /// What the running command has done.
     has_changed: bool,
     has_logged: bool,
+    has_emptied: bool,
     /// Saves each command with several keys an allocation.
     spare_hashes: Vec<Hash>,
 }
@@ -32,8 +38,8 @@ pub struct Dataset {
 pub(crate) enum Authority {
     /// It is removed, and the removal is logged.
     Master,
-    /// It is hidden, until the master's removal arrives.
-    ReplicaClient,
+    /// It is hidden: until the master's removal arrives, or until writes are no longer paused.
+    Reader,
     /// It is live: the master found it so, by the only clock that counts.
     Log,
 }
@@ -50,6 +56,9 @@ impl Dataset {
             authority: Authority::Master,
             has_changed: false,
             has_logged: false,
+            has_emptied: false,
+            is_touching: true,
+            changes: Changes::default(),
             spare_hashes: Vec::new(),
         }
     }
@@ -57,16 +66,22 @@ impl Dataset {
     #[inline]
     pub(crate) fn begin(&mut self, selected: usize, now: Time, authority: Authority) {
         (self.selected, self.now, self.authority) = (selected, now, authority);
-        self.access = Access::at(now);
+        (self.access, self.is_touching) = (Access::at(now), true);
+    }
+
+    /// Returns the former setting.
+    #[inline]
+    pub(crate) fn set_touching(&mut self, is_touching: bool) -> bool {
+        std::mem::replace(&mut self.is_touching, is_touching)
     }
 
     /// Logs the command that has just run, if it needs that.
     #[inline(always)]
-    pub(crate) fn finish_command(&mut self, args: Args<'_>) {
+    pub(crate) fn finish_command(&mut self, args: &Args<'_>) {
         if self.has_changed && !self.has_logged {
             self.record(|log| log.extend_from_slice(args.resp()));
         }
-        (self.has_changed, self.has_logged) = (false, false);
+        (self.has_changed, self.has_logged, self.has_emptied) = (false, false, false);
     }
 
     #[inline]
@@ -83,6 +98,12 @@ impl Dataset {
     #[inline]
     fn raw_mut(&mut self) -> &mut Db {
         &mut self.keyspace[self.selected]
+    }
+
+    /// A key that the command table does not list among the request's.
+    #[inline]
+    pub(crate) fn key<'k>(&self, name: &'k [u8]) -> Key<'k> {
+        self.keyspace.layout().key(name)
     }
 
     /// Runs `work` with another database selected.
@@ -141,7 +162,9 @@ impl Dataset {
     #[inline(always)]
     pub(crate) fn read(&mut self, key: Key<'_>) -> Option<Record<'_>> {
         let (found, access) = (self.find_counted(key)?, self.access);
-        self.raw_mut().touch(found, access);
+        if self.is_touching {
+            self.raw_mut().touch(found, access);
+        }
         Some(self.record_of(found))
     }
 
@@ -156,6 +179,81 @@ impl Dataset {
     #[inline(always)]
     pub(crate) fn string(&mut self, key: Key<'_>) -> Outcome<Option<&[u8]>> {
         Ok(self.read_as(key, Kind::String)?.map(|record| record.body().bytes()))
+    }
+
+    /// The value of a key that must be of this kind, if it exists.
+    #[inline(always)]
+    pub(crate) fn body(&mut self, key: Key<'_>, kind: Kind) -> Outcome<Option<Body<'_>>> {
+        Ok(self.read_as(key, kind)?.map(Record::body))
+    }
+
+    /// Reads several keys at once. Their kinds are the caller's to check.
+    pub(crate) fn read_all<'k>(
+        &mut self,
+        keys: impl Iterator<Item = Key<'k>>,
+    ) -> Vec<Option<Record<'_>>> {
+        let live: Vec<_> = keys.map(|key| self.read(key).map(|_| key)).collect();
+        live.into_iter().map(|key| Some(self.raw().find(key?)?.1)).collect()
+    }
+
+    /// Changes a collection, if the key exists, and deletes the key if that leaves it empty.
+    #[inline]
+    pub(crate) fn modify<R>(
+        &mut self,
+        key: Key<'_>,
+        kind: Kind,
+        modify: impl FnOnce(&mut Object, &Packing) -> R,
+    ) -> Outcome<Option<R>> {
+        Ok(self.find_as(key, kind)?.map(|found| self.modify_found(found, modify)))
+    }
+
+    /// The same, but a missing key starts out as [`Object::empty`], and stays missing if it is left
+    /// empty.
+    #[inline]
+    pub(crate) fn modify_or_create<R>(
+        &mut self,
+        key: Key<'_>,
+        kind: Kind,
+        modify: impl FnOnce(&mut Object, &Packing) -> R,
+    ) -> Outcome<R> {
+        if let Some(found) = self.find_as(key, kind)? {
+            return Ok(self.modify_found(found, modify));
+        }
+        let mut object = Object::empty();
+        let result = modify(&mut object, &self.keyspace.packing);
+        if !object.is_spent() {
+            self.put(key, None, kind, Content::Object(object), None);
+        }
+        Ok(result)
+    }
+
+    #[inline]
+    pub(crate) fn modify_found<R>(
+        &mut self,
+        found: Found<'_>,
+        modify: impl FnOnce(&mut Object, &Packing) -> R,
+    ) -> R {
+        let (packing, mut is_spent) = (self.keyspace.packing, false);
+        let result = self.edit(found, |object| {
+            let result = modify(object, &packing);
+            is_spent = object.is_spent();
+            (result, if is_spent { Keep::No } else { Keep::Yes })
+        });
+        self.has_emptied = is_spent;
+        result
+    }
+
+    /// Stores the collection that a command has computed in place of whatever the key holds, and
+    /// declares the change. An empty one deletes the key.
+    pub(crate) fn store_result(&mut self, key: Key<'_>, kind: Kind, result: Object, event: Event) {
+        let old = self.find(key);
+        if !result.is_spent() {
+            self.put(key, old, kind, Content::Object(result), None);
+            self.changed(key, event);
+        } else if let Some(found) = old {
+            self.remove(found);
+            self.changed(key, Event::Generic("del"));
+        }
     }
 
     /// Calls `work` for each of these keys of a request, with its index, while looking ahead.
@@ -187,6 +285,9 @@ impl Dataset {
         content: Content<'_>,
         deadline: Option<Time>,
     ) {
+        if old.is_none() {
+            self.changes.push(self.selected, key.bytes(), Event::New);
+        }
         let access = self.access;
         self.raw_mut().put(key, old, kind, content, deadline, access);
     }
@@ -218,10 +319,17 @@ impl Dataset {
         self.raw_mut().take(found)
     }
 
-    /// Declares that the running command has changed a key.
-    #[inline]
-    pub(crate) fn changed(&mut self, _key: Key<'_>, _event: Event) {
+    /// Declares that the running command has changed a key. If that left a collection empty, the
+    /// key's deletion is declared after it.
+    #[inline(always)]
+    pub(crate) fn changed(&mut self, key: Key<'_>, event: Event) {
         self.has_changed = true;
+        self.stats.changes += 1;
+        self.changes.push(self.selected, key.bytes(), event);
+        if self.has_emptied {
+            self.has_emptied = false;
+            self.changes.push(self.selected, key.bytes(), Event::Generic("del"));
+        }
     }
 
     /// Declares that the running command has changed whole databases.
@@ -245,7 +353,7 @@ impl Dataset {
         };
         self.selected = db;
         for name in self.keyspace[db].sweep(self.now) {
-            self.find(self.keyspace.layout().key(&name));
+            self.find(self.key(&name));
             self.effects.end_group();
         }
         true
@@ -254,7 +362,12 @@ impl Dataset {
     #[inline(always)]
     fn find_counted<'k>(&mut self, key: Key<'k>) -> Option<Found<'k>> {
         let found = self.find(key);
-        *(if found.is_some() { &mut self.stats.hits } else { &mut self.stats.misses }) += 1;
+        if found.is_some() {
+            self.stats.hits += 1;
+        } else {
+            self.stats.misses += 1;
+            self.changes.push(self.selected, key.bytes(), Event::Miss);
+        }
         found
     }
 
@@ -263,6 +376,7 @@ impl Dataset {
         if let (Authority::Master, Some((found, _))) = (self.authority, self.raw().find(key)) {
             self.remove(found);
             self.stats.expired += 1;
+            self.changes.push(self.selected, key.bytes(), Event::Expired);
             self.record(|log| encode_request(log, &[b"DEL", key.bytes()]));
         }
     }
@@ -274,12 +388,4 @@ impl Dataset {
             self.effects.record(self.selected, write);
         }
     }
-}
-
-/// What happened to a key: the class of command that did it, and the name of the change.
-#[derive(Clone, Copy, Debug)]
-#[expect(dead_code)]
-pub(crate) enum Event {
-    Generic(&'static str),
-    String(&'static str),
 }

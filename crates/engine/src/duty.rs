@@ -1,6 +1,6 @@
 //! Which requests for data this node may answer.
 
-use skerry_protocol::command::{Command, Flags};
+use skerry_protocol::command::Flags;
 use skerry_protocol::{Slot, SlotRange};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,19 +17,14 @@ impl Duty {
     /// `slot` is that of the request's keys, on a sharded node. There, a client reads from a
     /// replica only if it `accepts_stale` data.
     #[inline]
-    pub(crate) fn admits(
-        &self,
-        command: &Command,
-        slot: Option<Slot>,
-        accepts_stale: bool,
-    ) -> bool {
+    pub(crate) fn admits(&self, flags: Flags, slot: Option<Slot>, accepts_stale: bool) -> bool {
         match self {
             Duty::Master(slots) => slot.is_none_or(|slot| slots.contains(slot)),
             Duty::Replica(slots) => {
-                !command.has(Flags::WRITE)
+                !flags.intersects(Flags::WRITE)
                     && slot.is_none_or(|slot| accepts_stale && slots.contains(slot))
             }
-            Duty::Idle => slot.is_none() && !command.has(Flags::WRITE | Flags::READONLY),
+            Duty::Idle => slot.is_none() && !flags.intersects(Flags::WRITE | Flags::READONLY),
         }
     }
 

@@ -1,16 +1,20 @@
-//! The loop that runs a batch.
+//! What the engine is asked to do: run a batch, apply a log, remove what has expired.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use skerry_protocol::command::{Unresolved, resolve};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, excerpt};
 use skerry_store::{Hash, Keyspace, Time};
 
+use crate::clients::MAX_BACKLOG;
+use crate::context::NoHost;
 use crate::dataset::Authority;
+use crate::session::{Caller, Replies};
 use crate::{
-    Batch, ClientId, ClientKind, Clients, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
-    Outcome, Request, Services, Stats, commands,
+    Batch, ClientId, ClientKind, Clock, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
+    Outcome, Request, Services,
 };
 
 /// A batch ends early once it has made this much output, so that it is sent while still in cache.
@@ -22,12 +26,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(keyspace: Keyspace, duty: Duty, limits: Limits) -> Engine {
-        let (clients, stats, rng) = (Clients::default(), Stats::default(), fastrand::Rng::new());
-        Engine {
-            db: Dataset::new(keyspace),
-            services: Services { clients, stats, duty, limits, rng },
-        }
+    pub fn new(keyspace: Keyspace, duty: Duty, limits: Limits, clock: Clock) -> Engine {
+        Engine { db: Dataset::new(keyspace), services: Services::new(duty, limits, clock) }
     }
 
     /// `addresses` are the peer's and then the local one.
@@ -36,14 +36,34 @@ impl Engine {
         kind: ClientKind,
         addresses: [SocketAddr; 2],
         doorbell: Arc<dyn Doorbell>,
-        now: Time,
     ) -> ClientId {
+        let now = self.services.now();
         self.services.stats.connections += 1;
         self.services.clients.add(kind, addresses, doorbell, now)
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
+        self.services.forget(client);
         self.services.clients.remove(client);
+    }
+
+    /// Changes the node's role. `was_replicated` says that replies have been waiting for commits,
+    /// so that mail which is not yet collected may tell of writes that will be lost.
+    pub fn set_duty(&mut self, duty: Duty, was_replicated: bool) {
+        let Services { clients, blocking, .. } = &mut self.services;
+        if was_replicated {
+            clients.close_those_with_mail();
+        }
+        blocking.clients().for_each(|client| clients.ring(client));
+        self.services.duty = duty;
+    }
+
+    /// Takes over the data of a master's snapshot.
+    pub fn replace_data(&mut self, keyspace: Keyspace) {
+        for (index, successor) in keyspace.dbs().iter().enumerate() {
+            self.services.announce_replacement(&self.db, index, Some(successor));
+        }
+        self.db.keyspace.replace(keyspace);
     }
 
     /// Prefetches keys that are about to be asked for, guessing that the database stays the same.
@@ -51,26 +71,25 @@ impl Engine {
         self.db.raw().prefetch(keys);
     }
 
-    /// Runs requests from the front of `batch`, and consumes those that ran.
+    /// Collects the client's mail, runs requests from the front of `batch`, and consumes those that
+    /// ran.
     pub fn run(
         &mut self,
         client: ClientId,
         batch: &mut Batch,
         reply: &mut Reply,
-        now: Time,
         host: &mut dyn Host,
     ) -> Flow {
-        let mut session = self.services.clients.check_out(client);
-        let is_master = self.services.duty.is_master();
-        let authority = if is_master { Authority::Master } else { Authority::ReplicaClient };
-        self.db.begin(session.db, now, authority);
-        if session.flow == Flow::Pause {
-            session.flow = Flow::Continue;
-        }
-
+        let mut session = self.services.clients.check_out(client).expect("one batch at a time");
+        self.begin(session.db);
+        self.db.set_touching(!session.no_touch);
         let output_start = reply.bytes.len();
+
         let Engine { db, services } = self;
         let mut cx = Context { db, reply, session: &mut session, services };
+        if cx.session.flow != Flow::Continue || cx.services.clients.has_mail(client) {
+            cx.resume(host);
+        }
         let mut ran = 0;
         while ran < batch.len()
             && cx.session.flow == Flow::Continue
@@ -78,18 +97,23 @@ impl Engine {
         {
             cx.db.raw().look_ahead(batch.hashes(), ran);
             match &batch.request(ran) {
-                Some(request) => cx.answer(request, host),
-                None => cx.fail(&batch.fault(ran)),
+                Some(request) if cx.is_ordinary() => cx.answer(request, host),
+                _ if cx.answer_with_care(batch, ran, host) => {}
+                _ => break,
+            }
+            if cx.services.clients.has_mail(client) {
+                cx.services.clients.collect_mail(client, cx.reply);
             }
             ran += 1;
         }
 
         if ran > 0 {
-            session.last_active = now;
+            session.last_active = self.db.now();
+            self.services.stop_timing();
         }
-        (session.db, session.protocol) = (self.db.selected, reply.protocol);
+        session.db = self.db.selected;
         self.services.stats.input_bytes += batch.requests.received(ran).len() as u64;
-        self.services.stats.output_bytes += (reply.bytes.len() - output_start) as u64;
+        self.services.stats.output_bytes += reply.bytes.len().saturating_sub(output_start) as u64;
         batch.consume(ran);
         let flow = session.flow;
         self.services.clients.check_in(session);
@@ -102,13 +126,14 @@ impl Engine {
         &mut self,
         master: ClientId,
         batch: &Batch,
-        now: Time,
-        host: &mut dyn Host,
         mut is_effect: impl FnMut(Args<'_>) -> bool,
     ) -> Outcome {
-        let mut session = self.services.clients.check_out(master);
-        session.last_active = now;
-        self.db.begin(self.db.effects.selected_db().unwrap_or(0), now, Authority::Log);
+        let mut session = self.services.clients.check_out(master).expect("one batch at a time");
+        self.begin(self.db.effects.selected_db().unwrap_or(0));
+        self.db.authority = Authority::Log;
+        session.last_active = self.db.now();
+        // Nothing in a log waits.
+        session.caller = Caller::Transaction;
 
         let (Engine { db, services }, mut reply) = (&mut *self, Reply::default());
         let mut cx = Context { db, reply: &mut reply, session: &mut session, services };
@@ -123,49 +148,79 @@ impl Engine {
             let failure =
                 |error| CommandError::from(format!("{} failed: {error}", excerpt(&args[0])));
             let request = request.as_ref().ok_or_else(|| failure(batch.fault(index)))?;
-            cx.call(request, host).map_err(failure)?;
-            cx.db.finish_command(request.args);
-            Ok(())
+            cx.call(request, &mut NoHost).map_err(failure)
         });
 
         self.db.effects.set_selected_db(Some(self.db.selected));
+        self.services.stop_timing();
         self.services.clients.check_in(session);
+        self.db.authority = Authority::Reader;
+        self.services.serve_blocked(&mut self.db);
         applied
     }
 
-    /// Removes some keys whose deadlines have passed: a few microseconds of work, earliest first.
-    /// Returns whether it is worth calling again at once.
-    pub fn expire_some(&mut self, now: Time) -> bool {
-        self.db.begin(0, now, Authority::Master);
-        self.services.duty.is_master() && self.db.sweep()
+    /// Removes some of what has expired: a few microseconds of work, earliest first. Returns whether
+    /// it is worth calling again at once.
+    pub fn expire_some(&mut self) -> bool {
+        self.begin(0);
+        let has_swept = self.db.authority == Authority::Master && self.db.sweep();
+        self.services.announce_changes(&mut self.db, None);
+        self.services.serve_blocked(&mut self.db);
+        has_swept
+    }
+
+    #[inline]
+    fn begin(&mut self, selected: usize) {
+        let now = Time(self.services.read_clock().as_millis() as i64);
+        let removes = self.services.duty.is_master() && !self.services.pause.is_on(now);
+        self.db.begin(selected, now, if removes { Authority::Master } else { Authority::Reader });
     }
 }
 
 impl Context<'_> {
-    /// Runs a client's request, if this node may, and replies either way.
-    #[inline(always)]
-    fn answer(&mut self, request: &Request<'_>, host: &mut dyn Host) {
-        let slot = (request.has_key() && self.is_sharded()).then_some(request.slot());
-        if !self.services.duty.admits(request.command, slot, self.session.accepts_stale) {
-            return self.fail(&host.refuse(&self.services.duty, slot));
+    /// Picks up where a connection that was waiting for something left off.
+    fn resume(&mut self, host: &dyn Host) {
+        if self.services.clients.has_mail(self.session.id) && self.reply.bytes.len() > MAX_BACKLOG {
+            self.session.flow = Flow::Close;
         }
-        if let Err(error) = self.call(request, host) {
-            self.fail(&error);
+        if self.session.flow != Flow::Close {
+            self.services.clients.collect_mail(self.session.id, self.reply);
+            self.review_wait(host);
         }
-        self.db.finish_command(request.args);
-        self.db.effects.end_group();
     }
 
     #[inline(always)]
-    fn call(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
-        self.session.last_command = Some(request.command);
-        self.services.stats.commands += 1;
-        commands::dispatch(self, request, host)
+    fn is_ordinary(&self) -> bool {
+        self.session.replies == Replies::On && !self.services.pause.is_on(self.db.now())
     }
 
+    /// Answers a request that is faulty, paused, or to get no reply. Returns whether it did.
     #[cold]
-    fn fail(&mut self, error: &CommandError) {
-        self.reply.error(error.as_str());
-        self.services.stats.error_replies += 1;
+    #[inline(never)]
+    fn answer_with_care(&mut self, batch: &Batch, index: usize, host: &mut dyn Host) -> bool {
+        let request = batch.request(index);
+        let (pause, now) = (&self.services.pause, self.db.now());
+        if let Some(until) =
+            request.as_ref().and_then(|r| pause.holds(r.command, self.session, now))
+        {
+            self.session.flow = Flow::Block(until);
+            return false;
+        }
+        let mut answer = |cx: &mut Self| match &request {
+            Some(request) => cx.answer(request, host),
+            None => {
+                cx.session.last_command = match resolve(batch.requests.get(index)) {
+                    Ok(command) | Err(Unresolved::WrongArity(command)) => Some(command),
+                    Err(Unresolved::Unknown(_)) => None,
+                };
+                cx.reject(cx.session.last_command, &batch.fault(index));
+            }
+        };
+        if self.session.replies == Replies::On {
+            answer(self)
+        } else {
+            self.answer_silently(answer)
+        }
+        true
     }
 }

@@ -1,12 +1,15 @@
 //! Runs commands against the keyspace, one at a time.
 //!
-//! The engine has no sockets, files, threads or clock. It is handed a [`Batch`] of requests and the
-//! time. It writes replies into a buffer and the effects of writes into another, for the log.
-//! Commands about the process go back to the caller, through [`Host`].
+//! The engine has no sockets, files or threads, and no clock but the one it is given. It is handed
+//! a [`Batch`] of requests. It writes replies into a buffer and the effects of writes into another,
+//! for the log. Commands about the process go back to the caller, through [`Host`].
 
 pub mod parse;
 
 mod batch;
+mod blocking;
+mod call;
+mod changes;
 mod clients;
 mod commands;
 mod context;
@@ -14,13 +17,19 @@ mod dataset;
 mod duty;
 mod effects;
 mod engine;
+mod monitors;
+mod pause;
+mod session;
+mod slowlog;
 mod stats;
+mod watches;
 
 pub use batch::Batch;
-pub use clients::{ClientId, ClientKind, Clients, Doorbell, Flow, Session};
-pub use context::{Context, Host, HostCommand, Limits, Outcome, Request, Services};
+pub use clients::{ClientId, Clients, Doorbell};
+pub use context::{Clock, Context, Host, HostCommand, Limits, Outcome, Request, Services};
 pub use dataset::Dataset;
 pub use duty::{Duty, SlotSet};
 pub use effects::Effects;
 pub use engine::Engine;
-pub use stats::{KeyStats, Stats};
+pub use session::{ClientKind, Flow, Session};
+pub use stats::{CommandStats, KeyStats, Stats};

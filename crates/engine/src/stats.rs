@@ -1,12 +1,33 @@
 //! The counters that `INFO` reports.
 
-#[derive(Debug, Default)]
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skerry_protocol::command::{self, COMMAND_INDEXES, Command};
+
+/// Scripts can make up error codes, so only so many are told apart.
+const MAX_ERROR_CODES: usize = 128;
+const MAX_CODE_LEN: usize = 32;
+
+#[derive(Debug)]
 pub struct Stats {
     pub connections: u64,
-    pub commands: u64,
     pub error_replies: u64,
+    /// By the first word of the error.
+    pub errors: BTreeMap<String, u64>,
     pub input_bytes: u64,
     pub output_bytes: u64,
+    commands: Box<[CommandStats; COMMAND_INDEXES]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CommandStats {
+    pub calls: u64,
+    pub nanos: u64,
+    /// Refused before they ran.
+    pub rejected: u64,
+    /// Ran, and ended in an error.
+    pub failed: u64,
 }
 
 #[derive(Debug, Default)]
@@ -14,4 +35,79 @@ pub struct KeyStats {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    /// Elements that had deadlines of their own.
+    pub expired_elements: u64,
+    pub changes: u64,
+}
+
+impl Default for Stats {
+    fn default() -> Stats {
+        Stats {
+            connections: 0,
+            error_replies: 0,
+            errors: BTreeMap::new(),
+            input_bytes: 0,
+            output_bytes: 0,
+            commands: Box::new([CommandStats::default(); _]),
+        }
+    }
+}
+
+impl Stats {
+    /// Every command that has been asked for.
+    pub fn commands(&self) -> impl Iterator<Item = (&'static Command, CommandStats)> {
+        let all = command::all().map(|command| (command, self.commands[command.id.index()]));
+        all.filter(|(_, stats)| *stats != CommandStats::default())
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(&mut self, command: &Command) -> &mut CommandStats {
+        &mut self.commands[command.id.index()]
+    }
+
+    pub(crate) fn count_error(&mut self, error: &str) {
+        self.error_replies += 1;
+        let is_code =
+            |word: &&str| word.len() <= MAX_CODE_LEN && word.bytes().all(|b| b.is_ascii_graphic());
+        let code = error.split_once(' ').map(|(word, _)| word).filter(is_code).unwrap_or("ERR");
+        if let Some(count) = self.errors.get_mut(code) {
+            *count += 1;
+        } else if self.errors.len() < MAX_ERROR_CODES {
+            self.errors.insert(code.to_owned(), 1);
+        }
+    }
+}
+
+/// Times commands without reading the clock for each, which would cost a tenth of a `GET`.
+///
+/// Commands that cannot be slow share equally the time between the readings on either side.
+#[derive(Debug, Default)]
+pub(crate) struct Stopwatch {
+    last_reading: Duration,
+    untimed: Vec<&'static Command>,
+}
+
+impl Stopwatch {
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, command: &'static Command) {
+        self.untimed.push(command);
+    }
+
+    #[inline]
+    pub(crate) fn skipped(&self) -> usize {
+        self.untimed.len()
+    }
+
+    #[inline]
+    pub(crate) fn last_reading(&self) -> Duration {
+        self.last_reading
+    }
+
+    #[inline]
+    pub(crate) fn read(&mut self, time: Duration, stats: &mut Stats) {
+        let elapsed = time.saturating_sub(std::mem::replace(&mut self.last_reading, time));
+        if let Some(share) = (elapsed.as_nanos() as u64).checked_div(self.untimed.len() as u64) {
+            self.untimed.drain(..).for_each(|command| stats.of(command).nanos += share);
+        }
+    }
 }

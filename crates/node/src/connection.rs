@@ -6,12 +6,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_engine::{ClientId, ClientKind, Flow};
+use skerry_engine::{ClientId, ClientKind, Doorbell, Flow};
 use skerry_net::process;
+use skerry_protocol::CommandError;
 use skerry_protocol::command::{Command, CommandId, ServerCommand};
+use skerry_store::Time;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::commands::{Call, Errand};
 use crate::log::Position;
@@ -21,8 +23,6 @@ use crate::wire::{Event, Wire};
 
 /// How long a client that is being hung up on has to take its last replies.
 const FAREWELL: Duration = Duration::from_secs(10);
-const ROLE_CHANGED: &str =
-    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
 
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
     loop {
@@ -35,7 +35,7 @@ async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
     let Ok(local) = stream.local_addr() else { return };
     let wire = Wire::new(stream, node.layout);
     let bell = wire.bell.clone();
-    let client = node.lock().await.engine.connect(ClientKind::Normal, [peer, local], bell, now());
+    let client = node.lock().await.engine.connect(ClientKind::Normal, [peer, local], bell);
     let mut connection = Connection { node, client, wire, hello: ReplicaHello::default() };
     let outcome = connection.serve().await;
     connection.node.lock().await.engine.disconnect(client);
@@ -75,9 +75,15 @@ struct Executed {
 impl Connection {
     /// After `Ok` the remaining replies are to be sent. After an error they must not be.
     async fn serve(&mut self) -> io::Result<()> {
-        let mut has_input = false;
+        let (mut has_input, mut flow) = (false, Flow::Continue);
         loop {
-            match self.wire.wait(has_input, self.input_limit()).await? {
+            let event = match flow {
+                Flow::Block(deadline) => Box::pin(self.stay_blocked(deadline)).await?,
+                _ => self.wire.wait(has_input, self.input_limit()).await?,
+            };
+            match event {
+                // A blocked client must be forgotten at once, or it could be handed an element.
+                Event::End if flow != Flow::Continue => return Ok(()),
                 Event::End => return self.wire.flush().await,
                 Event::Bell => {}
                 Event::Input => {
@@ -94,19 +100,36 @@ impl Connection {
                 }
             }
 
-            let Executed { mut flow, errand, position, awaits_commit } = self.execute().await;
-            if awaits_commit {
-                self.commit(position).await?;
+            let executed = self.execute().await;
+            flow = executed.flow;
+            if executed.awaits_commit {
+                self.commit(executed.position).await?;
             }
-            if let Some(errand) = errand {
-                flow = Box::pin(self.run_errand(errand, position)).await?;
+            if let Some(errand) = executed.errand {
+                flow = Box::pin(self.run_errand(errand, executed.position)).await?;
             }
-            if flow == Flow::Close {
-                return Ok(());
+            match flow {
+                Flow::Close => return Ok(()),
+                Flow::Pause => flow = Flow::Continue,
+                Flow::Continue | Flow::Block(_) => {}
             }
             has_input = self.wire.batch.requests.buffered() > 0;
             if has_input {
                 tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Waits for the bell, the deadline or the client's departure, while its input piles up.
+    async fn stay_blocked(&mut self, deadline: Time) -> io::Result<Event> {
+        let (input_limit, mut time_up) = (self.input_limit(), pin!(sleep(time_until(deadline))));
+        loop {
+            tokio::select! {
+                event = self.wire.wait(false, input_limit) => match event? {
+                    Event::Input => {}
+                    event => return Ok(event),
+                },
+                () = &mut time_up => return Ok(Event::Bell),
             }
         }
     }
@@ -121,7 +144,7 @@ impl Connection {
         let core = &mut *node.lock().await;
         node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
-        let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, now(), &mut call);
+        let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);
         if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_))) {
@@ -150,7 +173,7 @@ impl Connection {
     async fn run_errand(&mut self, errand: Errand, position: Position) -> io::Result<Flow> {
         match errand {
             Errand::Follow(_) => unreachable!("it was done while the engine was held"),
-            Errand::Wait { replicas, timeout } => self.wait(replicas, position, timeout).await,
+            Errand::Wait { replicas, deadline } => self.wait(replicas, position, deadline).await,
             Errand::Feed(request) => {
                 self.wire.flush().await?;
                 replication::feed(&self.node, &mut self.wire, &self.hello, request).await;
@@ -160,39 +183,42 @@ impl Connection {
     }
 
     /// `WAIT`.
-    async fn wait(
-        &mut self,
-        wanted: usize,
-        target: Position,
-        patience: Option<Duration>,
-    ) -> io::Result<Flow> {
-        let input_limit = self.input_limit();
-        let Connection { node, wire, .. } = self;
+    async fn wait(&mut self, wanted: usize, target: Position, deadline: Time) -> io::Result<Flow> {
+        let node = self.node.clone();
         if node.log.count_holding(target.offset) < wanted {
-            replication::ask_for_acknowledgements(node, &mut *node.lock().await);
+            replication::ask_for_acknowledgements(&node, &mut *node.lock().await);
         }
-        let enough = node.log.held_by(wanted, target.offset);
-        let mut enough = pin!(timeout(patience.unwrap_or(Duration::MAX), enough));
         loop {
             tokio::select! {
                 biased;
                 () = node.log.reign_over(target.reign) => {
-                    wire.reply.error(ROLE_CHANGED);
+                    self.wire.reply.error(CommandError::ROLE_CHANGED.as_str());
                     return Ok(Flow::Close);
                 }
-                _ = &mut enough => break,
-                event = wire.wait(false, input_limit) => if event? != Event::Input {
-                    return Ok(Flow::Close);
-                },
+                () = node.log.held_by(wanted, target.offset) => break,
+                event = self.stay_blocked(deadline) => {
+                    if event? == Event::End || !node.lock().await.engine.services.clients.is_alive(self.client) {
+                        return Ok(Flow::Close);
+                    }
+                    if deadline <= now() {
+                        break;
+                    }
+                }
             }
         }
-        wire.reply.count(node.log.count_holding(target.offset));
+        self.wire.reply.count(node.log.count_holding(target.offset));
+        // The engine has yet to learn that the wait is over, and may have mail.
+        self.wire.bell.ring();
         Ok(Flow::Continue)
     }
 
     fn input_limit(&self) -> usize {
         self.node.request_limits.read().request as usize
     }
+}
+
+fn time_until(deadline: Time) -> Duration {
+    Duration::from_millis(deadline.0.saturating_sub(now().0).max(0) as u64)
 }
 
 fn is_replica_greeting(command: Option<&Command>) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::node::{Node, now};
+use crate::node::Node;
 use crate::replication;
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -16,7 +16,7 @@ pub(crate) async fn run(node: Arc<Node>) {
     loop {
         let keys_are_due = {
             let core = &mut *node.lock().await;
-            let keys_are_due = expire(|| core.engine.expire_some(now()));
+            let keys_are_due = expire(|| core.engine.expire_some());
             node.log_effects(core);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {

@@ -69,8 +69,10 @@ impl Node {
         let layout = settings.layout();
         let databases = if layout == Layout::BySlot { 1 } else { settings.databases.get() };
         let duty = if identity.is_some() { Duty::Idle } else { Duty::Master(SlotSet::all()) };
-        let keyspace = Keyspace::new(layout, databases, bin);
-        let engine = Engine::new(keyspace, duty, settings.engine_limits());
+        let mut keyspace = Keyspace::new(layout, databases, bin);
+        keyspace.packing = settings.packing();
+        let engine =
+            Engine::new(keyspace, duty, settings.engine_limits(), Box::new(since_unix_epoch));
         Node {
             log: Log::new(&settings),
             incarnation: identity

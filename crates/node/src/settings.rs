@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use skerry_engine::Limits;
 use skerry_net::process::LogLevel;
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
-use skerry_store::Layout;
+use skerry_store::{Layout, Packing};
 
 skerry_net::settings! {
     /// What a node can be told.
@@ -49,6 +50,33 @@ skerry_net::settings! {
         proto_max_bulk_len: ByteSize = "512mb", live;
         /// The most input that one client may have waiting, from 1mb to 2gb.
         client_query_buffer_limit: ByteSize = "1gb", live;
+        /// How many microseconds a command must take to enter the slow log. Negative for never.
+        slowlog_log_slower_than: i64 = "10000", live;
+        /// How many entries the slow log keeps.
+        slowlog_max_len: usize = "128", live;
+        /// The most fields in a packed hash.
+        hash_max_listpack_entries: usize = "512", live, aliases ["hash-max-ziplist-entries"];
+        /// The longest field or value in a packed hash.
+        hash_max_listpack_value: ByteSize = "64", live, aliases ["hash-max-ziplist-value"];
+        /// The most members in a packed set.
+        set_max_listpack_entries: usize = "128", live;
+        /// The longest member of a packed set.
+        set_max_listpack_value: ByteSize = "64", live;
+        /// The most members in a packed set of integers.
+        set_max_intset_entries: usize = "512", live;
+        /// The most members in a packed sorted set.
+        zset_max_listpack_entries: usize = "128", live, aliases ["zset-max-ziplist-entries"];
+        /// The longest member of a packed sorted set.
+        zset_max_listpack_value: ByteSize = "64", live, aliases ["zset-max-ziplist-value"];
+        /// The most elements in a packed list, or in a chunk of a longer one. -1 to -5 mean 4, 8,
+        /// 16, 32 or 64 KiB instead.
+        list_max_listpack_size: i64 = "-2", live, aliases ["list-max-ziplist-size"];
+        /// The most entries in a chunk of a stream. 0 for no limit.
+        stream_node_max_entries: usize = "100", live;
+        /// The most bytes in a chunk of a stream. 0 for no limit.
+        stream_node_max_bytes: ByteSize = "4096", live;
+        /// The size at which a HyperLogLog changes from its sparse form to its dense one.
+        hll_sparse_max_bytes: ByteSize = "3000", live;
         /// Must be empty: data is held in memory, and by replicas, but not on disk.
         save: NoSaveRules = "", live;
         /// Must be `no`: data is held in memory, and by replicas, but not on disk.
@@ -106,7 +134,28 @@ impl NodeSettings {
     }
 
     pub(crate) fn engine_limits(&self) -> Limits {
-        Limits { string_len: self.proto_max_bulk_len.0 as usize }
+        Limits {
+            string_len: self.proto_max_bulk_len.0 as usize,
+            transaction_len: self.client_query_buffer_limit.0 as usize,
+            slow_from: u64::try_from(self.slowlog_log_slower_than).ok().map(Duration::from_micros),
+            slowlog_len: self.slowlog_max_len,
+        }
+    }
+
+    pub(crate) fn packing(&self) -> Packing {
+        Packing {
+            hash_entries: self.hash_max_listpack_entries,
+            hash_value: self.hash_max_listpack_value.0 as usize,
+            set_entries: self.set_max_listpack_entries,
+            set_value: self.set_max_listpack_value.0 as usize,
+            set_integers: self.set_max_intset_entries,
+            sorted_set_entries: self.zset_max_listpack_entries,
+            sorted_set_value: self.zset_max_listpack_value.0 as usize,
+            list_size: self.list_max_listpack_size,
+            stream_node_entries: self.stream_node_max_entries,
+            stream_node_bytes: self.stream_node_max_bytes.0 as usize,
+            hyperloglog_sparse_bytes: self.hll_sparse_max_bytes.0 as usize,
+        }
     }
 
     pub(crate) fn request_limits(&self) -> RequestLimits {
@@ -135,5 +184,15 @@ impl SettingValue for NoSaveRules {
 
     fn render(&self) -> String {
         String::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_store_has_the_same_defaults() {
+        assert_eq!(NodeSettings::default().packing(), Packing::default());
     }
 }

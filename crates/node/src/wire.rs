@@ -77,21 +77,16 @@ impl Wire {
         .await
     }
 
-    /// Returns when the client has been killed, or has stopped waiting. Sends nothing.
+    /// Returns when the client has stopped waiting. Sends nothing.
     pub(crate) async fn abandoned(&mut self, input_limit: usize) -> io::Error {
-        let bell = self.bell.clone();
-        let hang_up = async {
-            while !self.at_end {
-                poll_fn(|cx| self.receive(cx, input_limit)).await?;
+        while !self.at_end {
+            if let Err(error) = poll_fn(|cx| self.receive(cx, input_limit)).await {
+                return error;
             }
-            // It may have closed only its sending side.
-            tokio::time::sleep(HALF_CLOSED_PATIENCE).await;
-            Ok(())
-        };
-        tokio::select! {
-            () = bell.rung() => io::ErrorKind::ConnectionAborted.into(),
-            ended = hang_up => ended.err().unwrap_or(io::ErrorKind::UnexpectedEof.into()),
         }
+        // It may have closed only its sending side.
+        tokio::time::sleep(HALF_CLOSED_PATIENCE).await;
+        io::ErrorKind::UnexpectedEof.into()
     }
 
     /// Sends all that is left.

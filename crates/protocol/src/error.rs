@@ -16,6 +16,11 @@ impl CommandError {
     pub const WRONG_TYPE: Self =
         Self::new("WRONGTYPE Operation against a key holding the wrong kind of value");
 
+    /// For a client that was waiting when its node stopped being a master.
+    pub const ROLE_CHANGED: Self = Self::new(
+        "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+    );
+
     pub const fn new(text: &'static str) -> Self {
         CommandError(Cow::Borrowed(text))
     }

@@ -19,10 +19,6 @@ pub(crate) mod opcode {
     pub(crate) const END: u8 = 0xff;
 }
 
-pub(crate) mod value_type {
-    pub(crate) const STRING: u8 = 0;
-}
-
 /// The first byte of a length.
 pub(crate) mod length {
     /// Its low six bits and the next byte are the length. Below this, the byte itself is.

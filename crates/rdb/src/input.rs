@@ -11,8 +11,8 @@ use crate::{Cause, lzf};
 
 const BUFFER: usize = 256 * 1024;
 
-pub(crate) struct Input<R> {
-    source: R,
+pub(crate) struct Input<'a> {
+    source: &'a mut dyn Read,
     buffer: Vec<u8>,
     /// How much of `buffer` has been read.
     at: usize,
@@ -21,8 +21,8 @@ pub(crate) struct Input<R> {
     checksum: Digest,
 }
 
-impl<R: Read> Input<R> {
-    pub(crate) fn new(source: R) -> Input<R> {
+impl<'a> Input<'a> {
+    pub(crate) fn new(source: &'a mut dyn Read) -> Input<'a> {
         Input { source, buffer: Vec::new(), at: 0, passed: 0, checksum: checksum() }
     }
 
@@ -82,6 +82,11 @@ impl<R: Read> Input<R> {
         Ok(())
     }
 
+    pub(crate) fn owned_string(&mut self) -> Result<Vec<u8>, Cause> {
+        let mut string = Vec::new();
+        self.string(&mut string).map(|()| string)
+    }
+
     #[inline]
     fn length_from(&mut self, first: u8) -> Result<u64, Cause> {
         Ok(match first {
@@ -113,7 +118,7 @@ impl<R: Read> Input<R> {
     #[cold]
     fn refill(&mut self) -> Result<(), Cause> {
         self.pass();
-        match self.source.by_ref().take(BUFFER as u64).read_to_end(&mut self.buffer)? {
+        match (&mut self.source).take(BUFFER as u64).read_to_end(&mut self.buffer)? {
             0 => Err(Cause::Truncated),
             _ => Ok(()),
         }

@@ -5,7 +5,9 @@
 mod format;
 mod input;
 mod lzf;
+mod output;
 mod read;
+mod types;
 mod write;
 
 pub use read::{Aux, Cause, LoadError, load};

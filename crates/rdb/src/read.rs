@@ -7,8 +7,9 @@ use skerry_protocol::excerpt;
 use skerry_protocol::number::parse_integer;
 use skerry_store::{Access, Content, Keyspace, Kind, Time};
 
-use crate::format::{opcode, value_type};
+use crate::format::opcode;
 use crate::input::Input;
+use crate::types::{self, Dialect};
 
 /// A snapshot's named facts about itself.
 pub type Aux = BTreeMap<String, Vec<u8>>;
@@ -45,18 +46,18 @@ pub enum Cause {
 /// Loads a snapshot into an empty keyspace, which is of no use after an error.
 ///
 /// Keys past their deadline are loaded too: removing them is a master's decision.
-pub fn load(source: impl Read, keyspace: &mut Keyspace, now: Time) -> Result<Aux, LoadError> {
-    let mut input = Input::new(source);
+pub fn load(mut source: impl Read, keyspace: &mut Keyspace, now: Time) -> Result<Aux, LoadError> {
+    let mut input = Input::new(&mut source);
     let loaded = read_items(&mut input, keyspace, Access::at(now));
     loaded.map_err(|cause| LoadError { offset: input.offset(), cause })
 }
 
 fn read_items(
-    input: &mut Input<impl Read>,
+    input: &mut Input<'_>,
     keyspace: &mut Keyspace,
     access: Access,
 ) -> Result<Aux, Cause> {
-    read_magic(input)?;
+    let dialect = read_magic(input)?;
     let (mut aux, mut db, mut deadline) = (Aux::new(), 0, None);
     let (mut name, mut value) = (Vec::new(), Vec::new());
     loop {
@@ -86,22 +87,37 @@ fn read_items(
             opcode::MODULE_AUX => return Err(Cause::Unsupported("a module's data")),
             value_type => {
                 input.string(&mut name)?;
-                if value_type != value_type::STRING {
-                    return Err(Cause::UnsupportedType { key: excerpt(&name).into(), value_type });
-                }
-                input.string(&mut value)?;
+                // A string is read in place, since most end up inside their record.
+                let (kind, content) = if value_type == types::STRING {
+                    input.string(&mut value)?;
+                    (Kind::String, Content::Bytes(&value))
+                } else {
+                    match types::read(value_type, dialect, input, &keyspace.packing)? {
+                        // Old versions of Redis could save a collection with nothing in it.
+                        Some((_, object)) if object.is_spent() => {
+                            deadline = None;
+                            continue;
+                        }
+                        Some((kind, object)) => (kind, Content::Object(object)),
+                        None => {
+                            return Err(Cause::UnsupportedType {
+                                key: excerpt(&name).into(),
+                                value_type,
+                            });
+                        }
+                    }
+                };
                 let key = keyspace.layout().key(&name);
                 if keyspace[db].find(key).is_some() {
                     return Err(Cause::Duplicate(excerpt(&name).into()));
                 }
-                let content = Content::Bytes(&value);
-                keyspace[db].put(key, None, Kind::String, content, deadline.take(), access);
+                keyspace[db].put(key, None, kind, content, deadline.take(), access);
             }
         }
     }
 }
 
-fn read_magic(input: &mut Input<impl Read>) -> Result<(), Cause> {
+fn read_magic(input: &mut Input<'_>) -> Result<Dialect, Cause> {
     let magic: [u8; 9] = input.array()?;
     let version = |prefix: &[u8]| {
         let digits = magic.strip_prefix(prefix)?;
@@ -109,12 +125,13 @@ fn read_magic(input: &mut Input<impl Read>) -> Result<(), Cause> {
     };
     // Files before version 5 have no checksum.
     match (version(b"REDIS"), version(b"VALKEY")) {
-        (Some(5..=14), _) | (_, Some(80)) => Ok(()),
+        (Some(5..=14), _) => Ok(Dialect::Redis),
+        (_, Some(80)) => Ok(Dialect::Valkey),
         _ => Err(Cause::UnknownFormat),
     }
 }
 
-fn verify_checksum(input: &mut Input<impl Read>) -> Result<(), Cause> {
+fn verify_checksum(input: &mut Input<'_>) -> Result<(), Cause> {
     let computed = input.checksum();
     match u64::from_le_bytes(input.array()?) {
         // Zero is what Redis writes when it is told not to compute one.

@@ -26,10 +26,12 @@ fn sample(value_lens: &[usize]) -> Keyspace {
 }
 
 fn save(keyspace: &mut Keyspace) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), &[("fact", "1".to_owned())]);
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, &[("fact", "1".to_owned())]);
     keyspace.begin_snapshot();
     keyspace.step_snapshot(usize::MAX).parts.iter().for_each(|p| writer.write_part(p).unwrap());
-    writer.finish().unwrap()
+    writer.finish().unwrap();
+    file
 }
 
 fn loaded(file: &[u8]) -> Result<BTreeSet<Entry>, Cause> {

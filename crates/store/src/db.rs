@@ -163,8 +163,8 @@ impl Db {
         self.schedule.first().map_or(Time::NEVER, |(deadline, _)| deadline)
     }
 
-    /// Returns some of the keys whose deadlines have passed, the earliest of all first. The caller
-    /// must remove them. Call it until [`Db::next_deadline`] is in the future.
+    /// Returns some of the keys that are past their deadline or have an element that is, the
+    /// earliest of all first. The caller must remove or edit each. Call it until [`Db::next_deadline`] is in the future.
     pub fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
         let Some((_, index)) = self.schedule.first() else { return Vec::new() };
         self.change_table(index, |table| table.sweep(now))

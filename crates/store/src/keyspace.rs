@@ -3,10 +3,11 @@
 use std::mem;
 use std::ops::{Index, IndexMut};
 
-use crate::{Bin, Db, Layout};
+use crate::{Bin, Db, Layout, Packing};
 
 #[derive(Debug)]
 pub struct Keyspace {
+    pub packing: Packing,
     layout: Layout,
     pub(crate) dbs: Vec<Db>,
     /// Databases that were flushed before the current snapshot had finished with them.
@@ -17,12 +18,13 @@ pub struct Keyspace {
 impl Keyspace {
     pub fn new(layout: Layout, databases: usize, bin: Bin) -> Keyspace {
         let dbs = (0..databases).map(|_| Db::new(layout, bin.clone())).collect();
-        Keyspace { layout, dbs, flushed: Vec::new(), bin }
+        Keyspace { packing: Packing::default(), layout, dbs, flushed: Vec::new(), bin }
     }
 
     /// An empty keyspace of the same shape.
     pub fn empty_like(&self) -> Keyspace {
-        Keyspace::new(self.layout, self.dbs.len(), self.bin.clone())
+        let empty = Keyspace::new(self.layout, self.dbs.len(), self.bin.clone());
+        Keyspace { packing: self.packing, ..empty }
     }
 
     #[inline]

@@ -9,9 +9,11 @@
 
 mod bin;
 mod db;
+mod dict;
 mod key;
 mod keyspace;
 mod lookahead;
+mod packing;
 mod prefetch;
 mod snapshot;
 mod table;
@@ -20,9 +22,11 @@ mod value;
 
 pub use bin::{Bin, Garbage};
 pub use db::{Cursor, Db, Found, Keep};
+pub use dict::Dict;
 pub use key::{Hash, Key, Layout};
 pub use keyspace::Keyspace;
+pub use packing::Packing;
 pub use snapshot::{Part, SnapshotStep};
 pub use table::Record;
 pub use time::{Access, Time};
-pub use value::{Body, Content, Kind, Object};
+pub use value::{Body, Content, Form, FormMut, Kind, Object, Structure};

@@ -60,8 +60,9 @@ impl Db {
         for object in objects {
             match object.body() {
                 Body::Bytes(bytes) => {
-                    bytes.iter().step_by(LINE).take(4).for_each(|line| prefetch(line))
+                    bytes.iter().step_by(LINE).take(4).for_each(|line| prefetch(line));
                 }
+                Body::Structure(structure) => prefetch(std::ptr::from_ref(structure).cast::<u8>()),
             }
         }
     }

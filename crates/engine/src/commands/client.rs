@@ -7,15 +7,15 @@ use skerry_protocol::number::parse_integer;
 use skerry_protocol::{CommandError, excerpt};
 use skerry_store::Time;
 
-use crate::parse::{keyword, operand};
-use crate::{ClientKind, Context, Flow, Outcome, Request, Session};
+use crate::parse::{integer, keyword, operand, timeout_millis};
+use crate::session::Replies;
+use crate::{ClientKind, Context, Flow, Outcome, Request, Services, Session};
 
 pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use ClientCommand::*;
 
-    // These are kept elsewhere while a batch runs.
-    (cx.session.db, cx.session.protocol) = (cx.db.selected, cx.reply.protocol);
-    cx.session.last_active = cx.db.now();
+    // These are otherwise brought up to date only after the batch.
+    (cx.session.db, cx.session.last_active) = (cx.db.selected, cx.db.now());
     let names = &mut cx.session.names;
     match command {
         Client | Help => reply_help(&req[0], cx.reply),
@@ -23,10 +23,88 @@ pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_
         GetName => cx.reply.bulk_or_null(Some(&names.name).filter(|name| !name.is_empty())),
         SetName => names.set_name(&req[2]).map(|()| cx.reply.ok())?,
         SetInfo => names.set_info(&req[2], &req[3]).map(|()| cx.reply.ok())?,
-        Info => cx.reply.text(&describe([&*cx.session], cx.db.now())),
+        Info => cx.reply.text(&describe(cx, [&*cx.session])),
         List => list(cx, req)?,
         Kill => kill(cx, req)?,
+        NoEvict => switch(&req[2]).map(|on| cx.session.no_evict = on).map(|()| cx.reply.ok())?,
+        NoTouch => {
+            cx.session.no_touch = switch(&req[2])?;
+            cx.db.set_touching(!cx.session.no_touch);
+            cx.reply.ok();
+        }
+        Reply => set_replies(cx, &req[2])?,
+        Pause => pause(cx, req)?,
+        Unpause => {
+            cx.services.pause = Default::default();
+            let clients = &cx.services.clients;
+            clients
+                .sessions()
+                .filter(|s| matches!(s.flow, Flow::Block(_)))
+                .for_each(|s| clients.ring(s.id));
+            cx.reply.ok();
+        }
+        Unblock => unblock(cx, req)?,
     }
+    Ok(())
+}
+
+fn switch(arg: &[u8]) -> Outcome<bool> {
+    match &*keyword(arg) {
+        b"on" => Ok(true),
+        b"off" => Ok(false),
+        _ => Err(CommandError::SYNTAX),
+    }
+}
+
+fn set_replies(cx: &mut Context<'_>, mode: &[u8]) -> Outcome {
+    cx.session.replies = match &*keyword(mode) {
+        b"skip" if cx.session.replies == Replies::Off => Replies::Off,
+        b"skip" => Replies::SkipNext,
+        mode if switch(mode)? => Replies::On,
+        _ => Replies::Off,
+    };
+    // `EXEC` has promised a reply for each of its commands.
+    if cx.session.replies == Replies::On || !cx.may_block() {
+        cx.reply.ok();
+    }
+    Ok(())
+}
+
+fn pause(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let only_writes = match req.get(3).map(keyword).as_deref() {
+        _ if req.len() > 4 => return Err(super::subcommand_syntax(req)),
+        None | Some(b"all") => false,
+        Some(b"write") => true,
+        Some(_) => return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into()),
+    };
+    let until = timeout_millis(&req[2], cx.db.now())?;
+    if &req[2] != b"0" {
+        cx.services.pause.extend(until, only_writes);
+    }
+    cx.reply.ok();
+    Ok(())
+}
+
+fn unblock(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let with_error = match req.get(3).map(keyword).as_deref() {
+        _ if req.len() > 4 => return Err(super::subcommand_syntax(req)),
+        None | Some(b"timeout") => false,
+        Some(b"error") => true,
+        Some(_) => return Err("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR".into()),
+    };
+    let Services { clients, blocking, stats, .. } = &mut *cx.services;
+    let client =
+        clients.find(integer(&req[2])? as u64).filter(|&client| blocking.is_blocked(client));
+    if let Some(client) = client {
+        blocking.remove(client);
+        let error = with_error.then_some("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+        error.inspect(|error| stats.count_error(error));
+        clients.deliver(client, |mailbox| match error {
+            Some(error) => mailbox.error(error),
+            None => mailbox.null_array(),
+        });
+    }
+    cx.reply.flag(client.is_some());
     Ok(())
 }
 
@@ -47,7 +125,7 @@ fn list(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         }
         _ => return Err(CommandError::SYNTAX),
     }
-    cx.reply.text(&describe(listed, cx.db.now()));
+    cx.reply.text(&describe(cx, listed));
     Ok(())
 }
 
@@ -72,7 +150,10 @@ fn kill(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
 
     let is_doomed = |session: &Session| filters.iter().all(|filter| filter(session));
-    let mut closed = cx.services.clients.close(is_doomed);
+    let doomed: Vec<_> =
+        cx.services.clients.sessions().filter(|s| is_doomed(s)).map(|s| s.id).collect();
+    doomed.iter().for_each(|&client| cx.services.clients.close(client));
+    let mut closed = doomed.len();
     if !spares_caller && is_doomed(cx.session) {
         cx.session.flow = Flow::Close;
         closed += 1;
@@ -128,21 +209,24 @@ fn type_name(session: &Session) -> &'static str {
 }
 
 /// A line for each session.
-fn describe<'a>(sessions: impl IntoIterator<Item = &'a Session>, now: Time) -> String {
-    let mut text = String::new();
+fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session>) -> String {
+    let (mut text, now, services) = (String::new(), cx.db.now(), &*cx.services);
     for session in sessions {
-        let Session { id, peer, local, names, db, protocol, .. } = session;
+        let Session { id, peer, local, names, db, transaction, .. } = session;
         let _ = writeln!(
             text,
-            "id={} addr={peer} laddr={local} name={} age={} idle={} flags={} db={db} cmd={} \
-             user=default resp={} lib-name={} lib-ver={}",
+            "id={} addr={peer} laddr={local} name={} age={} idle={} flags={} db={db} \
+             multi={} watch={} multi-mem={} cmd={} user=default resp={} lib-name={} lib-ver={}",
             id.number,
             names.name,
             seconds_between(session.opened, now),
             seconds_between(session.last_active, now),
-            flags(session),
+            flags(session, services),
+            transaction.as_ref().map_or(-1, |transaction| transaction.len as i64),
+            services.watches.keys_of(*id).len(),
+            transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes()),
             session.last_command.map_or("NULL", |command| command.name),
-            *protocol as u8,
+            services.clients.protocol(*id) as u8,
             names.library,
             names.library_version,
         );
@@ -150,11 +234,17 @@ fn describe<'a>(sessions: impl IntoIterator<Item = &'a Session>, now: Time) -> S
     text
 }
 
-fn flags(session: &Session) -> String {
+fn flags(session: &Session, services: &Services) -> String {
     let flags = [
+        ('O', services.monitors.contains(&session.id)),
         ('S', session.kind == ClientKind::Replica),
         ('M', session.kind == ClientKind::Master),
+        ('x', session.transaction.is_some()),
+        ('b', matches!(session.flow, Flow::Block(_))),
+        ('d', services.watches.is_touched(session.id)),
         ('r', session.accepts_stale),
+        ('e', session.no_evict),
+        ('T', session.no_touch),
     ];
     let letters: String = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
     if letters.is_empty() { "N".to_owned() } else { letters }

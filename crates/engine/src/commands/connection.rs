@@ -7,6 +7,7 @@ use skerry_protocol::resp::Protocol;
 use skerry_store::Layout;
 
 use super::database;
+use crate::session::Replies;
 use crate::{Context, Flow, Outcome, Request};
 
 pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -55,13 +56,20 @@ fn hello(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         mode: if cx.is_sharded() { "cluster" } else { "standalone" },
         role: if cx.services.duty.is_master() { "master" } else { "replica" },
     };
-    handshake::hello(req.args, &mut cx.session.names, greeting, cx.reply)
+    handshake::hello(req.args, &mut cx.session.names, greeting, cx.reply)?;
+    cx.services.clients.set_protocol(cx.session.id, cx.reply.protocol);
+    Ok(())
 }
 
 fn reset(cx: &mut Context<'_>) {
     cx.db.selected = 0;
     cx.session.names.name.clear();
     cx.session.accepts_stale = false;
+    (cx.session.no_touch, cx.session.no_evict) = (false, false);
+    (cx.session.replies, cx.session.transaction) = (Replies::On, None);
+    cx.db.set_touching(true);
+    cx.services.forget(cx.session.id);
     cx.reply.protocol = Protocol::Resp2;
+    cx.services.clients.set_protocol(cx.session.id, Protocol::Resp2);
     cx.reply.status("RESET");
 }

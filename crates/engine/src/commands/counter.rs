@@ -5,7 +5,7 @@ use skerry_store::Kind;
 
 use super::long_double::LongDouble;
 use super::string::replace;
-use crate::dataset::Event;
+use crate::changes::Event;
 use crate::parse::integer;
 use crate::{Context, Outcome, Request};
 

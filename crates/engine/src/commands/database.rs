@@ -37,7 +37,10 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) 
     {
         return Err(CommandError::SYNTAX);
     }
-    dbs.for_each(|db| cx.db.keyspace.flush(db));
+    for db in dbs {
+        cx.services.announce_replacement(cx.db, db, None);
+        cx.db.keyspace.flush(db);
+    }
     cx.db.changed_wholesale();
     cx.reply.ok();
     Ok(())
@@ -51,6 +54,11 @@ pub(super) fn swap(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         integer(&req[at]).ok().and_then(|index| i32::try_from(index).ok()).ok_or(error)?;
     }
     let (first, second) = (index(cx.db, &req[1])?, index(cx.db, &req[2])?);
+    for (db, successor) in
+        [(first, second), (second, first)].into_iter().filter(|_| first != second)
+    {
+        cx.services.announce_replacement(cx.db, db, Some(&cx.db.keyspace[successor]));
+    }
     cx.db.keyspace.swap(first, second);
     cx.db.changed_wholesale();
     cx.reply.ok();

@@ -4,7 +4,7 @@ use skerry_protocol::{CommandError, excerpt};
 use skerry_store::{Found, Time};
 
 use super::key::delete_as_del;
-use crate::dataset::Event;
+use crate::changes::Event;
 use crate::parse::{integer, keyword};
 use crate::{Context, Dataset, Outcome, Request};
 

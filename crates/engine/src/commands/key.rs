@@ -6,7 +6,7 @@ use skerry_store::{Content, Found, Key, Layout};
 
 use super::expiry::{self, When};
 use super::{database, scan};
-use crate::dataset::Event;
+use crate::changes::Event;
 use crate::parse::{keyword, operand};
 use crate::{Context, Dataset, Outcome, Request};
 
@@ -20,7 +20,7 @@ pub(super) fn run(command: KeyCommand, cx: &mut Context<'_>, req: &Request<'_>) 
             count_keys(cx, req, |db, key| db.find(key).map(|f| delete(db, f)).is_some())
         }
         Exists => count_keys(cx, req, |db, key| db.inspect(key).is_some()),
-        Touch => count_keys(cx, req, |db, key| db.read(key).is_some()),
+        Touch => touch(cx, req),
         Type => type_of(cx, req),
         Rename => rename(cx, req, true).map(|_| cx.reply.ok()),
         RenameNx => rename(cx, req, false).map(|renamed| cx.reply.flag(renamed)),
@@ -65,6 +65,13 @@ fn count_keys(
     let mut count = 0;
     cx.db.for_each_key(req, 1..req.len(), |db, key, _| count += usize::from(test(db, key)));
     cx.reply.count(count);
+    Ok(())
+}
+
+fn touch(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let was_touching = cx.db.set_touching(true);
+    count_keys(cx, req, |db, key| db.read(key).is_some())?;
+    cx.db.set_touching(was_touching);
     Ok(())
 }
 

@@ -4,26 +4,55 @@ mod client;
 mod connection;
 mod counter;
 mod database;
+mod diagnostic;
 mod expiry;
 mod key;
 mod lcs;
 mod long_double;
 mod scan;
 mod string;
+mod transaction;
 
-use skerry_protocol::command::{CommandId, reply_command};
+use skerry_protocol::command::{CommandId, StringCommand, reply_command};
+use skerry_protocol::{CommandError, excerpt};
+pub(crate) use transaction::Transaction;
 
 use crate::{Context, Host, HostCommand, Outcome, Request};
 
+/// Only the two commonest commands are inlined into the loop that runs a batch.
 #[inline(always)]
 pub(crate) fn dispatch(cx: &mut Context<'_>, req: &Request<'_>, host: &mut dyn Host) -> Outcome {
     match req.command.id {
+        CommandId::String(StringCommand::Get) => string::get(cx, req),
+        CommandId::String(StringCommand::Set) => string::set(cx, req),
+        _ => dispatch_out_of_line(cx, req, host),
+    }
+}
+
+#[inline(never)]
+pub(crate) fn dispatch_out_of_line(
+    cx: &mut Context<'_>,
+    req: &Request<'_>,
+    host: &mut dyn Host,
+) -> Outcome {
+    match req.command.id {
         CommandId::String(command) => string::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
+        CommandId::Transaction(command) => transaction::run(command, cx, req, host),
+        CommandId::Diagnostic(command) => diagnostic::run(command, cx, req),
         CommandId::Connection(command) => connection::run(command, cx, req),
         CommandId::Client(command) => client::run(command, cx, req),
         CommandId::Introspection(command) => reply_command(command, req.args, cx.reply),
         CommandId::Server(command) => host.serve(HostCommand::Server(command), cx, req.args),
         CommandId::Cluster(command) => host.serve(HostCommand::Cluster(command), cx, req.args),
     }
+}
+
+/// For a subcommand with more arguments than it can use.
+fn subcommand_syntax(req: &Request<'_>) -> CommandError {
+    let (name, container) = (excerpt(&req[1]), excerpt(&req[0]).to_uppercase());
+    format!(
+        "ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."
+    )
+    .into()
 }

@@ -10,28 +10,59 @@ use crate::{Context, Outcome, Request};
 /// How many expired keys `RANDOMKEY` draws before it settles for the first live one.
 const MAX_DRAWS: usize = 32;
 
-pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let cursor = str::from_utf8(&req[1]).ok().and_then(|text| text.parse::<u64>().ok());
-    let cursor = cursor.ok_or("ERR invalid cursor")?;
-    let (mut pattern, mut kind, mut count, mut options) = (&b"*"[..], None, 10, req.from(2));
-    while let Some(option) = options.next() {
-        match (&*keyword(option), operand(&mut options)?) {
-            (b"match", value) => pattern = value,
-            (b"type", value) => kind = Some(value),
-            (b"count", value) => match integer(value)? {
-                ..1 => return Err(CommandError::SYNTAX),
-                value => count = value as usize,
-            },
-            _ => return Err(CommandError::SYNTAX),
-        }
+/// The arguments that all the `SCAN` commands share.
+pub(super) struct Scan<'a> {
+    pub(super) cursor: u64,
+    pub(super) count: usize,
+    pub(super) pattern: &'a [u8],
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn cursor(arg: &[u8]) -> Outcome<u64> {
+        str::from_utf8(arg)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or("ERR invalid cursor".into())
     }
+
+    /// `other` is given any further option, in lower case, and the arguments after it.
+    pub(super) fn parse<I: Iterator<Item = &'a [u8]>>(
+        cursor: u64,
+        mut options: I,
+        mut other: impl FnMut(&[u8], &mut I) -> Outcome,
+    ) -> Outcome<Scan<'a>> {
+        let mut scan = Scan { cursor, count: 10, pattern: b"*" };
+        while let Some(option) = options.next() {
+            match &*keyword(option) {
+                b"match" => scan.pattern = operand(&mut options)?,
+                b"count" => match integer(operand(&mut options)?)? {
+                    ..1 => return Err(CommandError::SYNTAX),
+                    count => scan.count = count as usize,
+                },
+                option => other(option, &mut options)?,
+            }
+        }
+        Ok(scan)
+    }
+
+    pub(super) fn matches(&self, name: &[u8]) -> bool {
+        glob::matches(self.pattern, name)
+    }
+}
+
+pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let mut kind = None;
+    let scan = Scan::parse(Scan::cursor(&req[1])?, req.from(2), |option, rest| match option {
+        b"type" => operand(rest).map(|name| kind = Some(name)),
+        _ => Err(CommandError::SYNTAX),
+    })?;
 
     let (mut live, mut expired) = (Vec::new(), Vec::new());
     let is_wanted = |record: Record<'_>| {
-        glob::matches(pattern, record.key())
+        scan.matches(record.key())
             && kind.is_none_or(|kind| record.kind().name().as_bytes().eq_ignore_ascii_case(kind))
     };
-    let next = cx.db.raw().scan(cursor.into(), count, |record| match record {
+    let next = cx.db.raw().scan(scan.cursor.into(), scan.count, |record| match record {
         _ if !is_wanted(record) => {}
         _ if cx.db.is_over(record.deadline()) => expired.push(record.key().to_vec()),
         _ => live.push(record.key()),
@@ -40,7 +71,7 @@ pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     cx.reply.bulk_integer(next.map_or(0, u64::from));
     cx.reply.bulks(live);
     for name in expired {
-        cx.db.find(cx.db.keyspace.layout().key(&name));
+        cx.db.find(cx.db.key(&name));
     }
     Ok(())
 }

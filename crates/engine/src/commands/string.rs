@@ -6,11 +6,10 @@ use skerry_store::{Content, Found, Keep, Key, Kind, Object, Time};
 
 use super::expiry::{self, When};
 use super::{counter, lcs};
-use crate::dataset::Event;
+use crate::changes::Event;
 use crate::parse::{integer, keyword, operand};
 use crate::{Context, Dataset, Outcome, Request};
 
-#[inline(always)]
 pub(super) fn run(command: StringCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use StringCommand::*;
 
@@ -40,13 +39,13 @@ pub(super) fn run(command: StringCommand, cx: &mut Context<'_>, req: &Request<'_
 }
 
 #[inline(always)]
-fn get(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+pub(super) fn get(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     cx.reply.bulk_or_null(cx.db.string(req.key(1))?);
     Ok(())
 }
 
 #[inline(always)]
-fn set(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+pub(super) fn set(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     if req.len() > 3 {
         return set_with_options(cx, req);
     }

@@ -1,4 +1,4 @@
-use crate::transcript::check;
+use crate::transcript::{check, check_with};
 
 #[test]
 fn hello_changes_the_protocol_only_if_it_succeeds() {
@@ -42,6 +42,60 @@ fn command_tells_clients_where_the_keys_are() {
         COMMAND INFO get => [["get", 2, [readonly, fast], 1, 1, 1, [@read, @string, @fast], [], ...
         COMMAND INFO rename nope => [["rename", 3, [write], 1, 2, 1...
         COMMAND LIST FILTERBY PATTERN getr* => ["getrange"]
+        "#,
+    );
+}
+
+#[test]
+fn a_pause_holds_back_writes_and_expiry_but_not_reads() {
+    check(
+        r#"
+        SET a 1 PX 5 => OK
+        CLIENT PAUSE 100 WRITE => OK
+        other> SET b 1 => (blocked)
+        wait 50
+        GET a => nil
+        DBSIZE => 1
+        wait 50
+        other> => OK
+        "#,
+    );
+}
+
+#[test]
+fn replies_can_be_turned_off() {
+    check(
+        r#"
+        CLIENT REPLY SKIP =>
+        INCR n =>
+        INCR n => 2
+        CLIENT REPLY OFF =>
+        NONSENSE =>
+        CLIENT REPLY ON => OK
+        "#,
+    );
+}
+
+#[test]
+fn a_monitor_sees_commands_but_no_passwords() {
+    check(
+        r#"
+        monitor> MONITOR => OK
+        SET a "x\ny" => OK
+        AUTH default secret => OK
+        monitor> => 1000000.000000 [0 127.0.0.1:2] "SET" "a" "x\ny" 1000000.000000 [0 127.0.0.1:2] "AUTH" "(redacted)" "(redacted)"
+        "#,
+    );
+}
+
+#[test]
+fn slow_commands_are_logged() {
+    check_with(
+        |engine| engine.services.limits.slow_from = Some(std::time::Duration::ZERO),
+        r#"
+        SET a 1 => OK
+        SLOWLOG GET 1 => [[0, 1000000, 0, ["SET", "a", "1"], "127.0.0.1:1", ""]]
+        SLOWLOG LEN => 2
         "#,
     );
 }

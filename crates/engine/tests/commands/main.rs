@@ -4,4 +4,5 @@ mod connections;
 mod expiry;
 mod keys;
 mod strings;
+mod transactions;
 mod transcript;

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use skerry_engine::{
     Batch, ClientId, ClientKind, Context, Doorbell, Duty, Engine, Flow, Host, HostCommand, Limits,
     Outcome, SlotSet,
 };
-use skerry_protocol::resp::{Args, Reply, ReplyScanner, Requests, Value};
+use skerry_protocol::resp::{Args, Reply, ReplyScanner, Requests, Value, encode_request};
 use skerry_protocol::{CommandError, Slot};
-use skerry_store::{Bin, Keyspace, Layout, Time};
+use skerry_store::{Bin, Keyspace, Kind, Layout, Packing};
 
-/// When every transcript begins.
-const START: Time = Time(1_000_000_000);
+/// When every transcript begins, in Unix milliseconds.
+const START: u64 = 1_000_000_000;
 
 /// Each line is one of:
 ///
@@ -23,15 +25,37 @@ const START: Time = Time(1_000_000_000);
 /// - `log: A; B`: what the last command added to the log.
 /// - `wait 50`: that many milliseconds pass. `sweep`: the master removes the keys that are due.
 ///
-/// At the end, the replica must hold the same data as the master.
+/// At the end, the replica and a reloaded snapshot must hold the same data as the master.
 #[track_caller]
 pub(crate) fn check(transcript: &str) {
-    let mut world = World::new();
+    check_with(|_| {}, transcript);
+}
+
+/// The same, with collections that take their large form as early as they can.
+#[track_caller]
+pub(crate) fn check_unpacked(transcript: &str) {
+    let unpacked = Packing {
+        hash_entries: 0,
+        set_entries: 0,
+        set_integers: 0,
+        sorted_set_entries: 0,
+        list_size: 2,
+        stream_node_entries: 2,
+        hyperloglog_sparse_bytes: 0,
+        ..Packing::default()
+    };
+    check_with(|engine| engine.db.keyspace.packing = unpacked, transcript);
+}
+
+/// The same, with engines whose settings `configure` has changed.
+#[track_caller]
+pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
+    let mut world = World::new(&configure);
     for line in transcript.lines().map(str::trim).filter(|line| !line.is_empty()) {
         if let Some(millis) = line.strip_prefix("wait ") {
-            world.now.0 += millis.parse::<i64>().unwrap();
+            world.now.fetch_add(millis.parse().unwrap(), Ordering::Relaxed);
         } else if line == "sweep" {
-            while world.master.expire_some(world.now) {}
+            while world.master.expire_some() {}
             world.replicate();
         } else if let Some(expected) = line.strip_prefix("log:") {
             assert_eq!(world.last_logged.join("; "), expected.trim(), "in: {line}");
@@ -44,57 +68,46 @@ pub(crate) fn check(transcript: &str) {
             assert!(is_prefix || found == expected, "in: {line}\nfound: {found}");
         }
     }
-    assert_eq!(contents(&world.replica), contents(&world.master), "the replica differs");
+    // With the clock turned back, what has expired and not been removed is compared too.
+    world.now.store(0, Ordering::Relaxed);
+    let expected = contents(&mut world.master);
+    assert_eq!(contents(&mut world.replica), expected, "the replica differs");
+    assert_eq!(contents(&mut world.reloaded()), expected, "a reloaded snapshot differs");
 }
 
 struct World {
     master: Engine,
     replica: Engine,
     link: ClientId,
-    clients: BTreeMap<String, (ClientId, Batch, Reply)>,
-    now: Time,
+    clients: BTreeMap<String, Client>,
+    now: Arc<AtomicU64>,
     last_logged: Vec<String>,
 }
 
 impl World {
-    fn new() -> World {
-        let engine = |duty| {
-            let keyspace = Keyspace::new(Layout::Whole, 16, Bin::default());
-            Engine::new(keyspace, duty, Limits { string_len: 1 << 20 })
-        };
-        let mut master = engine(Duty::Master(SlotSet::all()));
-        let mut replica = engine(Duty::Replica(SlotSet::all()));
+    fn new(configure: &impl Fn(&mut Engine)) -> World {
+        let now = Arc::new(AtomicU64::new(START));
+        let mut master = engine(Duty::Master(SlotSet::all()), &now);
+        let mut replica = engine(Duty::Replica(SlotSet::all()), &now);
+        [&mut master, &mut replica].map(configure);
         master.db.effects.start_recording();
-        let link = connect(&mut replica, ClientKind::Master, 0);
-        World {
-            master,
-            replica,
-            link,
-            clients: BTreeMap::new(),
-            now: START,
-            last_logged: Vec::new(),
-        }
+        let link = Client::connect(&mut replica, ClientKind::Master, 0).id;
+        World { master, replica, link, clients: BTreeMap::new(), now, last_logged: Vec::new() }
     }
 
-    fn send(&mut self, client: &str, command: &str) -> String {
-        let engine = if client == "replica" { &mut self.replica } else { &mut self.master };
+    fn send(&mut self, name: &str, command: &str) -> String {
+        let engine = if name == "replica" { &mut self.replica } else { &mut self.master };
         let port = 1 + self.clients.len() as u16;
-        let (id, batch, reply) = self.clients.entry(client.to_owned()).or_insert_with(|| {
-            (connect(engine, ClientKind::Normal, port), Batch::new(Layout::Whole), Reply::default())
-        });
-        batch.requests.buffer().extend_from_slice(format!("{command}\r\n").as_bytes());
-        batch.fill().unwrap();
-        let flow = engine.run(*id, batch, reply, self.now, &mut NoProcess);
-
-        let (bytes, mut received) = (std::mem::take(&mut reply.bytes), Vec::new());
-        let mut rest = &bytes[..];
-        while let Some(len) = ReplyScanner::default().scan(rest).unwrap() {
-            received.push(show(&Value::decode(rest.split_off(..len).unwrap()).unwrap()));
-        }
-        assert!(rest.is_empty(), "{command} left an incomplete reply");
-        received.extend((flow == Flow::Close).then(|| "(closed)".to_owned()));
+        let client = self.clients.entry(name.to_owned());
+        let client = client.or_insert_with(|| Client::connect(engine, ClientKind::Normal, port));
+        let (replies, flow) = client.send(engine, format!("{command}\r\n").as_bytes());
+        let state = match flow {
+            Flow::Close => Some("(closed)".to_owned()),
+            Flow::Block(_) => Some("(blocked)".to_owned()),
+            Flow::Continue | Flow::Pause => None,
+        };
         self.replicate();
-        received.join(" ")
+        replies.iter().map(show).chain(state).collect::<Vec<_>>().join(" ")
     }
 
     fn replicate(&mut self) {
@@ -104,33 +117,123 @@ impl World {
             records.buffer().extend_from_slice(bytes);
         });
         records.parse(usize::MAX).unwrap();
-        let words =
-            |args: Args<'_>| args.from(0).map(|w| w.escape_ascii().to_string()).collect::<Vec<_>>();
-        let records = records.iter().map(|args| words(args).join(" "));
-        self.last_logged = records.skip_while(|record| record == "SELECT 0").collect();
+        let line = |args: Args<'_>| {
+            args.from(0).map(|word| word.escape_ascii().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        self.last_logged = records.iter().map(line).skip_while(|line| line == "SELECT 0").collect();
 
-        // Its clock is far ahead, which must make no difference to what it applies.
-        let late = Time(self.now.0 + 1_000_000_000);
+        // The log arrives much later, which must make no difference to what it does.
+        let now = self.now.fetch_add(START, Ordering::Relaxed);
         let is_effect = |args: Args<'_>| !matches!(&args[0], b"MULTI" | b"EXEC");
         while batch.requests.buffered() > 0 {
             batch.fill_from_log().unwrap();
-            self.replica.apply(self.link, &batch, late, &mut NoProcess, is_effect).unwrap();
-            batch.consume(batch.requests.len());
+            self.replica.apply(self.link, &batch, is_effect).unwrap();
+            batch.consume(batch.len());
         }
+        self.now.store(now, Ordering::Relaxed);
+    }
+
+    fn reloaded(&mut self) -> Engine {
+        let (keyspace, mut file) = (&mut self.master.db.keyspace, Vec::new());
+        let mut writer = skerry_rdb::Writer::new(&mut file, &[]);
+        keyspace.begin_snapshot();
+        keyspace.step_snapshot(usize::MAX).parts.iter().for_each(|p| writer.write_part(p).unwrap());
+        writer.finish().unwrap();
+
+        let (mut copy, mut engine) =
+            (keyspace.empty_like(), engine(Duty::Master(SlotSet::all()), &self.now));
+        skerry_rdb::load(&file[..], &mut copy, Default::default()).unwrap();
+        engine.replace_data(copy);
+        engine
     }
 }
 
-fn connect(engine: &mut Engine, kind: ClientKind, port: u16) -> ClientId {
-    let addresses = [port, 6379].map(|port| ([127, 0, 0, 1], port).into());
-    engine.connect(kind, addresses, Arc::new(NoProcess), START)
+fn engine(duty: Duty, now: &Arc<AtomicU64>) -> Engine {
+    let limits = Limits {
+        string_len: 1 << 20,
+        transaction_len: 1 << 20,
+        slow_from: Some(Duration::from_millis(10)),
+        slowlog_len: 128,
+    };
+    let (keyspace, now) = (Keyspace::new(Layout::Whole, 16, Bin::default()), now.clone());
+    Engine::new(
+        keyspace,
+        duty,
+        limits,
+        Box::new(move || Duration::from_millis(now.load(Ordering::Relaxed))),
+    )
 }
 
-fn contents(engine: &Engine) -> BTreeMap<(usize, Vec<u8>), (Vec<u8>, Option<Time>)> {
+struct Client {
+    id: ClientId,
+    batch: Batch,
+    reply: Reply,
+}
+
+impl Client {
+    fn connect(engine: &mut Engine, kind: ClientKind, port: u16) -> Client {
+        let addresses = [port, 6379].map(|port| ([127, 0, 0, 1], port).into());
+        let id = engine.connect(kind, addresses, Arc::new(NoProcess));
+        Client { id, batch: Batch::new(Layout::Whole), reply: Reply::default() }
+    }
+
+    fn send(&mut self, engine: &mut Engine, input: &[u8]) -> (Vec<Value>, Flow) {
+        self.batch.requests.buffer().extend_from_slice(input);
+        self.batch.fill().unwrap();
+        let flow = engine.run(self.id, &mut self.batch, &mut self.reply, &mut NoProcess);
+
+        let (bytes, mut replies) = (std::mem::take(&mut self.reply.bytes), Vec::new());
+        let mut rest = &bytes[..];
+        while let Some(len) = ReplyScanner::default().scan(rest).unwrap() {
+            replies.push(Value::decode(rest.split_off(..len).unwrap()).unwrap());
+        }
+        assert!(rest.is_empty(), "{} left an incomplete reply", input.escape_ascii());
+        (replies, flow)
+    }
+}
+
+/// Every key, as clients can read it.
+fn contents(engine: &mut Engine) -> BTreeMap<(usize, String), String> {
     let dbs = engine.db.keyspace.dbs().iter().enumerate();
-    let records = dbs.flat_map(|(index, db)| db.records().map(move |record| (index, record)));
-    records
-        .map(|(db, r)| ((db, r.key().to_vec()), (r.body().bytes().to_vec(), r.deadline())))
-        .collect()
+    let keys =
+        dbs.flat_map(|(db, keys)| keys.records().map(move |r| (db, r.key().to_vec(), r.kind())));
+    let (keys, mut client) =
+        (keys.collect::<Vec<_>>(), Client::connect(engine, ClientKind::Normal, 0));
+    let mut ask = |words: &[&[u8]]| {
+        let mut request = Vec::new();
+        encode_request(&mut request, words);
+        let reply =
+            client.send(engine, &request).0.pop().expect("it is neither blocked nor paused");
+        assert!(!matches!(reply, Value::Error(_)), "{reply:?}");
+        reply
+    };
+    let describe = |(db, key, kind): (usize, Vec<u8>, Kind)| {
+        ask(&[b"SELECT", db.to_string().as_bytes()]);
+        let mut parts = match kind {
+            Kind::String => vec![show(&ask(&[b"GET", &key]))],
+            Kind::List => vec![show(&ask(&[b"LRANGE", &key, b"0", b"-1"]))],
+            Kind::SortedSet => vec![show(&ask(&[b"ZRANGE", &key, b"0", b"-1", b"WITHSCORES"]))],
+            Kind::Set => ask(&[b"SMEMBERS", &key]).as_array().unwrap().iter().map(show).collect(),
+            Kind::Hash => {
+                let fields = ask(&[b"HKEYS", &key]);
+                let describe_field = |field: &Value| {
+                    let Value::Bulk(name) = field else { panic!("{field:?} is no field") };
+                    let deadline = ask(&[b"HPEXPIRETIME", &key, b"FIELDS", b"1", name]);
+                    [field, &ask(&[b"HGET", &key, name]), &deadline].map(show).join(" ")
+                };
+                fields.as_array().unwrap().iter().map(describe_field).collect()
+            }
+            Kind::Stream => vec![
+                show(&ask(&[b"XRANGE", &key, b"-", b"+"])),
+                show(&ask(&[b"XINFO", b"GROUPS", &key])),
+            ],
+            Kind::Bloom => vec![show(&ask(&[b"DUMP", &key]))],
+        };
+        parts.sort();
+        parts.push(show(&ask(&[b"PEXPIRETIME", &key])));
+        ((db, key.escape_ascii().to_string()), parts.join(", "))
+    };
+    keys.into_iter().map(describe).collect()
 }
 
 fn show(value: &Value) -> String {

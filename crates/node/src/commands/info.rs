@@ -1,6 +1,6 @@
 //! `INFO`, with the names that Redis gives each figure.
 
-use skerry_engine::{ClientKind, Context, Dataset, Duty, Services};
+use skerry_engine::{ClientKind, CommandStats, Context, Dataset, Duty, Services};
 use skerry_net::info::{Info, Section};
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, ReplicationId};
@@ -28,6 +28,8 @@ pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
         usual("Stats", counters),
         usual("Replication", replication),
         usual("CPU", |_, info| info.cpu()),
+        Section { title: "Commandstats", by_default: false, write: commands },
+        usual("Errorstats", errors),
         usual("Cluster", cluster),
         usual("Keyspace", keyspace),
     ];
@@ -46,6 +48,9 @@ fn server(view: &View<'_>, info: &mut Info) {
 fn clients(view: &View<'_>, info: &mut Info) {
     let others = view.services.clients.sessions().filter(|s| s.kind != ClientKind::Replica);
     info.field("connected_clients", 1 + others.count());
+    for (name, count) in view.services.client_counts() {
+        info.field(name, count);
+    }
 }
 
 fn memory(_: &View<'_>, info: &mut Info) {
@@ -71,6 +76,7 @@ fn human(bytes: usize) -> String {
 
 fn persistence(view: &View<'_>, info: &mut Info) {
     info.field("loading", u8::from(view.services.duty == Duty::Idle))
+        .field("rdb_changes_since_last_save", view.db.stats.changes)
         .field("rdb_bgsave_in_progress", u8::from(view.db.keyspace.is_snapshotting()))
         .field("aof_enabled", 0);
 }
@@ -78,13 +84,14 @@ fn persistence(view: &View<'_>, info: &mut Info) {
 fn counters(view: &View<'_>, info: &mut Info) {
     let (stats, keys, syncs) = (&view.services.stats, &view.db.stats, view.node.log.state().syncs);
     info.field("total_connections_received", stats.connections)
-        .field("total_commands_processed", stats.commands)
+        .field("total_commands_processed", stats.commands().map(|(_, it)| it.calls).sum::<u64>())
         .field("total_net_input_bytes", stats.input_bytes)
         .field("total_net_output_bytes", stats.output_bytes)
         .field("sync_full", syncs.full)
         .field("sync_partial_ok", syncs.partial)
         .field("sync_partial_err", syncs.partial_refused)
         .field("expired_keys", keys.expired)
+        .field("expired_subkeys", keys.expired_elements)
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
         .field("total_error_replies", stats.error_replies);
@@ -125,6 +132,23 @@ fn replication(view: &View<'_>, info: &mut Info) {
         .field("repl_backlog_size", view.server.settings.repl_backlog_size.0)
         .field("repl_backlog_first_byte_offset", start + 1)
         .field("repl_backlog_histlen", end - start);
+}
+
+fn commands(view: &View<'_>, info: &mut Info) {
+    for (command, CommandStats { calls, nanos, rejected, failed }) in view.services.stats.commands()
+    {
+        let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+        let line = format_args!(
+            "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
+        );
+        info.field(format_args!("cmdstat_{}", command.name), line);
+    }
+}
+
+fn errors(view: &View<'_>, info: &mut Info) {
+    for (code, count) in &view.services.stats.errors {
+        info.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
 }
 
 fn cluster(view: &View<'_>, info: &mut Info) {

@@ -6,7 +6,6 @@ mod info;
 mod replication;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use skerry_engine::parse::keyword;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
@@ -31,7 +30,7 @@ pub(crate) enum Errand {
     /// Follow this master, or none.
     Follow(Option<Address>),
     /// Reply to `WAIT`.
-    Wait { replicas: usize, timeout: Option<Duration> },
+    Wait { replicas: usize, deadline: skerry_store::Time },
     /// Become a replication link.
     Feed(FeedRequest),
 }

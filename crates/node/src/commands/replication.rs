@@ -1,8 +1,6 @@
 //! The commands by which replication is set up and watched.
 
-use std::time::Duration;
-
-use skerry_engine::parse::{integer, keyword};
+use skerry_engine::parse::{integer, keyword, timeout_millis};
 use skerry_engine::{ClientKind, Context, Outcome};
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::Args;
@@ -111,9 +109,11 @@ pub(super) fn wait(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) ->
         return Err("ERR WAIT cannot be used with replica instances.".into());
     }
     let replicas = integer(&args[1])?.max(0) as usize;
-    let millis = parse_integer(&args[2]).ok_or("ERR timeout is not an integer or out of range")?;
-    let millis = u64::try_from(millis).map_err(|_| "ERR timeout is negative")?;
-    let timeout = (millis > 0).then(|| Duration::from_millis(millis));
-    call.leave(cx, Errand::Wait { replicas, timeout });
+    let deadline = timeout_millis(&args[2], cx.db.now())?;
+    if cx.may_block() {
+        call.leave(cx, Errand::Wait { replicas, deadline });
+    } else {
+        cx.reply.count(call.node.log.count_holding(call.server.position.offset));
+    }
     Ok(())
 }

@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
-use skerry_engine::{
-    Batch, ClientId, ClientKind, Context, Duty, Host, HostCommand, Outcome, SlotSet,
-};
-use skerry_protocol::resp::{Args, RequestLimits, encode_request};
-use skerry_protocol::{Address, CommandError, Offset, ReplicationId, Slot};
+use skerry_engine::{Batch, ClientId, ClientKind, Duty, SlotSet};
+use skerry_protocol::resp::{RequestLimits, encode_request};
+use skerry_protocol::{Address, Offset, ReplicationId};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, interval, sleep, timeout};
@@ -19,7 +17,7 @@ use super::hello::parse;
 use super::spool::STREAM_DB;
 use super::{Credentials, record};
 use crate::log::Reign;
-use crate::node::{Core, Node, now};
+use crate::node::{Core, Node};
 use crate::wire::Bell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -114,7 +112,7 @@ impl<'a> Attempt<'a> {
 
         let (handshake, patience, client) = {
             let mut core = self.lock().await?;
-            let client = core.engine.connect(ClientKind::Master, addresses, bell, now());
+            let client = core.engine.connect(ClientKind::Master, addresses, bell);
             (self.handshake(&core), core.server.settings.repl_timeout.0, client)
         };
         self.client = Some(client);
@@ -203,7 +201,7 @@ impl<'a> Attempt<'a> {
         let keys = keyspace.key_count();
 
         let mut core = self.lock().await?;
-        core.engine.db.keyspace.replace(keyspace);
+        core.engine.replace_data(keyspace);
         core.engine.db.effects.set_selected_db(stream_db);
         core.engine.db.effects.start_recording();
         self.node.log.restart(id, offset);
@@ -220,14 +218,14 @@ impl<'a> Attempt<'a> {
     ) -> Result<std::convert::Infallible> {
         let mut applied = {
             let mut core = self.lock().await?;
-            core.engine.services.duty = Duty::Replica(self.link.slots.clone());
+            core.engine.set_duty(Duty::Replica(self.link.slots.clone()), false);
             let link = link_of(&mut core);
             (link.state, link.last_heard) = (LinkState::Up, Some(Instant::now()));
             core.server.position.offset
         };
         let mut batch = Batch::new(self.node.layout);
         // What the master has accepted is not this node's to refuse.
-        batch.requests.set_limits(RequestLimits { argument: u32::MAX as usize, request: u32::MAX });
+        batch.requests.set_limits(RequestLimits::NONE);
         let (mut ticks, mut last_heard, mut ack) =
             (interval(ACK_PERIOD), Instant::now(), Vec::new());
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -254,8 +252,7 @@ impl<'a> Attempt<'a> {
     /// Applies and consumes a batch. Returns where the log then ends.
     async fn apply(&self, client: ClientId, batch: &mut Batch, heard: Instant) -> Result<Offset> {
         let core = &mut *self.lock().await?;
-        if let Err(error) = core.engine.apply(client, batch, now(), &mut NoHost, record::is_effect)
-        {
+        if let Err(error) = core.engine.apply(client, batch, record::is_effect) {
             // The data now matches no offset of any history, so only a snapshot can mend it.
             self.node.log.restart(ReplicationId::random(), core.server.position.offset);
             bail!("cannot apply its log: {error}");
@@ -277,18 +274,5 @@ async fn read_line(stream: &mut Stream, patience: Duration) -> Result<String> {
         if !line.trim_end().is_empty() {
             return Ok(line.trim_end().to_owned());
         }
-    }
-}
-
-/// A log changes data. It has no say over the process that applies it.
-struct NoHost;
-
-impl Host for NoHost {
-    fn serve(&mut self, _: HostCommand, _: &mut Context<'_>, _: Args<'_>) -> Outcome {
-        Err("ERR this command has no place in a log".into())
-    }
-
-    fn refuse(&self, _: &Duty, _: Option<Slot>) -> CommandError {
-        unreachable!("a log is not subject to the node's duty")
     }
 }

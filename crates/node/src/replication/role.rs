@@ -75,7 +75,8 @@ impl Node {
     }
 
     fn begin_reign(&self, core: &mut Core, duty: Duty, epoch: Epoch, in_sync: Option<InSync>) {
-        core.engine.services.duty = duty;
+        let was_replicated = self.identity.is_some() && core.engine.services.duty.is_master();
+        core.engine.set_duty(duty, was_replicated);
         core.server.position.reign = self.log.begin_reign(epoch, in_sync);
         (core.server.epoch, core.server.master) = (epoch, None);
     }

@@ -79,7 +79,7 @@ impl Spool {
     }
 }
 
-fn write_snapshot(node: &Node, mut writer: Writer<SpoolWriter>) -> io::Result<()> {
+fn write_snapshot(node: &Node, mut writer: Writer<'_>) -> io::Result<()> {
     let mut outcome = Ok(());
     // The walk goes on to its end even after a failure, since that is what clears its marks.
     loop {
@@ -87,7 +87,7 @@ fn write_snapshot(node: &Node, mut writer: Writer<SpoolWriter>) -> io::Result<()
         let write = |part: &Part| writer.write_part(part);
         outcome = outcome.and_then(|()| step.parts.iter().try_for_each(write));
         if step.is_last {
-            return outcome.and_then(|()| writer.finish().map(drop));
+            return outcome.and_then(|()| writer.finish());
         }
     }
 }

@@ -1,8 +1,8 @@
 //! `COMMAND` and the `HELP` subcommands: the table, as clients read it.
 
 use super::{
-    Arity, Command, IntrospectionCommand, KeyAccess, KeySearch, KeySpec, Merge, Route, Unresolved,
-    all, by_name, resolve,
+    Arity, Command, Flags, IntrospectionCommand, KeyAccess, KeySearch, KeySpec, Merge, Route,
+    Unresolved, all, by_name, resolve,
 };
 use crate::resp::{Args, OwnedArgs, Reply};
 use crate::{CommandError, glob};
@@ -64,7 +64,7 @@ fn info(command: &Command, reply: &mut Reply) {
         Arity::AtLeast(count) => -i64::from(count),
     });
 
-    let mut flags = lower_names(command.flags.iter_names());
+    let mut flags = lower_names((command.flags - Flags::MAY_REPLICATE).iter_names());
     let (fixed_keys, movable) = fixed_keys(command);
     flags.extend(movable.then(|| "movablekeys".to_owned()));
     statuses(flags, reply);

@@ -75,6 +75,8 @@ bitflags::bitflags! {
         const NO_MULTI = 1 << 13;
         /// Allowed while a script has been running for too long.
         const ALLOW_BUSY = 1 << 14;
+        /// Not a write, but may add to the log. `COMMAND` does not report it.
+        const MAY_REPLICATE = 1 << 15;
     }
 
     /// ACL categories, in the order, and with the names, that `COMMAND` reports.
@@ -101,6 +103,7 @@ bitflags::bitflags! {
         const CONNECTION = 1 << 18;
         const TRANSACTION = 1 << 19;
         const SCRIPTING = 1 << 20;
+        const BLOOM = 1 << 21;
     }
 }
 

@@ -37,6 +37,10 @@ impl Index {
         self.0.len() * MAX_LOAD
     }
 
+    pub(super) fn memory_usage(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
     /// The address of the bucket in which a search for `hash` starts.
     #[inline]
     pub(super) fn home(&self, hash: Hash) -> *const u8 {

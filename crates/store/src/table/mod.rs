@@ -150,12 +150,16 @@ impl<H: Holder> Table<H> {
         result
     }
 
-    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+    pub(crate) fn segments(&self) -> impl Iterator<Item = &Segment> + Clone {
         let segments = match &self.0 {
             Shape::One(only) => std::slice::from_ref(only),
             Shape::Many(directory) => &directory.segments,
         };
-        segments.iter().flat_map(|segment| segment.get().records())
+        segments.iter().map(Holder::get)
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        self.segments().flat_map(Segment::records)
     }
 
     /// Visits records in order of position, starting at `from`, and takes their number off

@@ -139,6 +139,12 @@ impl<'a> Record<'a> {
         self.object().map_or_else(|| Body::Bytes(self.value_field()), Object::body)
     }
 
+    /// The bytes that the key and its value take.
+    pub fn memory_usage(self) -> usize {
+        let objects = [self.key_object(), self.value_object()].into_iter().flatten();
+        self.size() + objects.map(|index| self.objects[index].memory_usage()).sum::<usize>()
+    }
+
     /// A copy of the value, which shares what it can with the original.
     pub fn to_object(self) -> Object {
         self.object().cloned().unwrap_or_else(|| Object::Bytes(self.value_field().to_vec()))

@@ -63,6 +63,11 @@ impl Segment {
         self.len.into()
     }
 
+    pub(crate) fn memory_usage(&self) -> usize {
+        let objects = self.objects.iter().map(|object| size_of::<Object>() + object.memory_usage());
+        size_of::<Segment>() + self.index.memory_usage() + self.arena.len() + objects.sum::<usize>()
+    }
+
     #[inline]
     pub(crate) fn is_overfull(&self) -> bool {
         self.len() > MAX_RECORDS || usize::from(self.live_bytes) > MAX_BYTES
@@ -185,15 +190,17 @@ impl Segment {
         }
     }
 
-    /// Returns the keys whose deadlines have passed, earliest first, and stops tracking those
-    /// deadlines: the caller must remove the keys.
+    /// Returns the keys that are past their deadline, or have an element that is, earliest first.
+    /// It stops tracking those deadlines: the caller must remove or edit each key.
     pub(super) fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
         let (mut due, mut next_deadline) = (Vec::new(), Time::NEVER);
         for record in self.records() {
-            match record.deadline() {
-                Some(deadline) if deadline.has_passed(now) => due.push((deadline, record.key())),
-                Some(deadline) => next_deadline = next_deadline.min(deadline),
-                None => {}
+            let elements = record.object().map_or(Time::NEVER, Object::next_deadline);
+            let deadline = record.deadline().unwrap_or(Time::NEVER).min(elements);
+            if deadline.has_passed(now) {
+                due.push((deadline, record.key()));
+            } else {
+                next_deadline = next_deadline.min(deadline);
             }
         }
         due.sort_unstable_by_key(|&(deadline, _)| deadline);
@@ -275,6 +282,7 @@ impl Segment {
         meta: Meta,
         object: Object,
     ) -> Option<Object> {
+        self.next_deadline = self.next_deadline.min(object.next_deadline());
         if let Some(spot) = old
             && let Some(index) = self.record(spot).value_object()
             && self.overwrite(spot, key, meta, Field::object(index))

@@ -21,6 +21,18 @@ group! {
     /// Describes every connection.
     List("client|list", AtLeast(2), ADMIN | NOSCRIPT | LOADING | STALE,
         "[TYPE type | ID id [id ...]]");
+    /// Accepted for compatibility. Clients are never evicted.
+    NoEvict("client|no-evict", Exactly(3), ADMIN | NOSCRIPT | LOADING | STALE, "<ON | OFF>");
+    /// Stops this connection's commands, but for TOUCH, from marking keys as used.
+    NoTouch("client|no-touch", Exactly(3), NOSCRIPT | LOADING | STALE, "<ON | OFF>");
+    /// Holds back writes, or all commands, for a time. Keys are not removed meanwhile.
+    Pause("client|pause", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE, "milliseconds [WRITE | ALL]");
+    /// Turns this connection's replies on or off, or drops the next one.
+    Reply("client|reply", Exactly(3), NOSCRIPT | LOADING | STALE, "<ON | OFF | SKIP>");
+    /// Ends another connection's blocking command.
+    Unblock("client|unblock", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE, "id [TIMEOUT | ERROR]");
+    /// Ends a pause.
+    Unpause("client|unpause", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "");
     /// Records the name or version of this connection's client library.
     SetInfo("client|setinfo", Exactly(4), NOSCRIPT | LOADING | STALE,
         "<LIB-NAME name | LIB-VER version>") route(Route::AllNodes(Merge::AllSucceeded));

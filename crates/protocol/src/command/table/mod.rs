@@ -103,14 +103,18 @@ const ROWS: usize = 64;
 mod client;
 mod cluster;
 mod connection;
+mod diagnostic;
 mod introspection;
 mod key;
 mod server;
 mod string;
+mod transaction;
 
 groups! {
     String(string::StringCommand),
     Key(key::KeyCommand),
+    Transaction(transaction::TransactionCommand),
+    Diagnostic(diagnostic::DiagnosticCommand),
     Connection(connection::ConnectionCommand),
     Client(client::ClientCommand),
     Introspection(introspection::IntrospectionCommand),
@@ -132,6 +136,8 @@ const UPDATE: KeyAccess = KeyAccess::RW.union(KeyAccess::UPDATE);
 const READ_UPDATE: KeyAccess = UPDATE.union(KeyAccess::ACCESS);
 /// Data is taken out of it and returned.
 const TAKE: KeyAccess = KeyAccess::RW.union(KeyAccess::ACCESS).union(KeyAccess::DELETE);
+/// Data is taken out of it, and not returned.
+const TRIM: KeyAccess = KeyAccess::RW.union(KeyAccess::DELETE);
 const OVERWRITE: KeyAccess = KeyAccess::OW.union(KeyAccess::UPDATE);
 /// Written only if it is missing.
 const CREATE: KeyAccess = KeyAccess::OW.union(KeyAccess::INSERT);
@@ -145,6 +151,11 @@ const fn at(index: u8, access: KeyAccess) -> KeySpec {
 /// Every argument from this index on.
 const fn rest(first: u8, access: KeyAccess) -> KeySpec {
     range(first, -1, 1, access)
+}
+
+/// As many keys as the argument at this index says, right after it.
+const fn counted(at: u8, access: KeyAccess) -> KeySpec {
+    KeySpec { search: KeySearch::Counted { at }, access }
 }
 
 const fn range(first: u8, last: i8, step: u8, access: KeyAccess) -> KeySpec {

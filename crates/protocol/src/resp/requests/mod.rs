@@ -40,6 +40,12 @@ pub struct RequestLimits {
     pub request: u32,
 }
 
+impl RequestLimits {
+    /// For requests that have been accepted once already.
+    pub const NONE: RequestLimits =
+        RequestLimits { argument: u32::MAX as usize, request: u32::MAX };
+}
+
 impl Default for RequestLimits {
     fn default() -> Self {
         RequestLimits { argument: 512 << 20, request: 1 << 30 }

@@ -1,0 +1,144 @@
+//! The life of one request: it is admitted or queued, run, timed, and its changes are announced.
+
+use std::time::Duration;
+
+use skerry_protocol::CommandError;
+use skerry_protocol::command::{Command, CommandId, Flags, StringCommand};
+
+use crate::context::NoHost;
+use crate::session::Replies;
+use crate::{Context, Host, Outcome, Request, commands};
+
+/// A command that takes constant time cannot be this slow unless its request is large.
+const QUICK: Duration = Duration::from_millis(1);
+const LARGE_REQUEST: usize = 1024;
+/// The most commands that share one reading of the clock.
+const MAX_UNTIMED: usize = 1024;
+
+impl Context<'_> {
+    /// Answers a client's request, one way or another.
+    #[inline(always)]
+    pub(crate) fn answer(&mut self, request: &Request<'_>, host: &mut dyn Host) {
+        self.session.last_command = Some(request.command);
+        if let Err(refusal) = self.admit(request, host) {
+            return self.reject(Some(request.command), &refusal);
+        }
+        if self.session.transaction.is_some() && self.queue(request) {
+            return;
+        }
+        if let Err(error) = self.call_inline(request, host) {
+            self.fail(&error);
+        }
+        self.db.effects.end_group();
+        self.services.serve_blocked(self.db);
+    }
+
+    /// Runs `answer`, and drops its reply if the client has asked for that.
+    #[cold]
+    pub(crate) fn answer_silently(&mut self, answer: impl FnOnce(&mut Self)) {
+        let (start, before) = (self.reply.bytes.len(), self.session.replies);
+        answer(self);
+        let name = self.session.last_command.map_or("", |command| command.name);
+        // What a subscription command sends are messages, which are never dropped.
+        if self.session.replies != Replies::On && !name.ends_with("subscribe") {
+            self.reply.bytes.truncate(start);
+        }
+        if before == Replies::SkipNext && name != "client|reply" {
+            self.session.replies = Replies::On;
+        }
+    }
+
+    /// Whether this node, in its present role, may run the request.
+    #[inline(always)]
+    pub(crate) fn admit(&self, request: &Request<'_>, host: &dyn Host) -> Outcome {
+        let slot = (request.has_key() && self.is_sharded()).then_some(request.slot());
+        if self.services.duty.admits(request.command.flags, slot, self.session.accepts_stale) {
+            Ok(())
+        } else {
+            Err(host.refuse(&self.services.duty, slot))
+        }
+    }
+
+    /// Runs an admitted request: a client's, or one of a transaction, a script or the log. After an
+    /// error there is no reply yet.
+    pub(crate) fn call(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
+        self.call_inline(request, host)
+    }
+
+    /// Runs a request that had blocked. It has been counted and shown already.
+    pub(crate) fn call_again(&mut self, request: &Request<'_>) -> Outcome {
+        let outcome = commands::dispatch_out_of_line(self, request, &mut NoHost);
+        self.finish(request);
+        outcome.inspect_err(|_| self.services.stats.of(request.command).failed += 1)
+    }
+
+    #[inline(always)]
+    fn call_inline(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
+        let (command, services) = (request.command, &mut *self.services);
+        let is_quick = is_constant_time(command)
+            && request.resp().len() < LARGE_REQUEST
+            && services.limits.slow_from.is_none_or(|threshold| threshold >= QUICK)
+            && services.stopwatch.skipped() < MAX_UNTIMED;
+        let started = (!is_quick).then(|| services.start_timing());
+
+        if let Err(error) = commands::dispatch(self, request, host) {
+            self.services.stats.of(command).failed += 1;
+            self.account(request, started);
+            return Err(error);
+        }
+        self.account(request, started);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn account(&mut self, request: &Request<'_>, started: Option<Duration>) {
+        self.services.stats.of(request.command).calls += 1;
+        match started {
+            None => self.services.stopwatch.skip(request.command),
+            Some(started) => self.stop_timing(request, started),
+        }
+        if !request.command.has(Flags::SKIP_MONITOR) {
+            self.show_to_monitors(request);
+        }
+        self.finish(request);
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, request: &Request<'_>) {
+        self.db.finish_command(&request.args);
+        self.services.announce_changes(self.db, Some(self.session.id));
+    }
+
+    fn stop_timing(&mut self, request: &Request<'_>, started: Duration) {
+        let services = &mut *self.services;
+        let ended = services.read_clock();
+        let took = ended.saturating_sub(started);
+        services.stats.of(request.command).nanos += took.as_nanos() as u64;
+        let is_slow = services.limits.slow_from.is_some_and(|threshold| took >= threshold);
+        if is_slow && !request.command.has(Flags::SKIP_SLOWLOG) {
+            services.slowlog.add(request, self.session, ended, took);
+            services.slowlog.entries.truncate(services.limits.slowlog_len);
+        }
+    }
+
+    /// Replies to a request that is not going to run.
+    #[cold]
+    pub(crate) fn reject(&mut self, command: Option<&'static Command>, error: &CommandError) {
+        command.inspect(|command| self.services.stats.of(command).rejected += 1);
+        let error = self.spoil_transaction(command, error);
+        self.fail(&error);
+    }
+
+    /// Replies with an error.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: &CommandError) {
+        self.reply.error(error.as_str());
+        self.services.stats.count_error(error.as_str());
+    }
+}
+
+/// `SET` is not called fast only because Redis may free a large value in it.
+#[inline(always)]
+fn is_constant_time(command: &Command) -> bool {
+    command.has(Flags::FAST) || command.id == CommandId::String(StringCommand::Set)
+}

@@ -1,0 +1,107 @@
+//! What commands have done to keys, and the telling of those who care.
+//!
+//! Changes are queued while a command runs, and announced once it has finished. While nobody cares,
+//! nothing is queued.
+
+use std::ops::Range;
+
+use skerry_store::Db;
+
+use crate::{ClientId, Dataset, Services};
+
+/// What happened to a key: the class of command that did it, and the name of the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Generic(&'static str),
+    String(&'static str),
+    List(&'static str),
+    Set(&'static str),
+    Hash(&'static str),
+    SortedSet(&'static str),
+    Stream(&'static str),
+    Bloom(&'static str),
+    Expired,
+    /// It did not exist before. The event of the command that made it follows.
+    New,
+    /// It was looked for and not found, which changes nothing.
+    Miss,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    /// Set by whoever starts to care, and cleared once it is found that nobody does.
+    pub(crate) are_wanted: bool,
+    keys: Vec<u8>,
+    queue: Vec<(usize, Range<usize>, Event)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Change<'a> {
+    pub(crate) db: usize,
+    pub(crate) key: &'a [u8],
+    pub(crate) event: Event,
+    /// Whose command it was.
+    pub(crate) author: Option<ClientId>,
+}
+
+impl Changes {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, db: usize, key: &[u8], event: Event) {
+        if self.are_wanted {
+            self.enqueue(db, key, event);
+        }
+    }
+
+    fn enqueue(&mut self, db: usize, key: &[u8], event: Event) {
+        let start = self.keys.len();
+        self.keys.extend_from_slice(key);
+        self.queue.push((db, start..self.keys.len(), event));
+    }
+}
+
+impl Services {
+    #[inline(always)]
+    pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<ClientId>) {
+        if !db.changes.queue.is_empty() {
+            self.announce_queued(&mut db.changes, author);
+        }
+    }
+
+    fn announce_queued(&mut self, changes: &mut Changes, author: Option<ClientId>) {
+        for (db, key, event) in changes.queue.drain(..) {
+            self.announce(Change { db, key: &changes.keys[key], event, author });
+        }
+        changes.keys.clear();
+        changes.keys.shrink_to(64 * 1024);
+        changes.queue.shrink_to(1024);
+        changes.are_wanted = self.cares_about_changes();
+    }
+
+    fn announce(&mut self, change: Change<'_>) {
+        if !matches!(change.event, Event::New | Event::Miss) {
+            self.watches.touch(change.db, change.key);
+            self.blocking.signal(change.db, change.key);
+        }
+    }
+
+    fn cares_about_changes(&self) -> bool {
+        !self.watches.is_empty() || !self.blocking.is_empty()
+    }
+
+    /// To be called just before database `index` loses all its keys, or gets other ones.
+    /// `successor` is the database whose keys it will have, if any has them yet.
+    pub(crate) fn announce_replacement(
+        &mut self,
+        db: &Dataset,
+        index: usize,
+        successor: Option<&Db>,
+    ) {
+        let layout = db.keyspace.layout();
+        let holds = |db: &Db, key: &[u8]| db.find(layout.key(key)).is_some();
+        let is_affected = |key: &[u8]| {
+            holds(&db.keyspace[index], key) || successor.is_some_and(|db| holds(db, key))
+        };
+        self.watches.touch_all(index, is_affected);
+        self.blocking.signal_all(index);
+    }
+}

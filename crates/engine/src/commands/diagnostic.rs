@@ -1,0 +1,40 @@
+//! `MONITOR` and `SLOWLOG`.
+
+use skerry_protocol::command::{DiagnosticCommand, reply_help};
+use skerry_protocol::number::parse_integer;
+
+use crate::{Context, Outcome, Request};
+
+pub(super) fn run(command: DiagnosticCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    use DiagnosticCommand::*;
+
+    let may_block = cx.may_block();
+    let entries = &mut cx.services.slowlog.entries;
+    match command {
+        Monitor if !may_block => {
+            return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
+        }
+        Monitor => {
+            if cx.services.monitors.insert(cx.session.id) {
+                cx.reply.ok();
+            }
+        }
+        SlowLog | SlowLogHelp => reply_help(&req[0], cx.reply),
+        SlowLogLen => cx.reply.count(entries.len()),
+        SlowLogReset => {
+            entries.clear();
+            cx.reply.ok();
+        }
+        SlowLogGet if req.len() > 3 => return Err(super::subcommand_syntax(req)),
+        SlowLogGet => {
+            let most = match req.get(2).map_or(Some(10), parse_integer) {
+                Some(-1) => usize::MAX,
+                Some(most @ 0..) => most as usize,
+                _ => return Err("ERR count should be greater than or equal to -1".into()),
+            };
+            cx.reply.array(most.min(entries.len()));
+            entries.iter().take(most).for_each(|entry| entry.write(cx.reply));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! `MULTI`, `EXEC` and `WATCH`.
+//!
+//! A transaction's requests are queued as they were sent, and run as a batch of their own. Nothing
+//! is rolled back: a command that fails at run time leaves the others to run.
+
+use skerry_protocol::command::{
+    Command, CommandId, ConnectionCommand, CrossSlot, Flags, TransactionCommand,
+};
+use skerry_protocol::resp::RequestLimits;
+use skerry_protocol::{CommandError, Slot};
+
+use crate::session::Caller;
+use crate::{Batch, Context, Host, Outcome, Request};
+
+const EXEC: CommandId = CommandId::Transaction(TransactionCommand::Exec);
+
+#[derive(Debug)]
+pub(crate) struct Transaction {
+    queued: Batch,
+    pub(crate) len: usize,
+    /// All the flags that any of its commands has.
+    pub(crate) flags: Flags,
+    /// On a sharded node, the slot of its keys so far.
+    slot: Result<Option<Slot>, CrossSlot>,
+    /// A request could not be queued, so none will run.
+    is_spoiled: bool,
+}
+
+pub(super) fn run(
+    command: TransactionCommand,
+    cx: &mut Context<'_>,
+    req: &Request<'_>,
+    host: &mut dyn Host,
+) -> Outcome {
+    use TransactionCommand::*;
+
+    match (command, cx.session.transaction.is_some()) {
+        (Multi, true) => return Err("ERR MULTI calls can not be nested".into()),
+        (Watch, true) => return Err("ERR WATCH inside MULTI is not allowed".into()),
+        (Discard, false) => return Err("ERR DISCARD without MULTI".into()),
+        (Exec, false) => return Err("ERR EXEC without MULTI".into()),
+        (Exec, true) => return exec(cx, host),
+        (Multi, false) => cx.session.transaction = Some(Box::new(Transaction::new(cx))),
+        (Watch, false) => watch(cx, req),
+        (Discard, true) => _ = cx.end_transaction(),
+        (Unwatch, _) => cx.services.watches.unwatch(cx.session.id),
+    }
+    cx.reply.ok();
+    Ok(())
+}
+
+impl Transaction {
+    fn new(cx: &Context<'_>) -> Transaction {
+        let mut queued = Batch::new(cx.db.keyspace.layout());
+        queued.requests.set_limits(RequestLimits::NONE);
+        Transaction { queued, len: 0, flags: Flags::empty(), slot: Ok(None), is_spoiled: false }
+    }
+
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.queued.requests.buffered()
+    }
+}
+
+impl Context<'_> {
+    /// Queues a request of a client that is in a transaction, or refuses it. Returns `false` for
+    /// one that is to run at once.
+    pub(crate) fn queue(&mut self, req: &Request<'_>) -> bool {
+        use TransactionCommand::{Discard, Exec, Multi, Watch};
+
+        let (is_sharded, room) = (self.is_sharded(), self.services.limits.transaction_len);
+        let transaction = self.session.transaction.as_mut().expect("it is in a transaction");
+        let refusal = match req.command.id {
+            CommandId::Transaction(Discard | Exec | Multi | Watch)
+            | CommandId::Connection(ConnectionCommand::Quit | ConnectionCommand::Reset) => {
+                return false;
+            }
+            _ if req.command.has(Flags::NO_MULTI) => "ERR Command not allowed inside a transaction",
+            _ if transaction.queued_bytes() + req.resp().len() > room => {
+                "ERR the transaction is larger than client-query-buffer-limit"
+            }
+            _ => {
+                if !transaction.is_spoiled {
+                    transaction.queued.requests.buffer().extend_from_slice(req.resp());
+                    transaction.len += 1;
+                }
+                transaction.flags |= req.command.flags;
+                if is_sharded && req.has_key() {
+                    let is_same = transaction.slot.is_ok_and(|s| s.is_none_or(|s| s == req.slot()));
+                    transaction.slot = if is_same { Ok(Some(req.slot())) } else { Err(CrossSlot) };
+                }
+                self.reply.bytes.extend_from_slice(b"+QUEUED\r\n");
+                return true;
+            }
+        };
+        self.reject(Some(req.command), &refusal.into());
+        true
+    }
+
+    /// Notes that a request was refused. Returns the error that the client is to get.
+    pub(crate) fn spoil_transaction(
+        &mut self,
+        command: Option<&Command>,
+        error: &CommandError,
+    ) -> CommandError {
+        if command.is_some_and(|command| command.id == EXEC) {
+            self.end_transaction();
+            return aborted(error);
+        }
+        if let Some(transaction) = &mut self.session.transaction {
+            transaction.is_spoiled = true;
+        }
+        error.clone()
+    }
+
+    fn end_transaction(&mut self) -> Option<Box<Transaction>> {
+        self.services.watches.unwatch(self.session.id);
+        self.session.transaction.take()
+    }
+}
+
+fn aborted(cause: &CommandError) -> CommandError {
+    let cause = cause.as_str().strip_prefix("ERR ").unwrap_or(cause.as_str());
+    format!("EXECABORT Transaction discarded because of: {cause}").into()
+}
+
+fn watch(cx: &mut Context<'_>, req: &Request<'_>) {
+    // A key that has already expired goes now, so that its removal does not count as a change.
+    cx.db.for_each_key(req, 1..req.len(), |db, key, _| _ = db.find(key));
+    cx.services.announce_changes(cx.db, Some(cx.session.id));
+    req.from(1).for_each(|key| cx.services.watches.watch(cx.session.id, cx.db.selected, key));
+    cx.db.changes.are_wanted = true;
+}
+
+fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
+    // Expiring is a change, whether or not anyone has noticed yet.
+    for (db, key) in cx.services.watches.keys_of(cx.session.id) {
+        cx.db.within(*db, |db| db.find(db.key(key)));
+    }
+    cx.services.announce_changes(cx.db, Some(cx.session.id));
+    let is_touched = cx.services.watches.is_touched(cx.session.id);
+    let mut transaction = cx.end_transaction().expect("it is in a transaction");
+    if transaction.is_spoiled {
+        return Err("EXECABORT Transaction discarded because of previous errors.".into());
+    }
+    // The node's role may have changed since the commands were queued.
+    let slot = transaction.slot.map_err(|error| error.to_string())?;
+    if !cx.services.duty.admits(transaction.flags, slot, cx.session.accepts_stale) {
+        let refusal = host.refuse(&cx.services.duty, slot);
+        return Err(if slot.is_some() { refusal } else { aborted(&refusal) });
+    }
+    if is_touched {
+        cx.reply.null_array();
+        return Ok(());
+    }
+
+    cx.reply.array(transaction.len);
+    cx.session.caller = Caller::Transaction;
+    let queued = &mut transaction.queued;
+    while queued.requests.buffered() > 0 {
+        queued.fill().expect("they were parsed before they were queued");
+        for index in 0..queued.len() {
+            cx.db.raw().look_ahead(queued.hashes(), index);
+            let request = queued.request(index).expect("it resolved before it was queued");
+            if let Err(error) = cx.call(&request, host) {
+                cx.fail(&error);
+            }
+        }
+        queued.consume(queued.len());
+    }
+    cx.session.caller = Caller::Client;
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! `MONITOR`: shows each command to those who have asked.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use skerry_protocol::command::{CommandId, ConnectionCommand, Flags};
+
+use crate::session::Caller;
+use crate::{ClientId, Context, Request};
+
+pub(crate) type Monitors = BTreeSet<ClientId>;
+
+impl Context<'_> {
+    #[inline(always)]
+    pub(crate) fn show_to_monitors(&mut self, request: &Request<'_>) {
+        if !self.services.monitors.is_empty() && !request.command.has(Flags::ADMIN) {
+            self.show(request);
+        }
+    }
+
+    #[cold]
+    fn show(&mut self, request: &Request<'_>) {
+        let (time, db) = ((self.services.clock)(), self.db.selected);
+        let is_script = self.session.caller == Caller::Script;
+        let source = if is_script { "lua".to_owned() } else { self.session.peer.to_string() };
+        let mut line = format!("{}.{:06} [{db} {source}]", time.as_secs(), time.subsec_micros());
+        for arg in redacted(request) {
+            line.push_str(" \"");
+            for &byte in arg {
+                let _ = match byte {
+                    0x07 => line.write_str("\\a"),
+                    0x08 => line.write_str("\\b"),
+                    b'\'' => line.write_str("'"),
+                    _ => write!(line, "{}", byte.escape_ascii()),
+                };
+            }
+            line.push('"');
+        }
+        for &monitor in &self.services.monitors {
+            self.services.clients.deliver(monitor, |mailbox| mailbox.status(&line));
+        }
+    }
+}
+
+/// A request's arguments, without any credentials.
+pub(crate) fn redacted<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let (args, id) = (request.args, request.command.id);
+    let is_auth =
+        move |at: usize| args.get(at).is_some_and(|word| word.eq_ignore_ascii_case(b"auth"));
+    args.from(0).enumerate().map(move |(at, arg)| {
+        let is_secret = match id {
+            CommandId::Connection(ConnectionCommand::Auth) => at > 0,
+            CommandId::Connection(ConnectionCommand::Hello) => {
+                at > 2 && (is_auth(at - 1) || is_auth(at - 2))
+            }
+            _ => false,
+        };
+        if is_secret { b"(redacted)" } else { arg }
+    })
+}

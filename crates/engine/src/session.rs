@@ -1,0 +1,97 @@
+//! The state that commands keep for one connection.
+
+use std::net::SocketAddr;
+
+use skerry_protocol::command::Command;
+use skerry_protocol::handshake::ClientNames;
+use skerry_store::Time;
+
+use crate::ClientId;
+use crate::commands::Transaction;
+
+#[derive(Debug)]
+pub struct Session {
+    pub id: ClientId,
+    pub kind: ClientKind,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub flow: Flow,
+    pub(crate) opened: Time,
+    pub(crate) last_active: Time,
+    pub(crate) last_command: Option<&'static Command>,
+    pub(crate) names: ClientNames,
+    pub(crate) db: usize,
+    pub(crate) replies: Replies,
+    /// Set between `MULTI` and `EXEC`.
+    pub(crate) transaction: Option<Box<Transaction>>,
+    pub(crate) caller: Caller,
+    /// Has sent `READONLY`.
+    pub(crate) accepts_stale: bool,
+    pub(crate) no_touch: bool,
+    pub(crate) no_evict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientKind {
+    Normal,
+    /// Follows this node's log.
+    Replica,
+    /// This node follows its log.
+    Master,
+}
+
+/// What a connection does after a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    /// The host has business with the connection, and later requests must wait for that.
+    Pause,
+    /// Its requests wait. Come back when the doorbell rings, or else at this time.
+    Block(Time),
+    /// Send the replies so far, and hang up.
+    Close,
+}
+
+/// What has called the running command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Client,
+    Transaction,
+    Script,
+}
+
+/// `CLIENT REPLY`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Replies {
+    On,
+    Off,
+    SkipNext,
+}
+
+impl Session {
+    pub(crate) fn new(
+        id: ClientId,
+        kind: ClientKind,
+        [peer, local]: [SocketAddr; 2],
+        now: Time,
+    ) -> Self {
+        Session {
+            id,
+            kind,
+            peer,
+            local,
+            flow: Flow::Continue,
+            opened: now,
+            last_active: now,
+            last_command: None,
+            names: ClientNames::default(),
+            db: 0,
+            replies: Replies::On,
+            transaction: None,
+            caller: Caller::Client,
+            accepts_stale: false,
+            no_touch: false,
+            no_evict: false,
+        }
+    }
+}

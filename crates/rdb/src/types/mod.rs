@@ -1,0 +1,44 @@
+//! How each type of value is written and read, one file for each.
+
+use skerry_store::{Body, Kind, Object, Packing};
+
+use crate::Cause;
+use crate::input::Input;
+use crate::output::Output;
+
+/// The type byte of a string.
+pub(crate) const STRING: u8 = 0;
+
+/// Writes what follows a value's type byte and key.
+pub(crate) type WriteValue = fn(&mut Output<'_>, Body<'_>);
+
+/// Whose format is being read. The two give some type bytes different meanings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Redis,
+    Valkey,
+}
+
+/// The type byte to write a value under, and the function that writes it.
+#[inline]
+pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
+    match kind {
+        Kind::String => (STRING, |out, body| out.string(body.bytes())),
+        _ => unreachable!("no command makes such a value"),
+    }
+}
+
+/// Reads what follows a value's type byte and key. `None` if Skerry does not have that type.
+///
+/// The input may come from any client, through `RESTORE`: whatever is returned is well formed.
+pub(crate) fn read(
+    value_type: u8,
+    dialect: Dialect,
+    input: &mut Input<'_>,
+    _packing: &Packing,
+) -> Result<Option<(Kind, Object)>, Cause> {
+    Ok(Some(match (value_type, dialect) {
+        (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
+        _ => return Ok(None),
+    }))
+}

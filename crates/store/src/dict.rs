@@ -1,0 +1,109 @@
+//! A map from bytes to bytes, for the members of large collections.
+//!
+//! It is the keyspace's own table, with its segments shared: a clone copies only the directory, and
+//! a write then copies only the segment that it touches.
+
+use std::sync::Arc;
+
+use crate::table::{Holder, Meta, Record, Segment, Table};
+use crate::{Content, Hash, Time};
+
+/// Each entry is a [`Record`]: a member as its key, a value, and perhaps a deadline.
+#[derive(Clone, Debug, Default)]
+pub struct Dict(Table<Arc<Segment>>);
+
+impl Dict {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn get(&self, member: &[u8]) -> Option<Record<'_>> {
+        let hash = Hash::of(member);
+        self.0.segment(hash.position()).find(hash, member).map(|(_, record)| record)
+    }
+
+    /// Returns whether the member is new.
+    #[inline]
+    pub fn insert(&mut self, member: &[u8], value: &[u8], deadline: Option<Time>) -> bool {
+        let (hash, meta) = (Hash::of(member), Meta { deadline, ..Meta::default() });
+        self.0.change(hash.position(), |segment| {
+            let old = segment.find(hash, member).map(|(spot, _)| spot);
+            segment.put(hash, member, old, meta, Content::Bytes(value));
+            old.is_none()
+        })
+    }
+
+    /// Returns whether the member was there.
+    #[inline]
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        let hash = Hash::of(member);
+        let Some((spot, _)) = self.0.segment(hash.position()).find(hash, member) else {
+            return false;
+        };
+        self.0.change(hash.position(), |segment| segment.remove(hash, spot));
+        true
+    }
+
+    /// In an order that differs from one process to the next.
+    pub fn iter(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        self.0.records()
+    }
+
+    /// Visits about `count` entries from `cursor` on, and returns the next cursor: 0 at the end.
+    pub fn scan<'a>(
+        &'a self,
+        cursor: u64,
+        mut count: usize,
+        mut visit: impl FnMut(Record<'a>),
+    ) -> u64 {
+        let next =
+            u32::try_from(cursor).ok().and_then(|at| self.0.scan(at, &mut count, &mut visit));
+        next.map_or(0, u64::from)
+    }
+
+    /// Any entry, each about as likely as another.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
+        self.0.random(rng)
+    }
+
+    /// No entry's deadline is earlier.
+    pub fn next_deadline(&self) -> Time {
+        self.0.next_deadline()
+    }
+
+    /// Returns some of the members whose deadlines have passed, which the caller must remove. Call
+    /// it until [`Dict::next_deadline`] is in the future.
+    pub fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
+        self.0.sweep(now)
+    }
+
+    pub fn memory_usage(&self) -> usize {
+        self.0.segments().map(Segment::memory_usage).sum()
+    }
+}
+
+impl Holder for Arc<Segment> {
+    fn hold(segment: Segment) -> Self {
+        Arc::new(segment)
+    }
+
+    #[inline]
+    fn get(&self) -> &Segment {
+        self
+    }
+
+    #[inline]
+    fn get_mut(&mut self) -> &mut Segment {
+        Arc::make_mut(self)
+    }
+
+    fn release(self) -> Segment {
+        Arc::unwrap_or_clone(self)
+    }
+}
