@@ -9,6 +9,7 @@ mod expiry;
 mod key;
 mod lcs;
 mod long_double;
+mod pop;
 mod scan;
 mod string;
 mod transaction;
