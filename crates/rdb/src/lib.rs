@@ -2,6 +2,7 @@
 //!
 //! Skerry writes version 11, the newest that both Redis and Valkey load.
 
+mod compact;
 mod format;
 mod input;
 mod lzf;

@@ -10,6 +10,7 @@ mod key;
 mod lcs;
 mod long_double;
 mod pop;
+mod object;
 mod scan;
 mod string;
 mod transaction;
