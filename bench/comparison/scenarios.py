@@ -30,15 +30,24 @@ class Scenario:
     cases: Sequence[Case]
 
 
+ONE_NODE = {
+    "redis": deployments.REDIS.node,
+    "valkey": deployments.VALKEY.node,
+    SKERRY: deployments.skerry_node,
+}
+TYPES = ("hash", "list", "set", "zset", "stream", "bitmap", "hll", "geo")
+TYPE_WORKLOADS = (
+    "mixed",
+    "string-large",
+    *(f"{name}-{size}" for name in TYPES for size in ("small", "large")),
+    "script",
+)
+
 SCENARIOS = (
     Scenario(
         name="node",
         title="One node, no persistence",
-        servers={
-            "redis": deployments.REDIS.node,
-            "valkey": deployments.VALKEY.node,
-            SKERRY: deployments.skerry_node,
-        },
+        servers=ONE_NODE,
         cases=(
             Case("get", 1, target=1.1),
             Case("set", 1, target=1.1),
@@ -47,6 +56,13 @@ SCENARIOS = (
             Case("get", 64, target=2.5),
             Case("set", 64, target=2.5),
         ),
+    ),
+    Scenario(
+        name="types",
+        title="Each data type on one node, no persistence",
+        servers=ONE_NODE,
+        # The peers have Bloom filters only as a module.
+        cases=[Case(workload, 32, target=1) for workload in TYPE_WORKLOADS],
     ),
     Scenario(
         name="cluster",

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser};
 use skerry_protocol::Address;
 
+use super::presets::PRESETS;
 use super::template::Template;
-use super::workload::PRESETS;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct BenchArgs {

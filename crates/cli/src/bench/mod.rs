@@ -10,6 +10,7 @@ mod connection;
 mod cpu;
 mod keyspace;
 mod load;
+mod presets;
 mod report;
 mod ring;
 mod session;

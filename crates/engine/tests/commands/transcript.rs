@@ -89,7 +89,7 @@ impl World {
         let now = Arc::new(AtomicU64::new(START));
         let mut master = engine(Duty::Master(SlotSet::all()), &now);
         let mut replica = engine(Duty::Replica(SlotSet::all()), &now);
-        [&mut master, &mut replica].map(configure);
+        [&mut master, &mut replica].into_iter().for_each(configure);
         master.db.effects.start_recording();
         let link = Client::connect(&mut replica, ClientKind::Master, 0).id;
         World { master, replica, link, clients: BTreeMap::new(), now, last_logged: Vec::new() }
