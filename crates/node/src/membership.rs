@@ -166,11 +166,8 @@ fn take_role(node: &Arc<Node>, core: &mut Core, me: Member, topology: &Topology)
     let is_current = topology.nodes.get(&me.node).is_some_and(|n| n.incarnation == me.incarnation);
     let epoch = core.server.epoch;
     match topology.shard_of(me.node).filter(|_| is_current) {
-        Some(shard) if shard.master == me => {
-            if shard.epoch != epoch {
-                node.lead_shard(core, shard);
-            }
-        }
+        Some(shard) if shard.master == me && shard.epoch == epoch => {}
+        Some(shard) if shard.master == me => node.lead_shard(core, shard),
         // Otherwise the master is an earlier run of this node, whose data this run does not have.
         Some(shard) if shard.master.node != me.node => {
             let master = &topology.nodes[&shard.master.node].address;

@@ -64,7 +64,7 @@ impl Wire {
                 return Poll::Ready(Ok(Event::Bell));
             }
             let has_room = self.reply.bytes.len() - self.sent < MAX_UNSENT;
-            while !(has_input && has_room) && !self.at_end {
+            while !(self.at_end || has_input && has_room) {
                 std::task::ready!(self.receive(cx, input_limit))?;
                 has_input |= !self.at_end;
             }
