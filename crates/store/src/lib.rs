@@ -16,6 +16,7 @@ mod lookahead;
 mod packing;
 mod prefetch;
 mod snapshot;
+pub mod sorted_set;
 mod table;
 mod time;
 mod value;
