@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use crate::table::{Holder, Meta, Record, Segment, Table};
 use crate::{Content, Hash, Time};
 
@@ -37,6 +39,51 @@ impl Dict {
             segment.put(hash, member, old, meta, Content::Bytes(value));
             old.is_none()
         })
+    }
+
+    /// Shows `decide` the member's entry, and stores the value and deadline that it returns, if any.
+    #[inline]
+    pub fn update<V: AsRef<[u8]>>(
+        &mut self,
+        member: &[u8],
+        decide: impl FnOnce(Option<Record<'_>>) -> Option<(V, Option<Time>)>,
+    ) {
+        let hash = Hash::of(member);
+        let (old, record) = self.0.segment(hash.position()).find(hash, member).unzip();
+        if let Some((value, deadline)) = decide(record) {
+            let (meta, value) = (Meta { deadline, ..Meta::default() }, value.as_ref());
+            self.0.change(hash.position(), |segment| {
+                segment.put(hash, member, old, meta, Content::Bytes(value));
+            });
+        }
+    }
+
+    /// Does nothing if the member is missing. A long value is not copied.
+    pub fn set_deadline(&mut self, member: &[u8], deadline: Option<Time>) {
+        let (hash, meta) = (Hash::of(member), Meta { deadline, ..Meta::default() });
+        self.0.change(hash.position(), |segment| {
+            let (spot, _) = segment.find(hash, member)?;
+            let mut inline = ArrayVec::<u8, { u8::MAX as usize }>::new();
+            let content = match segment.take_object(spot) {
+                Some(object) => Content::Object(object),
+                None => {
+                    inline.extend(segment.record(spot).body().bytes().iter().copied());
+                    Content::Bytes(&inline)
+                }
+            };
+            segment.put(hash, member, Some(spot), meta, content)
+        });
+    }
+
+    /// Removes any entry, after showing it to `visit`.
+    #[inline]
+    pub fn pop(&mut self, rng: &mut fastrand::Rng, visit: impl FnOnce(Record<'_>)) {
+        let Some(record) = self.random(rng) else { return };
+        let hash = Hash::of(record.key());
+        let found = self.0.segment(hash.position()).find(hash, record.key());
+        let (spot, _) = found.expect("it has just been drawn");
+        visit(record);
+        self.0.change(hash.position(), |segment| segment.remove(hash, spot));
     }
 
     /// Returns whether the member was there.
