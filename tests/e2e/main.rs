@@ -9,6 +9,7 @@ mod harness;
 mod node;
 mod operator;
 mod proxy;
+mod pubsub;
 mod replication;
 mod standalone_replicas;
 mod startup;

@@ -188,6 +188,8 @@ impl Services {
         let Some(mut session) = self.clients.check_out(client) else { return };
         let request = Request::resolve(args, db).expect("it has run before");
         let mut reply = Reply::new(self.clients.protocol(client));
+        // The reply goes before any invalidation that the command itself causes.
+        let place = self.clients.mail_len(client);
         let mut cx = Context { db, reply: &mut reply, session: &mut session, services: self };
         if cx.session.flow != Flow::Close && cx.admit(&request, &NoHost).is_ok() {
             cx.session.flow = Flow::Continue;
@@ -200,7 +202,11 @@ impl Services {
         self.clients.check_in(session);
         if is_served {
             self.blocking.remove(client);
-            self.clients.deliver(client, |mailbox| mailbox.bytes.append(&mut reply.bytes));
+            self.clients
+                .deliver(client, |mailbox| _ = mailbox.bytes.splice(place..place, reply.bytes));
+        }
+        if self.clients.has_mail(client) {
+            self.clients.ring(client);
         }
     }
 }

@@ -107,6 +107,9 @@ impl Context<'_> {
     fn finish(&mut self, request: &Request<'_>) {
         self.db.finish_command(&request.args);
         self.services.announce_changes(self.db, Some(self.session.id));
+        if self.session.is_tracking {
+            self.track(request);
+        }
     }
 
     fn stop_timing(&mut self, request: &Request<'_>, started: Duration) {
@@ -126,6 +129,7 @@ impl Context<'_> {
     pub(crate) fn reject(&mut self, command: Option<&'static Command>, error: &CommandError) {
         command.inspect(|command| self.services.stats.of(command).rejected += 1);
         let error = self.spoil_transaction(command, error);
+        self.end_caching_exception();
         self.fail(&error);
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use skerry_store::Db;
 
-use crate::{ClientId, Dataset, Services};
+use crate::{ClientId, Context, Dataset, Services};
 
 /// What happened to a key: the class of command that did it, and the name of the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,13 @@ impl Changes {
     }
 }
 
+impl Context<'_> {
+    /// To be called when somebody may have started to care about changes.
+    pub fn review_interest(&mut self) {
+        self.db.changes.are_wanted = self.services.cares_about_changes();
+    }
+}
+
 impl Services {
     #[inline(always)]
     pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<ClientId>) {
@@ -81,11 +88,18 @@ impl Services {
         if !matches!(change.event, Event::New | Event::Miss) {
             self.watches.touch(change.db, change.key);
             self.blocking.signal(change.db, change.key);
+            self.invalidate(change);
+        }
+        if self.notifies() {
+            self.notify(change);
         }
     }
 
     fn cares_about_changes(&self) -> bool {
-        !self.watches.is_empty() || !self.blocking.is_empty()
+        !self.watches.is_empty()
+            || !self.blocking.is_empty()
+            || self.tracking.client_count() > 0
+            || self.notifies()
     }
 
     /// To be called just before database `index` loses all its keys, or gets other ones.

@@ -89,6 +89,11 @@ impl Clients {
         staying.filter_map(|(_, client)| client.session.as_deref())
     }
 
+    /// The session of a client whose commands are not running.
+    pub(crate) fn session_mut(&mut self, id: ClientId) -> &mut Session {
+        self.clients[id.index].session.as_mut().expect("its commands are not running")
+    }
+
     pub(crate) fn protocol(&self, id: ClientId) -> Protocol {
         self.clients[id.index].mailbox.protocol
     }
@@ -135,6 +140,10 @@ impl Clients {
     #[inline]
     pub(crate) fn has_mail(&self, id: ClientId) -> bool {
         !self.clients[id.index].mailbox.bytes.is_empty()
+    }
+
+    pub(crate) fn mail_len(&self, id: ClientId) -> usize {
+        self.clients[id.index].mailbox.bytes.len()
     }
 
     pub(crate) fn collect_mail(&mut self, id: ClientId, reply: &mut Reply) {

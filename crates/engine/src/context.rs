@@ -13,8 +13,12 @@ use crate::monitors::Monitors;
 use crate::pause::Pause;
 use crate::slowlog::SlowLog;
 use crate::stats::Stopwatch;
+use crate::subscriptions::{Subscriptions, Topic};
+use crate::tracking::Tracking;
 use crate::watches::Watches;
-use crate::{ClientId, ClientKind, Clients, Dataset, Duty, Flow, Session, Stats};
+use crate::{
+    ClientId, ClientKind, Clients, Dataset, Duty, Flow, KeyspaceEvents, Message, Session, Stats,
+};
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
 pub type Outcome<T = ()> = Result<T, CommandError>;
@@ -36,6 +40,8 @@ pub struct Services {
     pub stats: Stats,
     pub duty: Duty,
     pub limits: Limits,
+    /// Set on a cluster member: what has been published here, until the host takes it to relay.
+    pub outbox: Option<Vec<Message>>,
     pub(crate) blocking: Blocking,
     pub(crate) clock: Clock,
     pub(crate) monitors: Monitors,
@@ -43,6 +49,8 @@ pub struct Services {
     pub(crate) rng: fastrand::Rng,
     pub(crate) slowlog: SlowLog,
     pub(crate) stopwatch: Stopwatch,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) tracking: Tracking,
     pub(crate) watches: Watches,
 }
 
@@ -51,6 +59,10 @@ pub struct Services {
 pub struct Limits {
     /// The longest that a command may make a string.
     pub string_len: usize,
+    /// Which changes to keys are published.
+    pub keyspace_events: KeyspaceEvents,
+    /// The most keys that are remembered for client-side caches.
+    pub tracked_keys: usize,
     /// The most bytes of requests that a transaction may queue.
     pub transaction_len: usize,
     /// How long a command must take to enter the slow log, and how many entries that keeps.
@@ -65,6 +77,7 @@ impl Services {
             stats: Stats::default(),
             duty,
             limits,
+            outbox: None,
             blocking: Blocking::default(),
             clock,
             monitors: Monitors::default(),
@@ -72,6 +85,8 @@ impl Services {
             rng: fastrand::Rng::new(),
             slowlog: SlowLog::default(),
             stopwatch: Stopwatch::default(),
+            subscriptions: Subscriptions::default(),
+            tracking: Tracking::default(),
             watches: Watches::default(),
         }
     }
@@ -80,6 +95,8 @@ impl Services {
     pub(crate) fn forget(&mut self, client: ClientId) {
         self.blocking.remove(client);
         self.monitors.remove(&client);
+        self.subscriptions.remove(client);
+        self.tracking.stop(client);
         self.watches.unwatch(client);
     }
 
@@ -91,9 +108,22 @@ impl Services {
             ("blocked_clients", held.filter(|s| s.kind == ClientKind::Normal).count()),
             ("total_blocking_keys", self.blocking.key_count()),
             ("total_blocking_keys_on_nokey", self.blocking.keys_minding_removal()),
+            ("tracking_clients", self.tracking.client_count()),
+            ("pubsub_clients", self.subscriptions.client_count()),
             ("watching_clients", self.watches.client_count()),
             ("total_watched_keys", self.watches.key_count()),
         ]
+    }
+
+    /// How many channels, patterns, keys and prefixes clients listen to, likewise.
+    pub fn topic_counts(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let topics = [
+            ("pubsub_channels", Topic::Channel),
+            ("pubsub_patterns", Topic::Pattern),
+            ("pubsubshard_channels", Topic::ShardChannel),
+        ];
+        let counts = topics.map(|(name, topic)| (name, self.subscriptions.names(topic).len()));
+        counts.into_iter().chain(self.tracking.counts())
     }
 
     pub(crate) fn now(&self) -> Time {

@@ -21,8 +21,15 @@ impl Duty {
         match self {
             Duty::Master(slots) => slot.is_none_or(|slot| slots.contains(slot)),
             Duty::Replica(slots) => {
+                // A sharded channel can be listened to here, but is fed through the master's log.
+                let is_channel = flags & (Flags::PUBSUB | Flags::READONLY) == Flags::PUBSUB;
+                let is_welcome = if is_channel {
+                    !flags.intersects(Flags::MAY_REPLICATE)
+                } else {
+                    accepts_stale
+                };
                 !flags.intersects(Flags::WRITE)
-                    && slot.is_none_or(|slot| accepts_stale && slots.contains(slot))
+                    && slot.is_none_or(|slot| is_welcome && slots.contains(slot))
             }
             Duty::Idle => slot.is_none() && !flags.intersects(Flags::WRITE | Flags::READONLY),
         }

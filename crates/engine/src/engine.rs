@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use skerry_protocol::command::{Unresolved, resolve};
+use skerry_protocol::command::{Flags, Unresolved, resolve};
 use skerry_protocol::resp::{Args, Reply};
-use skerry_protocol::{CommandError, excerpt};
-use skerry_store::{Hash, Keyspace, Time};
+use skerry_protocol::{CommandError, Slot, excerpt};
+use skerry_store::{Hash, Keyspace, Layout, Time};
 
 use crate::clients::MAX_BACKLOG;
 use crate::context::NoHost;
@@ -55,6 +55,15 @@ impl Engine {
             clients.close_those_with_mail();
         }
         blocking.clients().for_each(|client| clients.ring(client));
+        if self.db.keyspace.layout() == Layout::BySlot {
+            let is_served =
+                |channel: &[u8]| duty.admits(Flags::PUBSUB, Some(Slot::of(channel)), false);
+            self.services.abandon_shard_channels(is_served);
+        }
+        // It will not hear of changes for a while, so it cannot vouch for any cache.
+        if duty == Duty::Idle {
+            self.services.invalidate_everything();
+        }
         self.services.duty = duty;
     }
 
@@ -64,6 +73,7 @@ impl Engine {
             self.services.announce_replacement(&self.db, index, Some(successor));
         }
         self.db.keyspace.replace(keyspace);
+        self.services.invalidate_everything();
     }
 
     /// Prefetches keys that are about to be asked for, guessing that the database stays the same.
@@ -117,6 +127,7 @@ impl Engine {
         batch.consume(ran);
         let flow = session.flow;
         self.services.clients.check_in(session);
+        self.services.settle_tracking();
         flow
     }
 
@@ -156,6 +167,7 @@ impl Engine {
         self.services.clients.check_in(session);
         self.db.authority = Authority::Reader;
         self.services.serve_blocked(&mut self.db);
+        self.services.settle_tracking();
         applied
     }
 
@@ -166,6 +178,7 @@ impl Engine {
         let has_swept = self.db.authority == Authority::Master && self.db.sweep();
         self.services.announce_changes(&mut self.db, None);
         self.services.serve_blocked(&mut self.db);
+        self.services.settle_tracking();
         has_swept
     }
 
@@ -191,10 +204,12 @@ impl Context<'_> {
 
     #[inline(always)]
     fn is_ordinary(&self) -> bool {
-        self.session.replies == Replies::On && !self.services.pause.is_on(self.db.now())
+        (self.session.replies == Replies::On) & !self.session.is_subscribed
+            && !self.services.pause.is_on(self.db.now())
     }
 
-    /// Answers a request that is faulty, paused, or to get no reply. Returns whether it did.
+    /// Answers a request that is faulty, paused, from a subscriber, or to get no reply. Returns
+    /// whether it did.
     #[cold]
     #[inline(never)]
     fn answer_with_care(&mut self, batch: &Batch, index: usize, host: &mut dyn Host) -> bool {
@@ -207,7 +222,14 @@ impl Context<'_> {
             return false;
         }
         let mut answer = |cx: &mut Self| match &request {
-            Some(request) => cx.answer(request, host),
+            Some(request) => match cx.admit_from_subscriber(request.command) {
+                Ok(()) => cx.answer(request, host),
+                Err(refusal) => {
+                    cx.session.last_command = Some(request.command);
+                    let refusal = cx.admit(request, host).err().unwrap_or(refusal);
+                    cx.reject(Some(request.command), &refusal);
+                }
+            },
             None => {
                 cx.session.last_command = match resolve(batch.requests.get(index)) {
                     Ok(command) | Err(Unresolved::WrongArity(command)) => Some(command),

@@ -29,6 +29,9 @@ pub struct Session {
     pub(crate) accepts_stale: bool,
     pub(crate) no_touch: bool,
     pub(crate) no_evict: bool,
+    /// Has a subscription, and has tracking on. These spare other clients the look-ups.
+    pub(crate) is_subscribed: bool,
+    pub(crate) is_tracking: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +95,8 @@ impl Session {
             accepts_stale: false,
             no_touch: false,
             no_evict: false,
+            is_subscribed: false,
+            is_tracking: false,
         }
     }
 }

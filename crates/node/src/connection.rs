@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_engine::{ClientId, ClientKind, Doorbell, Flow};
+use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message};
 use skerry_net::process;
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{Command, CommandId, ServerCommand};
@@ -70,6 +70,8 @@ struct Executed {
     position: Position,
     /// Whether the replies must wait until that is committed.
     awaits_commit: bool,
+    /// What the batch has published for other nodes.
+    messages: Vec<Message>,
 }
 
 impl Connection {
@@ -102,6 +104,9 @@ impl Connection {
 
             let executed = self.execute().await;
             flow = executed.flow;
+            if !executed.messages.is_empty() {
+                Box::pin(relay(&self.node, &executed)).await?;
+            }
             if executed.awaits_commit {
                 self.commit(executed.position).await?;
             }
@@ -156,6 +161,7 @@ impl Connection {
             errand,
             position: core.server.position,
             awaits_commit: leads_shard && !is_greeting,
+            messages: core.engine.services.outbox.as_mut().map(std::mem::take).unwrap_or_default(),
         }
     }
 
@@ -215,6 +221,16 @@ impl Connection {
     fn input_limit(&self) -> usize {
         self.node.request_limits.read().request as usize
     }
+}
+
+/// Hands on what a batch has published once that is committed, even if its client has gone by then.
+async fn relay(node: &Node, executed: &Executed) -> io::Result<()> {
+    let is_logged = executed.awaits_commit;
+    if is_logged {
+        node.log.committed(executed.position).await.map_err(io::Error::other)?;
+    }
+    node.relay.send(&executed.messages, is_logged);
+    Ok(())
 }
 
 fn time_until(deadline: Time) -> Duration {

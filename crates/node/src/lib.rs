@@ -9,6 +9,7 @@ mod housekeeping;
 mod log;
 mod membership;
 mod node;
+mod relay;
 mod replication;
 mod settings;
 mod startup;

@@ -153,6 +153,7 @@ async fn obey(
         let core = &mut *node.lock().await;
         if latest.version > core.server.topology.version {
             take_role(&node, core, me, &latest);
+            node.relay.observe(&latest, me);
             core.server.topology = latest.clone();
         }
         is_master = core.engine.services.duty.is_master();

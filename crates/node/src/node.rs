@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::NodeSettings;
 use crate::log::{Log, Position, Reign};
+use crate::relay::Relay;
 use crate::replication::MasterLink;
 use crate::upcoming::Upcoming;
 
@@ -25,6 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(1);
 pub(crate) struct Node {
     core: Mutex<Core>,
     pub(crate) log: Log,
+    pub(crate) relay: Relay,
     /// `None` on a standalone node.
     pub(crate) identity: Option<Identity>,
     pub(crate) incarnation: Incarnation,
@@ -71,10 +73,12 @@ impl Node {
         let duty = if identity.is_some() { Duty::Idle } else { Duty::Master(SlotSet::all()) };
         let mut keyspace = Keyspace::new(layout, databases, bin);
         keyspace.packing = settings.packing();
-        let engine =
+        let mut engine =
             Engine::new(keyspace, duty, settings.engine_limits(), Box::new(since_unix_epoch));
+        engine.services.outbox = identity.is_some().then(Vec::new);
         Node {
             log: Log::new(&settings),
+            relay: Relay::default(),
             incarnation: identity
                 .as_ref()
                 .map_or_else(Incarnation::random, |i| i.member.incarnation),

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skerry_engine::Limits;
+use skerry_engine::{KeyspaceEvents, Limits};
 use skerry_net::process::LogLevel;
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
@@ -54,6 +54,12 @@ skerry_net::settings! {
         slowlog_log_slower_than: i64 = "10000", live;
         /// How many entries the slow log keeps.
         slowlog_max_len: usize = "128", live;
+        /// Which changes to keys are published, as letters. `K` and `E` choose the keyspace and
+        /// keyevent channels, and `g$lshzxetdnm` the classes of event. `A` is all but the last two.
+        notify_keyspace_events: EventLetters = "", live;
+        /// The most keys remembered for client-side caches. Past it, some are invalidated early. 0
+        /// for no limit.
+        tracking_table_max_keys: usize = "1000000", live;
         /// The most fields in a packed hash.
         hash_max_listpack_entries: usize = "512", live, aliases ["hash-max-ziplist-entries"];
         /// The longest field or value in a packed hash.
@@ -136,6 +142,9 @@ impl NodeSettings {
     pub(crate) fn engine_limits(&self) -> Limits {
         Limits {
             string_len: self.proto_max_bulk_len.0 as usize,
+            keyspace_events: self.notify_keyspace_events.0,
+            tracked_keys: NonZeroUsize::new(self.tracking_table_max_keys)
+                .map_or(usize::MAX, NonZeroUsize::get),
             transaction_len: self.client_query_buffer_limit.0 as usize,
             slow_from: u64::try_from(self.slowlog_log_slower_than).ok().map(Duration::from_micros),
             slowlog_len: self.slowlog_max_len,
@@ -161,6 +170,22 @@ impl NodeSettings {
     pub(crate) fn request_limits(&self) -> RequestLimits {
         let (argument, request) = (self.proto_max_bulk_len.0, self.client_query_buffer_limit.0);
         RequestLimits { argument: argument as usize, request: request as u32 }
+    }
+}
+
+/// The value of `notify-keyspace-events`.
+#[derive(Clone, Copy, Debug)]
+pub struct EventLetters(KeyspaceEvents);
+
+impl SettingValue for EventLetters {
+    const FORM: &'static str = "LETTERS";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(EventLetters(text.parse()?))
+    }
+
+    fn render(&self) -> String {
+        self.0.to_string()
     }
 }
 

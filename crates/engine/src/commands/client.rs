@@ -7,8 +7,11 @@ use skerry_protocol::number::parse_integer;
 use skerry_protocol::{CommandError, excerpt};
 use skerry_store::Time;
 
+use super::tracking;
 use crate::parse::{integer, keyword, operand, timeout_millis};
 use crate::session::Replies;
+use crate::subscriptions::Topic;
+use crate::tracking::Mode;
 use crate::{ClientKind, Context, Flow, Outcome, Request, Services, Session};
 
 pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -44,6 +47,10 @@ pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_
             cx.reply.ok();
         }
         Unblock => unblock(cx, req)?,
+        Tracking => tracking::switch(cx, req)?,
+        TrackingInfo => tracking::info(cx),
+        Caching => tracking::caching(cx, &req[2])?,
+        GetRedir => cx.reply.integer(tracking::redirection(cx.services.tracking.of(cx.session.id))),
     }
     Ok(())
 }
@@ -202,6 +209,7 @@ fn client_type(name: &[u8]) -> Outcome<&'static str> {
 
 fn type_name(session: &Session) -> &'static str {
     match session.kind {
+        ClientKind::Normal if session.is_subscribed => "pubsub",
         ClientKind::Normal => "normal",
         ClientKind::Replica => "replica",
         ClientKind::Master => "master",
@@ -216,16 +224,21 @@ fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session
         let _ = writeln!(
             text,
             "id={} addr={peer} laddr={local} name={} age={} idle={} flags={} db={db} \
-             multi={} watch={} multi-mem={} cmd={} user=default resp={} lib-name={} lib-ver={}",
+             sub={} psub={} ssub={} multi={} watch={} multi-mem={} cmd={} user=default redir={} \
+             resp={} lib-name={} lib-ver={}",
             id.number,
             names.name,
             seconds_between(session.opened, now),
             seconds_between(session.last_active, now),
             flags(session, services),
+            services.subscriptions.count_of(*id, Topic::Channel),
+            services.subscriptions.count_of(*id, Topic::Pattern),
+            services.subscriptions.count_of(*id, Topic::ShardChannel),
             transaction.as_ref().map_or(-1, |transaction| transaction.len as i64),
             services.watches.keys_of(*id).len(),
             transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes()),
             session.last_command.map_or("NULL", |command| command.name),
+            tracking::redirection(services.tracking.of(*id)),
             services.clients.protocol(*id) as u8,
             names.library,
             names.library_version,
@@ -235,12 +248,17 @@ fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session
 }
 
 fn flags(session: &Session, services: &Services) -> String {
+    let tracker = services.tracking.of(session.id);
     let flags = [
         ('O', services.monitors.contains(&session.id)),
         ('S', session.kind == ClientKind::Replica),
         ('M', session.kind == ClientKind::Master),
+        ('P', session.is_subscribed),
         ('x', session.transaction.is_some()),
         ('b', matches!(session.flow, Flow::Block(_))),
+        ('t', tracker.is_some()),
+        ('R', tracker.is_some_and(|tracker| tracker.is_redirect_broken)),
+        ('B', tracker.is_some_and(|tracker| tracker.mode == Mode::Broadcast)),
         ('d', services.watches.is_touched(session.id)),
         ('r', session.accepts_stale),
         ('e', session.no_evict),

@@ -15,6 +15,9 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
 
     match command {
         Ping => match req.len() {
+            1 | 2 if cx.expects_only_messages() => {
+                cx.reply.bulks([b"pong", req.get(1).unwrap_or_default()]);
+            }
             1 => cx.reply.bytes.extend_from_slice(b"+PONG\r\n"),
             2 => cx.reply.bulk(&req[1]),
             _ => return Err(CommandError::wrong_arity(req.command.name)),
@@ -69,6 +72,7 @@ fn reset(cx: &mut Context<'_>) {
     (cx.session.replies, cx.session.transaction) = (Replies::On, None);
     cx.db.set_touching(true);
     cx.services.forget(cx.session.id);
+    (cx.session.is_subscribed, cx.session.is_tracking) = (false, false);
     cx.reply.protocol = Protocol::Resp2;
     cx.services.clients.set_protocol(cx.session.id, Protocol::Resp2);
     cx.reply.status("RESET");

@@ -41,6 +41,7 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) 
         cx.services.announce_replacement(cx.db, db, None);
         cx.db.keyspace.flush(db);
     }
+    cx.services.invalidate_everything();
     cx.db.changed_wholesale();
     cx.reply.ok();
     Ok(())
@@ -60,6 +61,7 @@ pub(super) fn swap(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         cx.services.announce_replacement(cx.db, db, Some(&cx.db.keyspace[successor]));
     }
     cx.db.keyspace.swap(first, second);
+    cx.services.invalidate_everything();
     cx.db.changed_wholesale();
     cx.reply.ok();
     Ok(())

@@ -9,10 +9,12 @@ mod expiry;
 mod key;
 mod lcs;
 mod long_double;
-mod pop;
 mod object;
+mod pop;
+mod pubsub;
 mod scan;
 mod string;
+mod tracking;
 mod transaction;
 
 use skerry_protocol::command::{CommandId, StringCommand, reply_command};
@@ -41,6 +43,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::String(command) => string::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),
+        CommandId::PubSub(command) => pubsub::run(command, cx, req),
         CommandId::Diagnostic(command) => diagnostic::run(command, cx, req),
         CommandId::Connection(command) => connection::run(command, cx, req),
         CommandId::Client(command) => client::run(command, cx, req),

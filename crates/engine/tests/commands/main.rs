@@ -3,6 +3,8 @@
 mod connections;
 mod expiry;
 mod keys;
+mod pubsub;
 mod strings;
+mod tracking;
 mod transactions;
 mod transcript;

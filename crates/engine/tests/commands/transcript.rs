@@ -151,6 +151,8 @@ impl World {
 fn engine(duty: Duty, now: &Arc<AtomicU64>) -> Engine {
     let limits = Limits {
         string_len: 1 << 20,
+        keyspace_events: Default::default(),
+        tracked_keys: usize::MAX,
         transaction_len: 1 << 20,
         slow_from: Some(Duration::from_millis(10)),
         slowlog_len: 128,

@@ -48,6 +48,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     settings.check().map_err(|(name, why)| refusal(name, why))?;
 
     cx.services.limits = settings.engine_limits();
+    cx.review_interest();
     cx.db.keyspace.packing = settings.packing();
     *call.node.request_limits.write() = settings.request_limits();
     call.node.log.configure(&settings);

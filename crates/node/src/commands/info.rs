@@ -95,6 +95,9 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
         .field("total_error_replies", stats.error_replies);
+    for (name, count) in view.services.topic_counts() {
+        info.field(name, count);
+    }
 }
 
 fn replication(view: &View<'_>, info: &mut Info) {

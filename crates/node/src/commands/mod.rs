@@ -3,6 +3,7 @@
 mod cluster;
 mod config;
 mod info;
+mod relay;
 mod replication;
 
 use std::sync::Arc;
@@ -74,6 +75,7 @@ impl Call<'_> {
             ReplicaOf | SlaveOf => replication::replica_of(self, cx, args)?,
             ReplConf => replication::configure(self, cx, args)?,
             PSync | Sync => replication::sync(self, cx, args)?,
+            Relay => relay::receive(self, cx, args)?,
             Role => replication::role(self, cx),
             Wait => replication::wait(self, cx, args)?,
         }

@@ -20,6 +20,7 @@ pub(crate) struct ReplicaHello {
 }
 
 /// Shows that a replica belongs to the shard, in the epoch that its acknowledgements count for.
+/// A node that relays messages introduces itself with these too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Credentials {
     pub(crate) cluster: ClusterId,
@@ -28,7 +29,7 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(super) const OPTION: &str = "skerry-member";
+    pub(crate) const OPTION: &str = "skerry-member";
 }
 
 impl ReplicaHello {

@@ -1,16 +1,16 @@
 //! The records of the log that are not writes.
+//!
+//! Skerry's own are messages on a reserved channel, which a Redis replica passes over.
 
+use skerry_engine::RESERVED_CHANNEL;
 use skerry_protocol::Epoch;
 use skerry_protocol::resp::{Args, encode_request};
 
 use crate::node::{Core, Node};
 
-/// Skerry's own records are messages on this channel, which a Redis replica passes over.
-const CHANNEL: &[u8] = b"\0skerry";
-
 /// Opens an epoch. Until this is committed, so is nothing that the new master inherited.
 pub(super) fn open_epoch(node: &Node, core: &mut Core, epoch: Epoch) {
-    append(node, core, &[b"PUBLISH", CHANNEL, format!("epoch {epoch}").as_bytes()]);
+    append(node, core, &[b"PUBLISH", RESERVED_CHANNEL, format!("epoch {epoch}").as_bytes()]);
 }
 
 /// Shows replicas that a quiet master is alive.
@@ -26,7 +26,8 @@ pub(crate) fn ask_for_acknowledgements(node: &Node, core: &mut Core) {
 /// Whether a record is for the engine. A transaction's bounds are not: it is applied in one go.
 pub(super) fn is_effect(record: Args<'_>) -> bool {
     let is = |name: &str| record[0].eq_ignore_ascii_case(name.as_bytes());
-    !["ping", "replconf", "multi", "exec", "publish", "spublish"].into_iter().any(is)
+    let is_own = is("publish") && record.get(1) == Some(RESERVED_CHANNEL);
+    !is_own && !["ping", "replconf", "multi", "exec"].into_iter().any(is)
 }
 
 fn append_for_replicas(node: &Node, core: &mut Core, record: &[&[u8]]) {

@@ -6,8 +6,12 @@ group! {
 
     /// Inspects and controls connections.
     Client("client", AtLeast(2), , "subcommand");
+    /// Makes the next command an exception to OPTIN or OPTOUT tracking.
+    Caching("client|caching", Exactly(3), NOSCRIPT | LOADING | STALE, "<YES | NO>");
     /// Returns this connection's name.
     GetName("client|getname", Exactly(2), NOSCRIPT | LOADING | STALE, "");
+    /// Returns the id that gets this connection's invalidations: 0 for itself, -1 if not tracking.
+    GetRedir("client|getredir", Exactly(2), NOSCRIPT | LOADING | STALE, "");
     /// Lists these subcommands.
     Help("client|help", Exactly(2), LOADING | STALE, "");
     /// Returns this connection's id.
@@ -29,6 +33,12 @@ group! {
     Pause("client|pause", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE, "milliseconds [WRITE | ALL]");
     /// Turns this connection's replies on or off, or drops the next one.
     Reply("client|reply", Exactly(3), NOSCRIPT | LOADING | STALE, "<ON | OFF | SKIP>");
+    /// Asks to be told when keys that this connection may have cached change.
+    Tracking("client|tracking", AtLeast(3), NOSCRIPT | LOADING | STALE,
+        "<ON | OFF> [REDIRECT id] [BCAST] [PREFIX prefix [PREFIX prefix ...]] [OPTIN] [OPTOUT] \
+         [NOLOOP]");
+    /// Describes this connection's tracking.
+    TrackingInfo("client|trackinginfo", Exactly(2), NOSCRIPT | LOADING | STALE, "");
     /// Ends another connection's blocking command.
     Unblock("client|unblock", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE, "id [TIMEOUT | ERROR]");
     /// Ends a pause.

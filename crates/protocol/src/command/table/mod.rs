@@ -106,6 +106,7 @@ mod connection;
 mod diagnostic;
 mod introspection;
 mod key;
+mod pubsub;
 mod server;
 mod string;
 mod transaction;
@@ -114,6 +115,7 @@ groups! {
     String(string::StringCommand),
     Key(key::KeyCommand),
     Transaction(transaction::TransactionCommand),
+    PubSub(pubsub::PubSubCommand),
     Diagnostic(diagnostic::DiagnosticCommand),
     Connection(connection::ConnectionCommand),
     Client(client::ClientCommand),

@@ -31,6 +31,9 @@ group! {
     /// Stops the process.
     Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
         "[NOSAVE] [NOW] [FORCE]");
+    /// Sent by another node: a message that was published there.
+    Relay("skerry.relay", Exactly(4), ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
+        "number channel message");
     /// An older name for REPLICAOF.
     SlaveOf("slaveof", Exactly(3), ADMIN | NOSCRIPT | STALE, "<host port | NO ONE>");
     /// Asks for a snapshot, and then for the log.
