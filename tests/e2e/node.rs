@@ -1,5 +1,6 @@
 //! One node, on the wire: pipelines, bad input, and the commands that concern the process.
 
+use std::collections::BTreeSet;
 use std::thread;
 
 use crate::harness::{Node, assert_contains, wait_until};
@@ -89,4 +90,21 @@ fn a_killed_client_is_disconnected_while_idle() {
     let id = victim.call(&["CLIENT", "ID"]);
     assert_eq!(node.client().call(&["CLIENT", "KILL", "ID", id[1..].trim()]), ":1\r\n");
     assert_eq!(victim.receive(), None);
+}
+
+#[test]
+fn clients_are_served_while_a_great_many_keys_expire_at_once() {
+    const KEYS: usize = 100_000;
+    let node = Node::start(&[]);
+    let mut client = node.client();
+    // A pause keeps them all until the same moment, however long they take to write.
+    let writes: String = (0..KEYS).map(|n| format!("SET {n} v PX 1\r\n")).collect();
+    client.send_bytes(format!("MULTI\r\n{writes}CLIENT PAUSE 600000 WRITE\r\nEXEC\r\n").as_bytes());
+    (0..KEYS + 3).for_each(|_| drop(client.receive().unwrap()));
+    assert_eq!(client.call(&["DBSIZE"]), format!(":{KEYS}\r\n"));
+
+    client.call(&["CLIENT", "UNPAUSE"]);
+    let sizes = std::iter::repeat_with(|| client.call(&["DBSIZE"]));
+    let seen: BTreeSet<_> = sizes.take_while(|size| size != ":0\r\n").collect();
+    assert!(seen.len() > 2, "no reply came while they were being removed: {seen:?}");
 }

@@ -300,14 +300,12 @@ impl Dataset {
         edit: impl FnOnce(&mut Object) -> (R, Keep),
     ) -> R {
         let access = self.access;
-        self.raw_mut().touch(found, access);
-        self.raw_mut().edit(found, |object, _| edit(object))
+        self.raw_mut().edit(found, access, edit)
     }
 
     pub(crate) fn set_deadline(&mut self, found: Found<'_>, deadline: Option<Time>) {
         let access = self.access;
-        self.raw_mut().touch(found, access);
-        self.raw_mut().edit(found, |_, old| (*old = deadline, Keep::Yes));
+        self.raw_mut().set_deadline(found, deadline, access);
     }
 
     pub(crate) fn remove(&mut self, found: Found<'_>) {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use skerry_protocol::command::{Flags, Unresolved, resolve};
+use skerry_protocol::handshake::is_http;
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot, excerpt};
 use skerry_store::{Hash, Keyspace, Layout, Time};
@@ -230,6 +231,7 @@ impl Context<'_> {
                     cx.reject(Some(request.command), &refusal);
                 }
             },
+            None if is_http(batch.requests.get(index)) => cx.session.flow = Flow::Close,
             None => {
                 cx.session.last_command = match resolve(batch.requests.get(index)) {
                     Ok(command) | Err(Unresolved::WrongArity(command)) => Some(command),

@@ -115,3 +115,9 @@ fn log_in(user: &[u8]) -> Result<(), CommandError> {
         _ => Err("WRONGPASS invalid username-password pair or user is disabled.".into()),
     }
 }
+
+/// Whether this is a line of an HTTP request, after which the connection must be closed: a web page
+/// can make a browser post to a local port, with commands as the body.
+pub fn is_http(args: Args<'_>) -> bool {
+    args[0].eq_ignore_ascii_case(b"post") || args[0].eq_ignore_ascii_case(b"host:")
+}

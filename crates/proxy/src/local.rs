@@ -35,8 +35,7 @@ impl Session {
         match resolve(args).map(|command| self.run(proxy, command, args, reply)) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => reply.error(error.as_str()),
-            // A web page can make a browser post to a local port, with commands as the body.
-            Err(Unresolved::Unknown(_)) if is_http(&args[0]) => self.closing = true,
+            Err(Unresolved::Unknown(_)) if handshake::is_http(args) => self.closing = true,
             Err(error) => reply.error(error.to_string()),
         }
     }
@@ -96,8 +95,4 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn is_http(word: &[u8]) -> bool {
-    word.eq_ignore_ascii_case(b"post") || word.eq_ignore_ascii_case(b"host:")
 }

@@ -1,10 +1,15 @@
 //! One database: its tables, and the books that must follow every change to them.
 
+use std::mem;
+
 use skerry_protocol::Slot;
 
 use crate::snapshot::Capture;
 use crate::table::{Meta, Record, Schedule, Segment, Spot, Table};
 use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
+
+/// A value that has outgrown this keeps the memory in which it was edited.
+const MAX_SCRATCH: usize = 1024;
 
 #[derive(Debug)]
 pub struct Db {
@@ -15,7 +20,7 @@ pub struct Db {
     len: usize,
     deadlines: Deadlines,
     /// Holds a value that lies inside its record while it is being edited.
-    scratch: Vec<u8>,
+    scratch: Object,
 }
 
 /// A key that exists, and where. Good until the database next changes.
@@ -48,7 +53,7 @@ impl Db {
             schedule: Schedule::default(),
             len: 0,
             deadlines: Deadlines::default(),
-            scratch: Vec::new(),
+            scratch: Object::empty(),
         }
     }
 
@@ -113,49 +118,45 @@ impl Db {
         );
     }
 
-    /// Changes a value in place, or its deadline, or both.
+    /// Changes a value in place, and notes that the key has been used.
     #[inline]
     pub fn edit<R>(
         &mut self,
         found: Found<'_>,
-        edit: impl FnOnce(&mut Object, &mut Option<Time>) -> (R, Keep),
+        access: Access,
+        edit: impl FnOnce(&mut Object) -> (R, Keep),
     ) -> R {
         let Found { key, segment, spot } = found;
-        let captured = self.retire(key, Some(found));
+        let captured = self.save_for_snapshot(key, Some(found));
         let segment = self.tables[key.hash.table()].segment_at_mut(segment);
-        let mut meta = Meta { captured, ..segment.record(spot).meta() };
-        let lent = segment.take_object(spot);
-        let was_inline = lent.is_none();
-        let mut object = lent.unwrap_or_else(|| {
-            self.scratch.clear();
-            self.scratch.extend_from_slice(segment.record(spot).body().bytes());
-            Object::Bytes(std::mem::take(&mut self.scratch))
-        });
-
-        let (result, keep) = edit(&mut object, &mut meta.deadline);
-        match (keep, object) {
-            (Keep::No, object) => {
-                self.unlink(found);
-                self.discard(Some(object));
-            }
-            (Keep::Yes, Object::Bytes(bytes)) if was_inline && bytes.capacity() <= 1024 => {
-                self.store(key, Some(found), meta, Content::Bytes(&bytes));
-                self.scratch = bytes;
-            }
-            (Keep::Yes, object) => self.store(key, Some(found), meta, Content::Object(object)),
+        segment.set_access(spot, access);
+        let (result, keep) = edit(segment.lend(spot, &mut self.scratch));
+        // Most edits leave the record as it was, or the same size.
+        if keep == Keep::No || captured || !segment.take_back(spot, &self.scratch) {
+            self.refile(found, keep, captured);
         }
         result
     }
 
+    pub fn set_deadline(&mut self, found: Found<'_>, deadline: Option<Time>, access: Access) {
+        let captured = self.save_for_snapshot(found.key, Some(found));
+        let meta = Meta { deadline, access: Some(access), captured, ..self.record(found).meta() };
+        let segment = self.tables[found.key.hash.table()].segment_at_mut(found.segment);
+        segment.lend(found.spot, &mut self.scratch);
+        self.store_lent(found, meta);
+    }
+
     pub fn remove(&mut self, found: Found<'_>) {
-        self.retire(found.key, Some(found));
+        self.save_for_snapshot(found.key, Some(found));
         let object = self.unlink(found);
         self.discard(object);
     }
 
     /// Removes a key and returns its value.
     pub fn take(&mut self, found: Found<'_>) -> Object {
-        self.edit(found, |object, _| (std::mem::take(object), Keep::No))
+        self.edit(found, Access::default(), |object| {
+            (mem::replace(object, Object::empty()), Keep::No)
+        })
     }
 
     /// No key's deadline is earlier.
@@ -223,27 +224,47 @@ impl Db {
     }
 
     fn rewrite(&mut self, key: Key<'_>, old: Option<Found<'_>>, meta: Meta, content: Content<'_>) {
-        let captured = self.retire(key, old);
+        let captured = self.save_for_snapshot(key, old);
         self.store(key, old, Meta { captured, ..meta }, content);
     }
 
-    /// Takes the key's present state off the books, and hands it to the snapshot if that still
-    /// needs it. Returns whether the snapshot must skip the key's next state.
-    #[inline(always)]
-    fn retire(&mut self, key: Key<'_>, old: Option<Found<'_>>) -> bool {
-        let table = &self.tables[key.hash.table()];
-        let old = old.map(|found| table.segment_at(found.segment).record(found.spot));
-        self.len -= usize::from(old.is_some());
-        if let Some(Time(deadline)) = old.and_then(Record::deadline) {
-            self.deadlines.count -= 1;
-            self.deadlines.sum -= i128::from(deadline);
+    /// Finishes an edit that needs the record to be written again, or removed.
+    fn refile(&mut self, found: Found<'_>, keep: Keep, captured: bool) {
+        if keep == Keep::Yes {
+            return self.store_lent(found, Meta { captured, ..self.record(found).meta() });
         }
-        self.capture.as_mut().is_some_and(|capture| capture.before_write(key, old))
+        let object = self.unlink(found);
+        self.discard(object);
+        self.scratch = Object::empty();
     }
 
-    /// Writes the state that follows [`Db::retire`].
+    /// Writes a record again with the value that [`Segment::lend`] has given out.
+    fn store_lent(&mut self, found: Found<'_>, meta: Meta) {
+        let (key, old) = (found.key, Some(found));
+        let object = self.segment_of(found).take_object(found.spot);
+        match object.ok_or_else(|| mem::replace(&mut self.scratch, Object::empty())) {
+            Err(Object::Bytes(bytes)) if bytes.capacity() <= MAX_SCRATCH => {
+                self.store(key, old, meta, Content::Bytes(&bytes));
+                self.scratch = Object::Bytes(bytes);
+            }
+            Ok(object) | Err(object) => self.store(key, old, meta, Content::Object(object)),
+        }
+    }
+
+    /// Hands the key's present state to the snapshot, if that still needs it. Returns whether the
+    /// snapshot must skip the key's next state.
+    #[inline(always)]
+    fn save_for_snapshot(&mut self, key: Key<'_>, old: Option<Found<'_>>) -> bool {
+        let Some(capture) = &mut self.capture else { return false };
+        let table = &self.tables[key.hash.table()];
+        capture.before_write(key, old.map(|it| table.segment_at(it.segment).record(it.spot)))
+    }
+
     #[inline(always)]
     fn store(&mut self, key: Key<'_>, old: Option<Found<'_>>, meta: Meta, content: Content<'_>) {
+        if let Some(old) = old {
+            self.count_out(old);
+        }
         self.len += 1;
         if let Some(Time(deadline)) = meta.deadline {
             self.deadlines.count += 1;
@@ -255,9 +276,20 @@ impl Db {
         self.discard(displaced);
     }
 
-    fn unlink(&mut self, Found { key, spot, .. }: Found<'_>) -> Option<Object> {
+    fn unlink(&mut self, found: Found<'_>) -> Option<Object> {
+        self.count_out(found);
+        let Found { key, spot, .. } = found;
         let remove = |segment: &mut Segment| segment.remove(key.hash, spot);
         self.change_table(key.hash.table(), |table| table.change(key.hash.position(), remove))
+    }
+
+    #[inline(always)]
+    fn count_out(&mut self, found: Found<'_>) {
+        self.len -= 1;
+        if let Some(Time(deadline)) = self.record(found).deadline() {
+            self.deadlines.count -= 1;
+            self.deadlines.sum -= i128::from(deadline);
+        }
     }
 
     #[inline(always)]

@@ -92,7 +92,7 @@ pub enum Object {
 }
 
 /// From this size on, sharing bytes is cheaper than copying them.
-const SHARE_FROM: usize = 4096;
+pub(crate) const SHARE_FROM: usize = 4096;
 /// From these sizes on, freeing takes longer than handing over to another thread.
 const SLOW_BYTES: usize = 1 << 20;
 const SLOW_ELEMENTS: usize = 4096;

@@ -58,7 +58,7 @@ impl Pair {
         let deadline = self.rng.bool().then(|| Time(self.rng.i64(0..1000)));
         let key = self.store.layout().key(&name);
         let expected = self.model[db].entry(name.clone()).or_default();
-        expected.1 = deadline;
+        let old_deadline = std::mem::replace(&mut expected.1, deadline);
         match self.store[db].find(key).map(|(found, _)| found) {
             Some(found) if self.rng.bool() => {
                 let change = |value: &mut Vec<u8>| {
@@ -66,11 +66,14 @@ impl Pair {
                     value.extend(&bytes);
                 };
                 change(&mut expected.0);
-                self.store[db].edit(found, |object, old_deadline| {
-                    *old_deadline = deadline;
+                self.store[db].edit(found, Access::default(), |object| {
                     change(object.bytes_mut());
                     ((), Keep::Yes)
                 });
+                if old_deadline != deadline {
+                    let (found, _) = self.store[db].find(key).unwrap();
+                    self.store[db].set_deadline(found, deadline, Access::default());
+                }
             }
             old => {
                 let content = Content::Bytes(&bytes);

@@ -9,6 +9,7 @@ use std::mem;
 use super::index::{Cell, Index};
 use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
 use crate::key::Hash;
+use crate::value::SHARE_FROM;
 use crate::{Access, Body, Content, Kind, Object, Time};
 
 /// Past either bound a segment is split. They keep each rebuild to a few microseconds, and offsets
@@ -172,11 +173,38 @@ impl Segment {
         object
     }
 
-    /// Lends out the value's object, if it has one. The record must be put back or removed next.
+    /// A value to edit: its own object, or else `scratch`, filled with its bytes.
+    #[inline(always)]
+    pub(crate) fn lend<'a>(&'a mut self, spot: Spot, scratch: &'a mut Object) -> &'a mut Object {
+        if let Some(index) = self.record(spot).value_object() {
+            return &mut self.objects[index];
+        }
+        let bytes = scratch.bytes_mut();
+        bytes.clear();
+        bytes.extend_from_slice(self.record(spot).body().bytes());
+        scratch
+    }
+
+    /// Accepts the value that was lent, if the record can stay as it is around it.
+    #[inline(always)]
+    pub(crate) fn take_back(&mut self, spot: Spot, scratch: &Object) -> bool {
+        let record = self.record(spot);
+        match (record.object(), scratch) {
+            (Some(Object::Bytes(bytes)), _) => bytes.len() > MAX_INLINE && bytes.len() < SHARE_FROM,
+            (Some(object), _) => object.next_deadline() >= self.next_deadline,
+            (None, Object::Bytes(bytes)) if record.inline_len() == Some(bytes.len()) => {
+                record::set_value(&mut self.arena[spot.offset.into()..], bytes);
+                true
+            }
+            (None, _) => false,
+        }
+    }
+
+    /// Takes the value's object, if it has one. The record must be put back or removed next.
     #[inline]
     pub(crate) fn take_object(&mut self, spot: Spot) -> Option<Object> {
         let index = self.record(spot).value_object()?;
-        Some(mem::replace(&mut self.objects[index], Object::Bytes(Vec::new())))
+        Some(mem::replace(&mut self.objects[index], Object::empty()))
     }
 
     #[inline(always)]
