@@ -13,4 +13,5 @@ mod pubsub;
 mod replication;
 mod standalone_replicas;
 mod startup;
+mod transactions;
 mod up;
