@@ -19,6 +19,8 @@ pub(crate) enum Event {
     Hash(&'static str),
     SortedSet(&'static str),
     Stream(&'static str),
+    /// A change to a stream's groups or history, which neither spoils a watch nor stales a cache.
+    StreamState(&'static str),
     Bloom(&'static str),
     Expired,
     /// It did not exist before. The event of the command that made it follows.
@@ -85,10 +87,14 @@ impl Services {
     }
 
     fn announce(&mut self, change: Change<'_>) {
-        if !matches!(change.event, Event::New | Event::Miss) {
-            self.watches.touch(change.db, change.key);
-            self.blocking.signal(change.db, change.key);
-            self.invalidate(change);
+        match change.event {
+            Event::New | Event::Miss => {}
+            Event::StreamState(_) => self.blocking.signal(change.db, change.key),
+            _ => {
+                self.watches.touch(change.db, change.key);
+                self.blocking.signal(change.db, change.key);
+                self.invalidate(change);
+            }
         }
         if self.notifies() {
             self.notify(change);

@@ -330,6 +330,12 @@ impl Dataset {
         }
     }
 
+    /// Declares a change that is logged, but of which nobody is told.
+    pub(crate) fn changed_silently(&mut self) {
+        self.has_changed = true;
+        self.stats.changes += 1;
+    }
+
     /// Declares that the running command has changed whole databases.
     pub(crate) fn changed_wholesale(&mut self) {
         self.has_changed = true;

@@ -63,7 +63,7 @@ impl Services {
             Event::Set(name) => ('s', name),
             Event::Hash(name) => ('h', name),
             Event::SortedSet(name) => ('z', name),
-            Event::Stream(name) => ('t', name),
+            Event::Stream(name) | Event::StreamState(name) => ('t', name),
             // In Redis, Bloom filters are a module's type.
             Event::Bloom(name) => ('d', name),
             Event::Expired => ('x', "expired"),

@@ -20,6 +20,7 @@ mod prefetch;
 pub mod set;
 mod snapshot;
 pub mod sorted_set;
+pub mod stream;
 mod strings;
 mod table;
 mod time;

@@ -13,6 +13,7 @@ mod object;
 mod pop;
 mod pubsub;
 mod scan;
+mod stream;
 mod string;
 mod tracking;
 mod transaction;
@@ -41,6 +42,7 @@ pub(crate) fn dispatch_out_of_line(
 ) -> Outcome {
     match req.command.id {
         CommandId::String(command) => string::run(command, cx, req),
+        CommandId::Stream(command) => stream::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),
         CommandId::PubSub(command) => pubsub::run(command, cx, req),

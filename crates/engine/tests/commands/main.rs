@@ -4,6 +4,7 @@ mod connections;
 mod expiry;
 mod keys;
 mod pubsub;
+mod streams;
 mod strings;
 mod tracking;
 mod transactions;

@@ -1,5 +1,7 @@
 //! How each type of value is written and read, one file for each.
 
+mod stream;
+
 use skerry_store::{Body, Kind, Object, Packing};
 
 use crate::Cause;
@@ -24,6 +26,7 @@ pub(crate) enum Dialect {
 pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
     match kind {
         Kind::String => (STRING, |out, body| out.string(body.bytes())),
+        Kind::Stream => (stream::TIMED, stream::write),
         _ => unreachable!("no command makes such a value"),
     }
 }
@@ -39,6 +42,10 @@ pub(crate) fn read(
 ) -> Result<Option<(Kind, Object)>, Cause> {
     Ok(Some(match (value_type, dialect) {
         (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
+        (stream::ORIGINAL | stream::COUNTED | stream::TIMED, _)
+        | (stream::IDEMPOTENT | stream::RELEASING, Dialect::Redis) => {
+            (Kind::Stream, stream::read(input, value_type)?)
+        }
         _ => return Ok(None),
     }))
 }

@@ -108,11 +108,13 @@ mod introspection;
 mod key;
 mod pubsub;
 mod server;
+mod stream;
 mod string;
 mod transaction;
 
 groups! {
     String(string::StringCommand),
+    Stream(stream::StreamCommand),
     Key(key::KeyCommand),
     Transaction(transaction::TransactionCommand),
     PubSub(pubsub::PubSubCommand),
