@@ -93,6 +93,7 @@ impl Context<'_> {
     #[inline(always)]
     fn account(&mut self, request: &Request<'_>, started: Option<Duration>) {
         self.services.stats.of(request.command).calls += 1;
+        self.session.totals.commands += 1;
         match started {
             None => self.services.stopwatch.skip(request.command),
             Some(started) => self.stop_timing(request, started),

@@ -308,6 +308,14 @@ impl Dataset {
         self.raw_mut().set_deadline(found, deadline, access);
     }
 
+    /// Marks a key as last used this long ago.
+    pub(crate) fn set_idle(&mut self, key: Key<'_>, seconds: u64) {
+        if let Some((found, _)) = self.raw().find(key) {
+            let access = Access::before(self.now, seconds);
+            self.raw_mut().touch(found, access);
+        }
+    }
+
     pub(crate) fn remove(&mut self, found: Found<'_>) {
         self.raw_mut().remove(found);
     }

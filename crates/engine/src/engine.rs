@@ -123,8 +123,12 @@ impl Engine {
             self.services.stop_timing();
         }
         session.db = self.db.selected;
-        self.services.stats.input_bytes += batch.requests.received(ran).len() as u64;
-        self.services.stats.output_bytes += reply.bytes.len().saturating_sub(output_start) as u64;
+        let input = batch.requests.received(ran).len() as u64;
+        let output = reply.bytes.len().saturating_sub(output_start) as u64;
+        self.services.stats.input_bytes += input;
+        self.services.stats.output_bytes += output;
+        session.totals.input_bytes += input;
+        session.totals.output_bytes += output;
         batch.consume(ran);
         let flow = session.flow;
         self.services.clients.check_in(session);

@@ -32,6 +32,16 @@ pub struct Session {
     /// Has a subscription, and has tracking on. These spare other clients the look-ups.
     pub(crate) is_subscribed: bool,
     pub(crate) is_tracking: bool,
+    pub(crate) totals: Totals,
+}
+
+/// What a connection has done so far. Bytes are counted at the end of each batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) input_bytes: u64,
+    pub(crate) output_bytes: u64,
+    /// Those of its transactions and scripts too, and one that is blocked.
+    pub(crate) commands: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +107,7 @@ impl Session {
             no_evict: false,
             is_subscribed: false,
             is_tracking: false,
+            totals: Totals::default(),
         }
     }
 }

@@ -7,9 +7,11 @@ mod format;
 mod input;
 mod lzf;
 mod output;
+mod payload;
 mod read;
 mod types;
 mod write;
 
+pub use payload::{PayloadError, dump, restore};
 pub use read::{Aux, Cause, LoadError, load};
 pub use write::Writer;

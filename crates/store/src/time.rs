@@ -25,6 +25,11 @@ impl Access {
         Access([low, middle, high])
     }
 
+    /// Goes back at most half the clock's range, so that the key can grow older before it wraps.
+    pub fn before(now: Time, seconds: u64) -> Access {
+        Access::at(Time(now.0 - seconds.min(0x7f_ffff) as i64 * 1000))
+    }
+
     pub fn idle_seconds(self, now: Time) -> u32 {
         let seconds = |Access([low, middle, high])| u32::from_le_bytes([low, middle, high, 0]);
         seconds(Access::at(now)).wrapping_sub(seconds(self)) & 0xff_ffff

@@ -9,7 +9,7 @@ use skerry_store::Time;
 
 use super::tracking;
 use crate::parse::{integer, keyword, operand, timeout_millis};
-use crate::session::Replies;
+use crate::session::{Replies, Totals};
 use crate::subscriptions::Topic;
 use crate::tracking::Mode;
 use crate::{ClientKind, Context, Flow, Outcome, Request, Services, Session};
@@ -221,7 +221,7 @@ fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session
     let (mut text, now, services) = (String::new(), cx.db.now(), &*cx.services);
     for session in sessions {
         let Session { id, peer, local, names, db, transaction, .. } = session;
-        let _ = writeln!(
+        let _ = write!(
             text,
             "id={} addr={peer} laddr={local} name={} age={} idle={} flags={} db={db} \
              sub={} psub={} ssub={} multi={} watch={} multi-mem={} cmd={} user=default redir={} \
@@ -242,6 +242,12 @@ fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session
             services.clients.protocol(*id) as u8,
             names.library,
             names.library_version,
+        );
+        let Totals { input_bytes, output_bytes, commands } = session.totals;
+        let finished = commands - u64::from(services.blocking.is_blocked(*id));
+        let _ = writeln!(
+            text,
+            " tot-net-in={input_bytes} tot-net-out={output_bytes} tot-cmds={finished}"
         );
     }
     text

@@ -31,6 +31,7 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
             cx.session.accepts_stale = command == ReadOnly;
             cx.reply.ok();
         }
+        Asking => cx.require_sharded().map(|()| cx.reply.ok())?,
         Reset => reset(cx),
         Quit => {
             cx.session.flow = Flow::Close;

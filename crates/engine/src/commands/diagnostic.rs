@@ -1,4 +1,4 @@
-//! `MONITOR` and `SLOWLOG`.
+//! `MEMORY`, `MONITOR` and `SLOWLOG`.
 
 use skerry_protocol::command::{DiagnosticCommand, reply_help};
 use skerry_protocol::number::parse_integer;
@@ -19,7 +19,8 @@ pub(super) fn run(command: DiagnosticCommand, cx: &mut Context<'_>, req: &Reques
                 cx.reply.ok();
             }
         }
-        SlowLog | SlowLogHelp => reply_help(&req[0], cx.reply),
+        MemoryUsage => super::object::memory_usage(cx, req)?,
+        Memory | MemoryHelp | SlowLog | SlowLogHelp => reply_help(&req[0], cx.reply),
         SlowLogLen => cx.reply.count(entries.len()),
         SlowLogReset => {
             entries.clear();

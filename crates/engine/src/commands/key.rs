@@ -5,7 +5,7 @@ use skerry_protocol::command::KeyCommand;
 use skerry_store::{Content, Found, Key, Layout};
 
 use super::expiry::{self, When};
-use super::{database, scan};
+use super::{database, dump, scan};
 use crate::changes::Event;
 use crate::parse::{keyword, operand};
 use crate::{Context, Dataset, Outcome, Request};
@@ -26,6 +26,8 @@ pub(super) fn run(command: KeyCommand, cx: &mut Context<'_>, req: &Request<'_>) 
         RenameNx => rename(cx, req, false).map(|renamed| cx.reply.flag(renamed)),
         Copy => copy(cx, req).map(|copied| cx.reply.flag(copied)),
         Move => move_to_db(cx, req).map(|moved| cx.reply.flag(moved)),
+        Dump => dump::dump(cx, req),
+        Restore => dump::restore(cx, req),
         Expire => expiry::expire(cx, req, When::InSeconds),
         PExpire => expiry::expire(cx, req, When::InMillis),
         ExpireAt => expiry::expire(cx, req, When::AtSeconds),

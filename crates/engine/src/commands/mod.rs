@@ -5,6 +5,7 @@ mod connection;
 mod counter;
 mod database;
 mod diagnostic;
+mod dump;
 mod expiry;
 mod key;
 mod lcs;
@@ -44,6 +45,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::String(command) => string::run(command, cx, req),
         CommandId::Stream(command) => stream::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
+        CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),
         CommandId::PubSub(command) => pubsub::run(command, cx, req),
         CommandId::Diagnostic(command) => diagnostic::run(command, cx, req),

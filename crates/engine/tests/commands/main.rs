@@ -3,6 +3,7 @@
 mod connections;
 mod expiry;
 mod keys;
+mod payloads;
 mod pubsub;
 mod streams;
 mod strings;

@@ -30,18 +30,24 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     let refusal = |name: &str, why: &str| -> CommandError {
         format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {why}").into()
     };
-    let (mut settings, mut seen) = (call.server.settings.clone(), BTreeSet::new());
+    let (mut changes, mut seen) = (Vec::new(), BTreeSet::new());
     for (name, value) in args.pairs_from(2) {
         let name = excerpt(name);
         let row = NodeSettings::find(&name).ok_or_else(|| {
             format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'")
         })?;
-        if !row.live {
+        // What `CONFIG GET` returns can always be set again.
+        let is_unchanged = (row.get)(&call.server.settings).as_bytes() == value;
+        if !row.live && !is_unchanged {
             return Err(refusal(&name, "can't set immutable config"));
         }
         if !seen.insert(row.field) {
             return Err(refusal(&name, "duplicate parameter"));
         }
+        changes.extend(row.live.then_some((name, row, value)));
+    }
+    let mut settings = call.server.settings.clone();
+    for (name, row, value) in changes {
         (row.set)(&mut settings, &String::from_utf8_lossy(value))
             .map_err(|why| refusal(&name, &why))?;
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use skerry_engine::parse::keyword;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
 use skerry_protocol::command::{ServerCommand, reply_help};
+use skerry_protocol::handshake::SKERRY_VERSION;
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, CommandError, Slot};
 
@@ -52,7 +53,9 @@ impl Call<'_> {
         use ServerCommand::*;
 
         match command {
-            Config | ConfigHelp => reply_help(&args[0], cx.reply),
+            Config | ConfigHelp | Module | ModuleHelp => reply_help(&args[0], cx.reply),
+            ModuleList => cx.reply.array(0),
+            Lolwut => cx.reply.text(&format!("Skerry ver. {SKERRY_VERSION}\n")),
             ConfigGet => config::get(self, cx, args),
             ConfigSet => config::set(self, cx, args)?,
             ConfigResetStat => config::reset_stats(self, cx),

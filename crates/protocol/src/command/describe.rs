@@ -1,5 +1,6 @@
 //! `COMMAND` and the `HELP` subcommands: the table, as clients read it.
 
+use super::syntax::{self, Argument, Repeat, Shape};
 use super::{
     Arity, Command, Flags, IntrospectionCommand, KeyAccess, KeySearch, KeySpec, Merge, Route,
     Unresolved, all, by_name, resolve,
@@ -165,13 +166,55 @@ fn docs(commands: impl Iterator<Item = &'static Command> + Clone, reply: &mut Re
     reply.map(commands.clone().count());
     for command in commands {
         let subcommands: Vec<_> = command.subcommands().collect();
-        reply.field(command.name).map(if subcommands.is_empty() { 2 } else { 3 });
+        let syntax = if subcommands.is_empty() { command.syntax } else { "" };
+        reply
+            .field(command.name)
+            .map(2 + usize::from(!subcommands.is_empty() || !syntax.is_empty()));
         reply.field("summary").bulk(command.summary.trim());
         reply.field("group").bulk(command.id.group().name);
         if !subcommands.is_empty() {
             docs(subcommands.into_iter(), reply.field("subcommands"));
+        } else if !syntax.is_empty() {
+            let parsed = syntax::parse(syntax).expect("a test parses every row");
+            arguments(&parsed, !command.keys.is_empty(), reply.field("arguments"));
         }
     }
+}
+
+fn arguments(all: &[Argument], has_keys: bool, reply: &mut Reply) {
+    reply.array(all.len());
+    for argument in all {
+        let (kind, parts) = match &argument.shape {
+            Shape::Token => ("pure-token", None),
+            Shape::Value(name) if has_keys && names_a_key(name) => ("key", None),
+            Shape::Value(_) => ("string", None),
+            Shape::OneOf(parts) => ("oneof", Some(parts)),
+            Shape::Block(parts) => ("block", Some(parts)),
+        };
+        let flags = [
+            ("optional", argument.is_optional),
+            ("multiple", argument.repeat != Repeat::No),
+            ("multiple_token", argument.repeat == Repeat::WithToken),
+        ];
+        let flags = Vec::from_iter(flags.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
+
+        reply.map(3 + usize::from(argument.token.is_some()) + usize::from(!flags.is_empty()));
+        reply.field("name").bulk(argument.name());
+        reply.field("type").bulk(kind);
+        argument.token.inspect(|token| reply.field("token").bulk(token));
+        if !flags.is_empty() {
+            statuses(flags, reply.field("flags"));
+        }
+        match parts {
+            Some(parts) => arguments(parts, has_keys, reply.field("arguments")),
+            None => reply.field("display_text").bulk(argument.name()),
+        }
+    }
+}
+
+fn names_a_key(name: &str) -> bool {
+    let name = name.trim_end_matches(char::is_numeric);
+    name.ends_with("key") || matches!(name, "source" | "destination")
 }
 
 fn list(args: Args<'_>, reply: &mut Reply) -> Result<(), CommandError> {

@@ -6,6 +6,9 @@
 mod describe;
 mod keys;
 mod lookup;
+#[cfg(test)]
+mod reference;
+mod syntax;
 mod table;
 
 pub use describe::{reply_command, reply_help};
@@ -147,11 +150,16 @@ impl Command {
             (Flags::BLOCKING, Categories::BLOCKING),
         ];
         let speed = if self.has(Flags::FAST) { Categories::FAST } else { Categories::SLOW };
-        if self.subcommands().next().is_some() && self.arity.allows(2) && !self.arity.allows(1) {
+        if self.needs_subcommand() {
             return speed;
         }
         let stated = self.acl | self.id.group().categories | speed;
         implied.into_iter().filter(|&(flag, _)| self.has(flag)).fold(stated, |all, (_, c)| all | c)
+    }
+
+    /// Whether it does nothing on its own.
+    pub fn needs_subcommand(&self) -> bool {
+        !self.arity.allows(1) && self.subcommands().next().is_some()
     }
 
     pub fn subcommands(&self) -> impl Iterator<Item = &'static Command> + Clone {

@@ -20,8 +20,8 @@ group! {
     Info("client|info", Exactly(2), NOSCRIPT | LOADING | STALE, "");
     /// Closes the connections that pass every filter.
     Kill("client|kill", AtLeast(3), ADMIN | NOSCRIPT | LOADING | STALE,
-        "[ID id] [TYPE type] [USER username] [ADDR address] [LADDR address] [SKIPME yes-or-no] \
-         [MAXAGE seconds]");
+        "<address | <ID id | TYPE type | USER username | ADDR address | LADDR address \
+         | SKIPME <YES | NO> | MAXAGE seconds> [filter value ...]>");
     /// Describes every connection.
     List("client|list", AtLeast(2), ADMIN | NOSCRIPT | LOADING | STALE,
         "[TYPE type | ID id [id ...]]");

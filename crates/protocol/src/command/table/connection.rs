@@ -4,6 +4,8 @@ group! {
     /// Commands that set up, test or end a connection.
     ConnectionCommand("connection", CONNECTION);
 
+    /// Accepted from cluster clients. No slot is ever half moved, so it changes nothing.
+    Asking("asking", Exactly(1), FAST, "");
     /// Logs in. There is one user, `default`, and it has no password.
     Auth("auth", AtLeast(2), NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | ALLOW_BUSY,
         "[username] password");

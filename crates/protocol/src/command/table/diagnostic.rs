@@ -1,9 +1,15 @@
 use super::*;
 
 group! {
-    /// Commands that show what the engine has been running.
+    /// Commands that show what the engine holds, and what it has been running.
     DiagnosticCommand("server");
 
+    /// Measures memory.
+    Memory("memory", AtLeast(2), , "subcommand");
+    /// Lists these subcommands.
+    MemoryHelp("memory|help", Exactly(2), LOADING | STALE, "");
+    /// Counts the bytes that a key and its value take. Nothing is sampled, whatever SAMPLES says.
+    MemoryUsage("memory|usage", AtLeast(3), READONLY, "key [SAMPLES count]") keys [at(2, INSPECT)];
     /// Streams every command that the node runs from now on.
     Monitor("monitor", Exactly(1), ADMIN | NOSCRIPT | LOADING | STALE, "");
     /// Reads the log of slow commands.

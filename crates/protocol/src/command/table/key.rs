@@ -12,6 +12,8 @@ group! {
     /// Deletes keys.
     Del("del", AtLeast(2), WRITE, "key [key ...]")
         keys [rest(1, REMOVE)] route(Route::SplitByKeys(Merge::Sum));
+    /// Serializes a value, in the form that RESTORE takes here, in Redis and in Valkey.
+    Dump("dump", Exactly(2), READONLY, "key") keys [at(1, READ)];
     /// Counts how many of the keys exist.
     Exists("exists", AtLeast(2), READONLY | FAST, "key [key ...]")
         keys [rest(1, INSPECT)] route(Route::SplitByKeys(Merge::Sum));
@@ -52,6 +54,10 @@ group! {
     Rename("rename", Exactly(3), WRITE, "key newkey") keys [at(1, TAKE), at(2, OVERWRITE)];
     /// Renames a key unless the new name is taken.
     RenameNx("renamenx", Exactly(3), WRITE | FAST, "key newkey") keys [at(1, TAKE), at(2, CREATE)];
+    /// Creates a key from what DUMP returned. A `ttl` is in milliseconds, and 0 means none.
+    Restore("restore", AtLeast(4), WRITE | DENYOOM,
+        "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds | FREQ frequency]")
+        keys [at(1, OVERWRITE)] acl(DANGEROUS);
     /// Walks the keys a few at a time.
     Scan("scan", AtLeast(2), READONLY, "cursor [MATCH pattern] [COUNT count] [TYPE type]")
         route(Route::Special);

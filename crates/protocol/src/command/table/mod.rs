@@ -107,6 +107,7 @@ mod diagnostic;
 mod introspection;
 mod key;
 mod pubsub;
+mod object;
 mod server;
 mod stream;
 mod string;
@@ -116,6 +117,7 @@ groups! {
     String(string::StringCommand),
     Stream(stream::StreamCommand),
     Key(key::KeyCommand),
+    Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),
     PubSub(pubsub::PubSubCommand),
     Diagnostic(diagnostic::DiagnosticCommand),

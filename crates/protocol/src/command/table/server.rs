@@ -19,6 +19,14 @@ group! {
     /// Reports the server's state and counters.
     Info("info", AtLeast(1), LOADING | STALE, "[section [section ...]]")
         acl(DANGEROUS) route(Route::AllShards(Merge::Special));
+    /// Names the server and its version.
+    Lolwut("lolwut", AtLeast(1), READONLY | FAST, "[VERSION version]");
+    /// Asks about modules, which cannot be loaded.
+    Module("module", AtLeast(2), , "subcommand");
+    /// Lists these subcommands.
+    ModuleHelp("module|help", Exactly(2), LOADING | STALE, "");
+    /// Returns an empty list.
+    ModuleList("module|list", Exactly(2), ADMIN | NOSCRIPT, "");
     /// Sent by a replica: asks for the log from an offset, or else for a snapshot.
     PSync("psync", AtLeast(3), ADMIN | NOSCRIPT | NO_MULTI, "replication-id offset");
     /// Sent by a replica: describes it, or acknowledges an offset.

@@ -1,0 +1,90 @@
+//! `DUMP` and `RESTORE`: a value as bytes that another server can take.
+
+use skerry_protocol::CommandError;
+use skerry_rdb::PayloadError;
+use skerry_store::{Content, Kind};
+
+use super::expiry::{When, invalid_time};
+use super::key::delete_as_del;
+use crate::changes::Event;
+use crate::parse::{integer, keyword, operand};
+use crate::{Context, Outcome, Request};
+
+pub(super) fn dump(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let record = cx.db.read(req.key(1));
+    cx.reply.bulk_or_null(record.map(|record| skerry_rdb::dump(record.kind(), record.body())));
+    Ok(())
+}
+
+pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let (options, key) = (Options::parse(req)?, req.key(1));
+    let old = cx.db.find(key);
+    if old.is_some() && !options.may_replace {
+        return Err("BUSYKEY Target key name already exists.".into());
+    }
+    let deadline = match integer(&req[2])? {
+        ..0 => return Err("ERR Invalid TTL value, must be >= 0".into()),
+        0 => None,
+        ttl => Some(options.when.deadline(ttl, cx.db.now()).ok_or_else(|| invalid_time(req))?),
+    };
+    let (kind, value) =
+        skerry_rdb::restore(&req[3], &cx.db.keyspace.packing).map_err(|error| match error {
+            PayloadError::Footer => "ERR DUMP payload version or checksum are wrong",
+            PayloadError::Value => "ERR Bad data format",
+        })?;
+    if kind == Kind::String {
+        // Compressed, it can be far longer than the request.
+        cx.check_string_len(value.body().bytes().len())?;
+    }
+
+    cx.reply.ok();
+    if deadline.is_some_and(|deadline| cx.db.is_too_late(deadline)) {
+        old.inspect(|&old| delete_as_del(cx.db, old));
+        return Ok(());
+    }
+    cx.db.put(key, old, kind, Content::Object(value), deadline);
+    if let Some(seconds) = options.idle_seconds {
+        cx.db.set_idle(key, seconds);
+    }
+    cx.db.changed(key, Event::Generic("restore"));
+    if let (Some(deadline), When::InMillis) = (deadline, options.when) {
+        let mut digits = itoa::Buffer::new();
+        let mut logged: Vec<_> = req.from(0).chain([&b"ABSTTL"[..]]).collect();
+        logged[2] = digits.format(deadline.0).as_bytes();
+        cx.db.log(&logged);
+    }
+    Ok(())
+}
+
+struct Options {
+    may_replace: bool,
+    when: When,
+    idle_seconds: Option<u64>,
+}
+
+impl Options {
+    fn parse(req: &Request<'_>) -> Outcome<Options> {
+        let mut it = Options { may_replace: false, when: When::InMillis, idle_seconds: None };
+        let (mut options, mut has_frequency) = (req.from(4), false);
+        while let Some(option) = options.next() {
+            match &*keyword(option) {
+                b"replace" => it.may_replace = true,
+                b"absttl" => it.when = When::AtMillis,
+                b"idletime" if !has_frequency => {
+                    let seconds = u64::try_from(integer(operand(&mut options)?)?).ok();
+                    it.idle_seconds =
+                        Some(seconds.ok_or("ERR Invalid IDLETIME value, must be >= 0")?);
+                }
+                // Only an LFU policy would have a use for it.
+                b"freq" if it.idle_seconds.is_none() => {
+                    if u8::try_from(integer(operand(&mut options)?)?).is_err() {
+                        return Err("ERR Invalid FREQ value, must be >= 0 and <= 255".into());
+                    }
+                    has_frequency = true;
+                }
+                _ => return Err(CommandError::SYNTAX),
+            }
+        }
+        Ok(it)
+    }
+}
