@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod glob;
+mod grisu;
 pub mod handshake;
 pub mod number;
 pub mod resp;

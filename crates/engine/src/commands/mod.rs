@@ -7,6 +7,7 @@ mod database;
 mod diagnostic;
 mod dump;
 mod expiry;
+mod geo;
 mod key;
 mod lcs;
 mod long_double;
@@ -15,6 +16,7 @@ mod pop;
 mod pubsub;
 mod scan;
 mod stream;
+mod sorted_set;
 mod string;
 mod tracking;
 mod transaction;
@@ -44,6 +46,8 @@ pub(crate) fn dispatch_out_of_line(
     match req.command.id {
         CommandId::String(command) => string::run(command, cx, req),
         CommandId::Stream(command) => stream::run(command, cx, req),
+        CommandId::SortedSet(command) => sorted_set::run(command, cx, req),
+        CommandId::Geo(command) => geo::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),

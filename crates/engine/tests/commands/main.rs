@@ -2,10 +2,12 @@
 
 mod connections;
 mod expiry;
+mod geo;
 mod keys;
 mod payloads;
 mod pubsub;
 mod streams;
+mod sorted_sets;
 mod strings;
 mod tracking;
 mod transactions;

@@ -1,6 +1,7 @@
 //! How each type of value is written and read, one file for each.
 
 mod stream;
+mod sorted_set;
 
 use skerry_store::{Body, Kind, Object, Packing};
 
@@ -27,6 +28,7 @@ pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
     match kind {
         Kind::String => (STRING, |out, body| out.string(body.bytes())),
         Kind::Stream => (stream::TIMED, stream::write),
+        Kind::SortedSet => (sorted_set::BINARY_SCORES, sorted_set::write),
         _ => unreachable!("no command makes such a value"),
     }
 }
@@ -38,13 +40,16 @@ pub(crate) fn read(
     value_type: u8,
     dialect: Dialect,
     input: &mut Input<'_>,
-    _packing: &Packing,
+    packing: &Packing,
 ) -> Result<Option<(Kind, Object)>, Cause> {
     Ok(Some(match (value_type, dialect) {
         (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
         (stream::ORIGINAL | stream::COUNTED | stream::TIMED, _)
         | (stream::IDEMPOTENT | stream::RELEASING, Dialect::Redis) => {
             (Kind::Stream, stream::read(input, value_type)?)
+        (sorted_set::TEXT_SCORES | sorted_set::BINARY_SCORES, _)
+        | (sorted_set::ZIPLIST | sorted_set::LISTPACK, _) => {
+            (Kind::SortedSet, sorted_set::read(value_type, input, packing)?)
         }
         _ => return Ok(None),
     }))

@@ -8,11 +8,13 @@ mod run;
 mod tree;
 
 use std::cmp::Ordering;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
+
+use fastrand::Rng;
 
 use self::run::Run;
 use self::tree::Tree;
-use crate::{Body, Dict, Form, FormMut, Object, Packing, Structure};
+use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure};
 
 /// A member and its score.
 pub type Entry<'a> = (&'a [u8], f64);
@@ -67,12 +69,6 @@ impl<'a> SortedSetRef<'a> {
         }
     }
 
-    /// The entry of a rank, which the set must have.
-    #[inline]
-    pub fn at(self, rank: usize) -> Entry<'a> {
-        self.range(0..0).at(rank)
-    }
-
     /// The entries of these ranks, which the set must have.
     #[inline]
     pub fn range(self, ranks: Range<usize>) -> Entries<'a> {
@@ -90,6 +86,25 @@ impl<'a> SortedSetRef<'a> {
 
     pub fn for_each(self, mut visit: impl FnMut(&[u8], f64)) {
         self.iter().for_each(|(member, score)| visit(member, score));
+    }
+
+    /// Visits entries chosen at random.
+    pub fn draw(
+        self,
+        draw: Draw,
+        rng: &mut Rng,
+        mut visit: impl FnMut(Entry<'a>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        match self.0 {
+            Form::Packed(packed) => {
+                let run = Run::new(packed);
+                draw.among(0..run.len(), run.len(), rng, |rank| visit(run.entry(rank)))
+            }
+            Form::Large(large) => {
+                let visit = |record: Record<'a>| visit((record.key(), stored_score(record.body())));
+                draw.in_dict(&large.scores, |_| true, rng, visit)
+            }
+        }
     }
 
     /// Visits about `count` entries from `cursor` on, and returns the next cursor: 0 at the end. A
@@ -130,12 +145,7 @@ impl<'a> SortedSetMut<'a> {
     #[inline]
     pub fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
         match self.object.form_mut::<Large>() {
-            FormMut::Large(large) => {
-                let old = large.score(member);
-                if let Some(score) = decide(old) {
-                    large.put((member, score), old);
-                }
-            }
+            FormMut::Large(large) => large.update(member, decide),
             FormMut::Packed(packed) => {
                 let run = Run::new(packed);
                 let (rank, old) = run.find(member).unzip();
@@ -144,7 +154,7 @@ impl<'a> SortedSetMut<'a> {
                     run::put(packed, (member, without_negative_zero(score)), rank);
                 } else {
                     let mut large = Large::new(&self.read().iter().collect::<Vec<_>>());
-                    large.put((member, score), None);
+                    large.update(member, |_| Some(score));
                     *self.object = Object::large(large);
                 }
             }
@@ -307,12 +317,17 @@ impl Large {
         self.scores.get(member).map(|record| stored_score(record.body()))
     }
 
-    fn put(&mut self, (member, score): Entry<'_>, old: Option<f64>) {
-        self.scores.insert(member, &score.to_le_bytes(), None);
-        if let Some(old) = old {
-            self.order.remove((member, old));
-        }
-        self.order.insert((member, score));
+    #[inline]
+    fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
+        self.scores.update(member, |record| {
+            let old = record.map(|record| stored_score(record.body()));
+            let score = decide(old)?;
+            if let Some(old) = old {
+                self.order.remove((member, old));
+            }
+            self.order.insert((member, score));
+            Some((score.to_le_bytes(), None))
+        });
     }
 }
 

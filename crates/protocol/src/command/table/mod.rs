@@ -104,18 +104,22 @@ mod client;
 mod cluster;
 mod connection;
 mod diagnostic;
+mod geo;
 mod introspection;
 mod key;
 mod pubsub;
 mod object;
 mod server;
 mod stream;
+mod sorted_set;
 mod string;
 mod transaction;
 
 groups! {
     String(string::StringCommand),
     Stream(stream::StreamCommand),
+    SortedSet(sorted_set::SortedSetCommand),
+    Geo(geo::GeoCommand),
     Key(key::KeyCommand),
     Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),

@@ -1,0 +1,80 @@
+//! Sorted sets.
+
+use skerry_protocol::number::parse_double_leniently;
+use skerry_store::sorted_set::{SortedSetMut, SortedSetRef};
+use skerry_store::{Body, Object, Packing};
+
+use crate::Cause;
+use crate::compact::{Entry, listpack, ziplist};
+use crate::input::Input;
+use crate::output::Output;
+
+pub(super) const TEXT_SCORES: u8 = 3;
+pub(super) const BINARY_SCORES: u8 = 5;
+pub(super) const ZIPLIST: u8 = 12;
+pub(super) const LISTPACK: u8 = 17;
+
+const DAMAGED: Cause = Cause::Damaged("a sorted set");
+
+/// Writes the form of [`BINARY_SCORES`], highest first: the order that Redis loads fastest.
+pub(super) fn write(out: &mut Output<'_>, body: Body<'_>) {
+    let set = SortedSetRef::new(body);
+    out.length(set.len() as u64);
+    for (member, score) in set.iter().rev() {
+        out.string(member);
+        out.raw(&score.to_le_bytes());
+    }
+}
+
+pub(super) fn read(
+    value_type: u8,
+    input: &mut Input<'_>,
+    packing: &Packing,
+) -> Result<Object, Cause> {
+    let mut object = Object::empty();
+    let mut set = SortedSetMut::new(&mut object, packing);
+    if let ZIPLIST | LISTPACK = value_type {
+        let decode = if value_type == ZIPLIST { ziplist::entries } else { listpack::entries };
+        for pair in decode(&input.owned_string()?)?.chunks(2) {
+            match pair {
+                [member, Entry::Integer(score)] => add(&mut set, &member.bytes(), *score as f64)?,
+                [member, Entry::Bytes(score)] => add(&mut set, &member.bytes(), parse(score)?)?,
+                _ => return Err(DAMAGED),
+            }
+        }
+    } else {
+        let mut member = Vec::new();
+        for _ in 0..input.length()? {
+            input.string(&mut member)?;
+            let score = match value_type {
+                TEXT_SCORES => text_score(input)?,
+                _ => f64::from_le_bytes(input.array()?),
+            };
+            add(&mut set, &member, score)?;
+        }
+    }
+    Ok(object)
+}
+
+fn add(set: &mut SortedSetMut<'_>, member: &[u8], score: f64) -> Result<(), Cause> {
+    let mut is_sound = !score.is_nan();
+    set.update(member, |old| {
+        is_sound &= old.is_none();
+        is_sound.then_some(score)
+    });
+    if is_sound { Ok(()) } else { Err(DAMAGED) }
+}
+
+/// A length and that much text. The three greatest lengths are values themselves.
+fn text_score(input: &mut Input<'_>) -> Result<f64, Cause> {
+    match input.byte()? {
+        253 => Ok(f64::NAN),
+        254 => Ok(f64::INFINITY),
+        255 => Ok(f64::NEG_INFINITY),
+        len => parse(&(0..len).map(|_| input.byte()).collect::<Result<Vec<_>, _>>()?),
+    }
+}
+
+fn parse(score: &[u8]) -> Result<f64, Cause> {
+    parse_double_leniently(score).ok_or(DAMAGED)
+}
