@@ -1,7 +1,7 @@
 //! How each type of value is written and read, one file for each.
 
-mod stream;
 mod sorted_set;
+mod stream;
 
 use skerry_store::{Body, Kind, Object, Packing};
 
@@ -47,6 +47,7 @@ pub(crate) fn read(
         (stream::ORIGINAL | stream::COUNTED | stream::TIMED, _)
         | (stream::IDEMPOTENT | stream::RELEASING, Dialect::Redis) => {
             (Kind::Stream, stream::read(input, value_type)?)
+        }
         (sorted_set::TEXT_SCORES | sorted_set::BINARY_SCORES, _)
         | (sorted_set::ZIPLIST | sorted_set::LISTPACK, _) => {
             (Kind::SortedSet, sorted_set::read(value_type, input, packing)?)
