@@ -3,6 +3,7 @@
 //! They form one binary, with a module for each subject, so that the suite is linked once.
 
 mod bench;
+mod blocking;
 mod clients;
 mod failover;
 mod harness;

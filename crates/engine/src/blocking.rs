@@ -12,7 +12,7 @@ use skerry_protocol::resp::{Args, OwnedArgs, Reply};
 use skerry_store::{Kind, Time};
 
 use crate::context::NoHost;
-use crate::session::Caller;
+use crate::session::{Caller, Replies};
 use crate::{ClientId, Context, Dataset, Flow, Host, Request, Services};
 
 /// What a command is to wait for.
@@ -48,6 +48,8 @@ struct Waiter {
     minds_removal: bool,
     deadline: Time,
     request: OwnedArgs,
+    /// `CLIENT REPLY` has asked that the request get no reply.
+    is_silent: bool,
 }
 
 impl Blocking {
@@ -75,7 +77,8 @@ impl Blocking {
     }
 
     pub(crate) fn signal(&mut self, db: usize, key: &[u8]) {
-        if self.queues.get(db).is_some_and(|queues| queues.contains_key(key)) {
+        let is_awaited = self.queues.get(db).is_some_and(|queues| queues.contains_key(key));
+        if is_awaited && self.ready.back().is_none_or(|last| (last.0, &last.1[..]) != (db, key)) {
             self.ready.push_back((db, key.to_vec()));
         }
     }
@@ -85,8 +88,9 @@ impl Blocking {
         self.ready.extend(keys.map(|key| (db, key.clone())));
     }
 
-    pub(crate) fn remove(&mut self, client: ClientId) {
-        let Some(waiter) = self.waiters.remove(&client) else { return };
+    /// Ends a client's wait. Returns whether it is owed a reply.
+    pub(crate) fn remove(&mut self, client: ClientId) -> bool {
+        let Some(waiter) = self.waiters.remove(&client) else { return false };
         self.minding_removal -= usize::from(waiter.minds_removal);
         for key in &waiter.keys {
             if let Some(queue) = self.queues[waiter.db].get_mut(key)
@@ -96,6 +100,7 @@ impl Blocking {
                 self.queues[waiter.db].remove(key);
             }
         }
+        !waiter.is_silent
     }
 
     /// The client of a key that comes after the one with `ticket`.
@@ -134,6 +139,7 @@ impl Context<'_> {
                 minds_removal,
                 deadline,
                 request: wait.request.to_owned(),
+                is_silent: self.session.replies != Replies::On,
             }
         });
         self.session.flow = Flow::Block(waiter.deadline);
@@ -146,13 +152,24 @@ impl Context<'_> {
         self.session.flow = Flow::Continue;
         let Some(waiter) = self.services.blocking.waiters.get(&self.session.id) else { return };
         let request = Request::resolve(waiter.request.args(), self.db).expect("it has run before");
-        match self.admit(&request, host) {
-            Err(refusal) if self.is_sharded() => self.fail(&refusal),
-            Err(_) => self.fail(&CommandError::ROLE_CHANGED),
-            Ok(()) if waiter.deadline <= self.db.now() => self.reply.null_array(),
-            Ok(()) => return self.session.flow = Flow::Block(waiter.deadline),
+        let refusal = match self.admit(&request, host) {
+            Ok(()) if waiter.deadline > self.db.now() => {
+                return self.session.flow = Flow::Block(waiter.deadline);
+            }
+            Ok(()) => None,
+            Err(redirection) if self.is_sharded() => Some(redirection),
+            Err(_) => {
+                // Having to connect again is what makes a client look for the new master.
+                self.session.flow = Flow::Close;
+                Some(CommandError::ROLE_CHANGED)
+            }
+        };
+        if self.services.blocking.remove(self.session.id) {
+            match refusal {
+                Some(refusal) => self.fail(&refusal),
+                None => self.reply.null_array(),
+            }
         }
-        self.services.blocking.remove(self.session.id);
     }
 }
 
@@ -180,7 +197,9 @@ impl Services {
                     }
                 }
             });
+            // The key may have been found to have expired.
             db.effects.end_group();
+            self.announce_changes(db, None);
         }
     }
 
@@ -201,11 +220,13 @@ impl Services {
         let is_served = session.flow == Flow::Continue;
         self.clients.check_in(session);
         if is_served {
-            self.blocking.remove(client);
+            if !self.blocking.remove(client) {
+                reply.bytes.clear();
+            }
             self.clients
                 .deliver(client, |mailbox| _ = mailbox.bytes.splice(place..place, reply.bytes));
         }
-        if self.clients.has_mail(client) {
+        if is_served || self.clients.has_mail(client) {
             self.clients.ring(client);
         }
     }

@@ -108,7 +108,7 @@ impl Connection {
                 Box::pin(relay(&self.node, &executed)).await?;
             }
             if executed.awaits_commit {
-                self.commit(executed.position).await?;
+                self.commit(executed.position, flow).await?;
             }
             if let Some(errand) = executed.errand {
                 flow = Box::pin(self.run_errand(errand, executed.position)).await?;
@@ -167,12 +167,12 @@ impl Connection {
 
     /// If this fails the commands have run, but a successor may not have them. Hanging up is then
     /// the only answer that neither promises that it does nor invites running them again.
-    async fn commit(&mut self, position: Position) -> io::Result<()> {
-        let input_limit = self.input_limit();
+    async fn commit(&mut self, position: Position, flow: Flow) -> io::Result<()> {
+        let (input_limit, is_blocked) = (self.input_limit(), matches!(flow, Flow::Block(_)));
         tokio::select! {
             biased;
             committed = self.node.log.committed(position) => committed.map_err(io::Error::other),
-            error = self.wire.abandoned(input_limit) => Err(error),
+            error = self.wire.abandoned(input_limit, is_blocked) => Err(error),
         }
     }
 

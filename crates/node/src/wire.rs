@@ -78,14 +78,17 @@ impl Wire {
     }
 
     /// Returns when the client has stopped waiting. Sends nothing.
-    pub(crate) async fn abandoned(&mut self, input_limit: usize) -> io::Error {
+    pub(crate) async fn abandoned(&mut self, input_limit: usize, is_blocked: bool) -> io::Error {
         while !self.at_end {
             if let Err(error) = poll_fn(|cx| self.receive(cx, input_limit)).await {
                 return error;
             }
         }
-        // It may have closed only its sending side.
-        tokio::time::sleep(HALF_CLOSED_PATIENCE).await;
+        // It may have closed only its sending side. But if it has gone while blocked, an element
+        // that it was handed meanwhile would be lost.
+        if !is_blocked {
+            tokio::time::sleep(HALF_CLOSED_PATIENCE).await;
+        }
         io::ErrorKind::UnexpectedEof.into()
     }
 

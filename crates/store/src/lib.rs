@@ -14,6 +14,7 @@ mod draw;
 pub mod hash;
 mod key;
 mod keyspace;
+pub mod list;
 mod lookahead;
 mod packing;
 mod prefetch;

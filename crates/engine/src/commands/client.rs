@@ -103,10 +103,11 @@ fn unblock(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let client =
         clients.find(integer(&req[2])? as u64).filter(|&client| blocking.is_blocked(client));
     if let Some(client) = client {
-        blocking.remove(client);
+        let is_owed_reply = blocking.remove(client);
         let error = with_error.then_some("UNBLOCKED client unblocked via CLIENT UNBLOCK");
         error.inspect(|error| stats.count_error(error));
         clients.deliver(client, |mailbox| match error {
+            _ if !is_owed_reply => {}
             Some(error) => mailbox.error(error),
             None => mailbox.null_array(),
         });

@@ -10,13 +10,15 @@ mod expiry;
 mod geo;
 mod key;
 mod lcs;
+mod list;
 mod long_double;
 mod object;
 mod pop;
 mod pubsub;
 mod scan;
-mod stream;
+mod sort;
 mod sorted_set;
+mod stream;
 mod string;
 mod tracking;
 mod transaction;
@@ -48,6 +50,8 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Stream(command) => stream::run(command, cx, req),
         CommandId::SortedSet(command) => sorted_set::run(command, cx, req),
         CommandId::Geo(command) => geo::run(command, cx, req),
+        CommandId::List(command) => list::run(command, cx, req),
+        CommandId::Sort(command) => sort::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),

@@ -3,6 +3,7 @@
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{ObjectCommand, reply_help};
 use skerry_protocol::number::parse_integer;
+use skerry_store::list::ListRef;
 use skerry_store::{Body, Kind};
 
 use crate::parse::{integer, keyword, operand};
@@ -56,7 +57,8 @@ fn encoding(kind: Kind, body: Body<'_>) -> &'static str {
         (Kind::String | Kind::Bloom, _) => "raw",
         (Kind::Stream, _) => "stream",
         (_, Body::Bytes(_)) => "listpack",
-        (Kind::List, Body::Structure(_)) => "quicklist",
+        (Kind::List, _) if ListRef::new(body).has_outgrown_packing() => "quicklist",
+        (Kind::List, _) => "listpack",
         (Kind::Set | Kind::Hash, Body::Structure(_)) => "hashtable",
         (Kind::SortedSet, Body::Structure(_)) => "skiplist",
     }

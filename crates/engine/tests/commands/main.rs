@@ -1,13 +1,16 @@
 //! Commands, tested as transcripts. See [`transcript::check`] for the notation.
 
+mod blocking;
 mod connections;
 mod expiry;
 mod geo;
 mod keys;
+mod lists;
 mod payloads;
 mod pubsub;
-mod streams;
+mod sort;
 mod sorted_sets;
+mod streams;
 mod strings;
 mod tracking;
 mod transactions;

@@ -1,5 +1,6 @@
 //! How each type of value is written and read, one file for each.
 
+mod list;
 mod sorted_set;
 mod stream;
 
@@ -27,6 +28,7 @@ pub(crate) enum Dialect {
 pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
     match kind {
         Kind::String => (STRING, |out, body| out.string(body.bytes())),
+        Kind::List => (list::PLAIN, list::write),
         Kind::Stream => (stream::TIMED, stream::write),
         Kind::SortedSet => (sorted_set::BINARY_SCORES, sorted_set::write),
         _ => unreachable!("no command makes such a value"),
@@ -44,6 +46,9 @@ pub(crate) fn read(
 ) -> Result<Option<(Kind, Object)>, Cause> {
     Ok(Some(match (value_type, dialect) {
         (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
+        (list::PLAIN | list::ZIPLIST | list::ZIPLISTS | list::NODES, _) => {
+            (Kind::List, list::read(value_type, input, packing)?)
+        }
         (stream::ORIGINAL | stream::COUNTED | stream::TIMED, _)
         | (stream::IDEMPOTENT | stream::RELEASING, Dialect::Redis) => {
             (Kind::Stream, stream::read(input, value_type)?)

@@ -107,11 +107,13 @@ mod diagnostic;
 mod geo;
 mod introspection;
 mod key;
-mod pubsub;
+mod list;
 mod object;
+mod pubsub;
 mod server;
-mod stream;
+mod sort;
 mod sorted_set;
+mod stream;
 mod string;
 mod transaction;
 
@@ -120,6 +122,8 @@ groups! {
     Stream(stream::StreamCommand),
     SortedSet(sorted_set::SortedSetCommand),
     Geo(geo::GeoCommand),
+    List(list::ListCommand),
+    Sort(sort::SortCommand),
     Key(key::KeyCommand),
     Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),
