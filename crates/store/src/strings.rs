@@ -149,7 +149,7 @@ fn set_count(packed: &mut Vec<u8>, count: usize) {
 }
 
 #[inline(always)]
-fn take_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+pub(crate) fn take_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
     let (len, rest) = split_number(bytes);
     let (string, rest) = rest.split_at(len);
     *bytes = rest;
@@ -157,7 +157,7 @@ fn take_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
 }
 
 #[inline(always)]
-fn split_number(bytes: &[u8]) -> (usize, &[u8]) {
+pub(crate) fn split_number(bytes: &[u8]) -> (usize, &[u8]) {
     if bytes[0] < 0x80 {
         return (bytes[0].into(), &bytes[1..]);
     }
@@ -166,7 +166,7 @@ fn split_number(bytes: &[u8]) -> (usize, &[u8]) {
 }
 
 #[inline]
-fn encode(mut number: usize) -> ArrayVec<u8, 10> {
+pub(crate) fn encode(mut number: usize) -> ArrayVec<u8, 10> {
     let mut bytes = ArrayVec::new();
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

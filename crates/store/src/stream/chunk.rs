@@ -2,7 +2,7 @@
 //!
 //! The bytes begin with the field names that the entries are expected to have. Each entry is then
 //! its id, relative to the chunk's base, and either a zero and its values, or its number of fields
-//! plus one and its names and values. Numbers are varints, and a string follows its length.
+//! plus one and its names and values. Numbers and strings are written as in [`Strings`].
 //!
 //! A table of offsets lists the live entries, so a chunk is searched by halves and read in either
 //! direction. Removing an entry removes only its offset: its bytes go when the chunk does.
@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::StreamId;
+use crate::strings::{Strings, encode, split_number, take_string};
 
 /// A clone shares the entries.
 #[derive(Clone, Debug)]
@@ -60,8 +61,7 @@ impl Chunk {
 
     #[inline]
     pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let mut rest = &self.packed.bytes[..];
-        (0..take_number(&mut rest) as usize).map(move |_| take_string(&mut rest))
+        Strings::new(&self.packed.bytes)
     }
 
     /// Adds an entry that has a value for each of [`Chunk::names`]. Ids must rise.
@@ -205,13 +205,12 @@ impl<'a> Iterator for Fields<'a> {
 
 impl ExactSizeIterator for Fields<'_> {}
 
+// The halves of an id are written as lengths are.
+const _: () = assert!(usize::BITS == u64::BITS);
+
 #[inline]
-fn put_number(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
+fn put_number(out: &mut Vec<u8>, number: u64) {
+    out.extend(encode(number as usize));
 }
 
 #[inline]
@@ -220,21 +219,9 @@ fn put_string(out: &mut Vec<u8>, string: &[u8]) {
     out.extend_from_slice(string);
 }
 
-#[inline]
+#[inline(always)]
 fn take_number(bytes: &mut &[u8]) -> u64 {
-    let (mut number, mut shift) = (0, 0);
-    loop {
-        let byte = *bytes.split_off_first().expect("a chunk holds whole entries");
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return number;
-        }
-        shift += 7;
-    }
-}
-
-#[inline]
-fn take_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
-    let len = take_number(bytes) as usize;
-    bytes.split_off(..len).expect("a chunk holds whole entries")
+    let (number, rest) = split_number(bytes);
+    *bytes = rest;
+    number as u64
 }

@@ -61,7 +61,7 @@ fn pending_lists_agree_with_a_model_and_with_each_other() {
     let (mut group, mut model) = (Group::default(), BTreeMap::new());
     for step in 0..12_000u64 {
         let id = id(if step < 500 { 500 + step } else { rng.u64(..1500) });
-        let (name, is_filling) = ([rng.u8(..3)], step < 3000 || step > 11_000);
+        let (name, is_filling) = ([rng.u8(..3)], !(3000..11_000).contains(&step));
         let (owner, _) = group.enrol(&name, Time(0));
         if step == 2500 {
             let old = model.len();
