@@ -15,6 +15,8 @@ STEPS = [
     "XREADGROUP GROUP {group} first COUNT 2 STREAMS s >",
     "XREADGROUP GROUP {group} second NOACK COUNT 1 STREAMS s >",
     "XTRIM s MAXLEN 2",
+    # Redis does not log a consumer that is made by a claim which finds nothing.
+    "XGROUP CREATECONSUMER s {group} third",
     "XAUTOCLAIM s {group} third 0 -",
     "XREADGROUP GROUP {group} first STREAMS s >",
 ]
