@@ -22,6 +22,8 @@ pub(crate) enum Event {
     /// A change to a stream's groups or history, which neither spoils a watch nor stales a cache.
     StreamState(&'static str),
     Bloom(&'static str),
+    /// A change that has no keyspace notification.
+    Unnamed,
     Expired,
     /// It did not exist before. The event of the command that made it follows.
     New,

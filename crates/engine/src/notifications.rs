@@ -69,6 +69,7 @@ impl Services {
             Event::Expired => ('x', "expired"),
             Event::New => ('n', "new"),
             Event::Miss => ('m', "keymiss"),
+            Event::Unnamed => return,
         };
         let (wanted, key, name) = (self.limits.keyspace_events, change.key, name.as_bytes());
         for (letter, family, subject, payload) in

@@ -8,14 +8,18 @@
 //! deadline stays until the caller removes it.
 
 mod bin;
+pub mod bitmap;
+mod bloom;
 mod db;
 mod dict;
 mod draw;
 pub mod hash;
+pub mod hyperloglog;
 mod key;
 mod keyspace;
 pub mod list;
 mod lookahead;
+mod murmur;
 mod packing;
 mod prefetch;
 pub mod set;
@@ -28,6 +32,7 @@ mod time;
 mod value;
 
 pub use bin::{Bin, Garbage};
+pub use bloom::{Bloom, BloomFull, BloomPlan};
 pub use db::{Cursor, Db, Found, Keep};
 pub use dict::Dict;
 pub use draw::Draw;

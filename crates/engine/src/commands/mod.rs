@@ -1,5 +1,8 @@
 //! The commands, one file for each subject.
 
+mod bitfield;
+mod bitmap;
+mod bloom;
 mod client;
 mod connection;
 mod counter;
@@ -8,6 +11,7 @@ mod diagnostic;
 mod dump;
 mod expiry;
 mod geo;
+mod hyperloglog;
 mod key;
 mod lcs;
 mod list;
@@ -52,6 +56,9 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Geo(command) => geo::run(command, cx, req),
         CommandId::List(command) => list::run(command, cx, req),
         CommandId::Sort(command) => sort::run(command, cx, req),
+        CommandId::Bitmap(command) => bitmap::run(command, cx, req),
+        CommandId::HyperLogLog(command) => hyperloglog::run(command, cx, req),
+        CommandId::Bloom(command) => bloom::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),

@@ -3,6 +3,7 @@
 mod list;
 mod sorted_set;
 mod stream;
+mod bloom;
 
 use skerry_store::{Body, Kind, Object, Packing};
 
@@ -31,6 +32,7 @@ pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
         Kind::List => (list::PLAIN, list::write),
         Kind::Stream => (stream::TIMED, stream::write),
         Kind::SortedSet => (sorted_set::BINARY_SCORES, sorted_set::write),
+        Kind::Bloom => (bloom::MODULE, bloom::write),
         _ => unreachable!("no command makes such a value"),
     }
 }
@@ -57,6 +59,7 @@ pub(crate) fn read(
         | (sorted_set::ZIPLIST | sorted_set::LISTPACK, _) => {
             (Kind::SortedSet, sorted_set::read(value_type, input, packing)?)
         }
+        (bloom::MODULE, _) => return bloom::read(input),
         _ => return Ok(None),
     }))
 }

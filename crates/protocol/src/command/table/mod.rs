@@ -100,11 +100,14 @@ macro_rules! groups {
 /// The most rows in one group.
 const ROWS: usize = 64;
 
+mod bitmap;
+mod bloom;
 mod client;
 mod cluster;
 mod connection;
 mod diagnostic;
 mod geo;
+mod hyperloglog;
 mod introspection;
 mod key;
 mod list;
@@ -124,6 +127,9 @@ groups! {
     Geo(geo::GeoCommand),
     List(list::ListCommand),
     Sort(sort::SortCommand),
+    Bitmap(bitmap::BitmapCommand),
+    HyperLogLog(hyperloglog::HyperLogLogCommand),
+    Bloom(bloom::BloomCommand),
     Key(key::KeyCommand),
     Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),
