@@ -13,6 +13,9 @@ use skerry_store::{
 use crate::changes::{Changes, Event};
 use crate::{Effects, KeyStats, Outcome, Request};
 
+/// A sweep that has removed this many hash fields leaves the remaining hashes to the next one.
+const FIELDS_PER_SWEEP: usize = 512;
+
 #[derive(Debug)]
 pub struct Dataset {
     pub keyspace: Keyspace,
@@ -216,15 +219,28 @@ impl Dataset {
         kind: Kind,
         modify: impl FnOnce(&mut Object, &Packing) -> R,
     ) -> Outcome<R> {
-        if let Some(found) = self.find_as(key, kind)? {
-            return Ok(self.modify_found(found, modify));
+        let found = self.find_as(key, kind)?;
+        Ok(self.modify_or_create_found(key, found, kind, modify))
+    }
+
+    /// `found` is what looking the key up has just returned.
+    #[inline]
+    pub(crate) fn modify_or_create_found<R>(
+        &mut self,
+        key: Key<'_>,
+        found: Option<Found<'_>>,
+        kind: Kind,
+        modify: impl FnOnce(&mut Object, &Packing) -> R,
+    ) -> R {
+        if let Some(found) = found {
+            return self.modify_found(found, modify);
         }
         let mut object = Object::empty();
         let result = modify(&mut object, &self.keyspace.packing);
         if !object.is_spent() {
             self.put(key, None, kind, Content::Object(object), None);
         }
-        Ok(result)
+        result
     }
 
     #[inline]
@@ -364,8 +380,12 @@ impl Dataset {
             return false;
         };
         self.selected = db;
+        let mut budget = FIELDS_PER_SWEEP;
         for name in self.keyspace[db].sweep(self.now) {
-            self.find(self.key(&name));
+            // A key that is still there is a hash with fields that are due.
+            if let Some(found) = self.find(self.key(&name)) {
+                self.sweep_fields(found, &mut budget);
+            }
             self.effects.end_group();
         }
         true

@@ -17,6 +17,7 @@ mod dataset;
 mod duty;
 mod effects;
 mod engine;
+mod field_expiry;
 mod monitors;
 mod notifications;
 mod pause;

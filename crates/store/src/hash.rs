@@ -28,14 +28,6 @@ impl<'a> HashRef<'a> {
         HashRef(body.form())
     }
 
-    /// Redis's name for the nearest of its own forms.
-    pub fn encoding(self) -> &'static str {
-        match self.0 {
-            Form::Packed(_) => "listpack",
-            Form::Large(_) => "hashtable",
-        }
-    }
-
     #[inline]
     pub fn len(self) -> usize {
         match self.0 {

@@ -51,6 +51,11 @@ impl When {
         millis.saturating_add(self.unit() / 2) / self.unit()
     }
 
+    /// The same, rounded up, which is how the deadlines of fields are told.
+    pub(super) fn express_rounding_up(self, deadline: Time, now: Time) -> i64 {
+        self.express(Time(deadline.0.saturating_add((self.unit() - 1) / 2)), now)
+    }
+
     fn unit(self) -> i64 {
         if matches!(self, When::InSeconds | When::AtSeconds) { 1000 } else { 1 }
     }

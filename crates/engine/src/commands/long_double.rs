@@ -27,6 +27,10 @@ impl LongDouble {
         (parsed.value.is_finite() && !vanished).then_some(LongDouble(parsed.value))
     }
 
+    pub(super) fn is_finite(self) -> bool {
+        self.0.is_finite()
+    }
+
     /// The sum, to 17 decimal places without trailing zeros.
     pub(super) fn plus(self, other: LongDouble) -> Outcome<String> {
         let sum = (self.0 + other.0).value;

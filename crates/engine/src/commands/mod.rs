@@ -8,9 +8,11 @@ mod connection;
 mod counter;
 mod database;
 mod diagnostic;
+mod draw;
 mod dump;
 mod expiry;
 mod geo;
+mod hash;
 mod hyperloglog;
 mod key;
 mod lcs;
@@ -20,6 +22,7 @@ mod object;
 mod pop;
 mod pubsub;
 mod scan;
+mod set;
 mod sort;
 mod sorted_set;
 mod stream;
@@ -59,6 +62,8 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Bitmap(command) => bitmap::run(command, cx, req),
         CommandId::HyperLogLog(command) => hyperloglog::run(command, cx, req),
         CommandId::Bloom(command) => bloom::run(command, cx, req),
+        CommandId::Hash(command) => hash::run(command, cx, req),
+        CommandId::Set(command) => set::run(command, cx, req),
         CommandId::Key(command) => key::run(command, cx, req),
         CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),

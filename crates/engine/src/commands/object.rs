@@ -4,6 +4,7 @@ use skerry_protocol::CommandError;
 use skerry_protocol::command::{ObjectCommand, reply_help};
 use skerry_protocol::number::parse_integer;
 use skerry_store::list::ListRef;
+use skerry_store::set::SetRef;
 use skerry_store::{Body, Kind};
 
 use crate::parse::{integer, keyword, operand};
@@ -55,11 +56,12 @@ fn encoding(kind: Kind, body: Body<'_>) -> &'static str {
         (Kind::String, Body::Bytes(bytes)) if parse_integer(bytes).is_some() => "int",
         (Kind::String, Body::Bytes(bytes)) if bytes.len() <= EMBEDDED => "embstr",
         (Kind::String | Kind::Bloom, _) => "raw",
+        (Kind::Set, _) => SetRef::new(body).encoding(),
         (Kind::Stream, _) => "stream",
         (_, Body::Bytes(_)) => "listpack",
         (Kind::List, _) if ListRef::new(body).has_outgrown_packing() => "quicklist",
         (Kind::List, _) => "listpack",
-        (Kind::Set | Kind::Hash, Body::Structure(_)) => "hashtable",
+        (Kind::Hash, Body::Structure(_)) => "hashtable",
         (Kind::SortedSet, Body::Structure(_)) => "skiplist",
     }
 }

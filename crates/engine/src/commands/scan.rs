@@ -50,11 +50,33 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// For an option, in lower case, that this command does not have.
+pub(super) fn unknown_option(option: &[u8]) -> CommandError {
+    match option {
+        b"novalues" => "ERR NOVALUES option can only be used in HSCAN".into(),
+        _ => CommandError::SYNTAX,
+    }
+}
+
+/// Replies with the cursor that `fill` returns, and the strings that it has added.
+pub(super) fn reply_page(reply: &mut Reply, fill: impl FnOnce(&mut dyn FnMut(&[u8])) -> u64) {
+    let (start, mut count) = (reply.bytes.len(), 0);
+    let cursor = fill(&mut |string| {
+        reply.bulk(string);
+        count += 1;
+    });
+    let strings_len = reply.bytes.len() - start;
+    reply.array(2);
+    reply.bulk_integer(cursor);
+    reply.array(count);
+    reply.bytes[start..].rotate_left(strings_len);
+}
+
 pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let mut kind = None;
     let scan = Scan::parse(Scan::cursor(&req[1])?, req.from(2), |option, rest| match option {
         b"type" => operand(rest).map(|name| kind = Some(name)),
-        _ => Err(CommandError::SYNTAX),
+        _ => Err(unknown_option(option)),
     })?;
 
     let (mut live, mut expired) = (Vec::new(), Vec::new());

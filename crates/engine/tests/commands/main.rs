@@ -1,18 +1,18 @@
 //! Commands, tested as transcripts. See [`transcript::check`] for the notation.
 
-mod blocking;
-mod connections;
-mod expiry;
-mod geo;
 mod bitmaps;
+mod blocking;
 mod bloom;
 mod connections;
 mod expiry;
+mod geo;
+mod hashes;
 mod hyperloglogs;
 mod keys;
 mod lists;
 mod payloads;
 mod pubsub;
+mod sets;
 mod sort;
 mod sorted_sets;
 mod streams;

@@ -47,7 +47,14 @@ pub(crate) fn check_unpacked(transcript: &str) {
     check_with(|engine| engine.db.keyspace.packing = unpacked, transcript);
 }
 
-/// The same, with engines whose settings `configure` has changed.
+/// Both [`check`] and [`check_unpacked`].
+#[track_caller]
+pub(crate) fn check_both(transcript: &str) {
+    check(transcript);
+    check_unpacked(transcript);
+}
+
+/// Like [`check`], with engines whose settings `configure` has changed.
 #[track_caller]
 pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
     let mut world = World::new(&configure);

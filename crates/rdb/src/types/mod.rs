@@ -1,9 +1,11 @@
 //! How each type of value is written and read, one file for each.
 
+mod bloom;
+mod hash;
 mod list;
+mod set;
 mod sorted_set;
 mod stream;
-mod bloom;
 
 use skerry_store::{Body, Kind, Object, Packing};
 
@@ -26,14 +28,15 @@ pub(crate) enum Dialect {
 
 /// The type byte to write a value under, and the function that writes it.
 #[inline]
-pub(crate) fn writer(kind: Kind, _body: Body<'_>) -> (u8, WriteValue) {
+pub(crate) fn writer(kind: Kind, body: Body<'_>) -> (u8, WriteValue) {
     match kind {
         Kind::String => (STRING, |out, body| out.string(body.bytes())),
         Kind::List => (list::PLAIN, list::write),
         Kind::Stream => (stream::TIMED, stream::write),
         Kind::SortedSet => (sorted_set::BINARY_SCORES, sorted_set::write),
         Kind::Bloom => (bloom::MODULE, bloom::write),
-        _ => unreachable!("no command makes such a value"),
+        Kind::Hash => hash::writer(body),
+        Kind::Set => (set::PLAIN, set::write),
     }
 }
 
@@ -60,6 +63,14 @@ pub(crate) fn read(
             (Kind::SortedSet, sorted_set::read(value_type, input, packing)?)
         }
         (bloom::MODULE, _) => return bloom::read(input),
+        (hash::PLAIN | hash::ZIPMAP | hash::ZIPLIST | hash::LISTPACK, _)
+        | (hash::EXPIRING | hash::EXPIRING_LISTPACK, Dialect::Redis)
+        | (hash::VALKEY_EXPIRING, Dialect::Valkey) => {
+            (Kind::Hash, hash::read(value_type, input, packing)?)
+        }
+        (set::PLAIN | set::INTSET | set::LISTPACK, _) => {
+            (Kind::Set, set::read(value_type, input, packing)?)
+        }
         _ => return Ok(None),
     }))
 }

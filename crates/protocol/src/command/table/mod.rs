@@ -107,6 +107,7 @@ mod cluster;
 mod connection;
 mod diagnostic;
 mod geo;
+mod hash;
 mod hyperloglog;
 mod introspection;
 mod key;
@@ -114,6 +115,7 @@ mod list;
 mod object;
 mod pubsub;
 mod server;
+mod set;
 mod sort;
 mod sorted_set;
 mod stream;
@@ -130,6 +132,8 @@ groups! {
     Bitmap(bitmap::BitmapCommand),
     HyperLogLog(hyperloglog::HyperLogLogCommand),
     Bloom(bloom::BloomCommand),
+    Hash(hash::HashCommand),
+    Set(set::SetCommand),
     Key(key::KeyCommand),
     Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),

@@ -1,0 +1,83 @@
+//! What the commands that pick elements at random have in common.
+
+use std::ops::ControlFlow;
+
+use skerry_protocol::CommandError;
+use skerry_protocol::resp::Reply;
+use skerry_store::Draw;
+
+use crate::Outcome;
+use crate::parse::integer;
+
+pub(super) const OUT_OF_RANGE: CommandError = CommandError::new("ERR value is out of range");
+/// The bytes that an empty string takes in a reply.
+const LEAST_ELEMENT: usize = 6;
+
+/// A negative count allows repeats.
+pub(super) fn parse(count: &[u8]) -> Outcome<Draw> {
+    match integer(count)? {
+        i64::MIN => {
+            Err(format!("{OUT_OF_RANGE}, value must between {} and {}", -i64::MAX, i64::MAX).into())
+        }
+        count @ 0.. => Ok(Draw::Distinct(count as usize)),
+        count => Ok(Draw::Repeated(-count as usize)),
+    }
+}
+
+/// The array that answers a draw. Repeats could make it any size, so they are held to a limit.
+pub(super) struct Drawn<'a> {
+    reply: &'a mut Reply,
+    len: usize,
+    end: usize,
+}
+
+impl Drawn<'_> {
+    /// Replies with what `fill` adds, unless repeats make that more than `limit` bytes.
+    pub(super) fn reply(
+        reply: &mut Reply,
+        draw: Draw,
+        limit: usize,
+        fill: impl FnOnce(&mut Drawn<'_>) -> ControlFlow<()>,
+    ) -> Outcome {
+        let (start, mut is_cut_short) = (reply.bytes.len(), false);
+        let end = match draw {
+            Draw::Distinct(_) => usize::MAX,
+            // Too many, whatever they are: the first one ends it.
+            Draw::Repeated(count) if count > limit / LEAST_ELEMENT => start,
+            Draw::Repeated(_) => start.saturating_add(limit),
+        };
+        reply.counted(Reply::array, |reply| {
+            let mut drawn = Drawn { reply, len: 0, end };
+            is_cut_short = fill(&mut drawn).is_break();
+            drawn.len
+        });
+        if is_cut_short {
+            reply.bytes.truncate(start);
+            return Err(OUT_OF_RANGE);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, element: &[u8]) -> ControlFlow<()> {
+        self.reply.bulk(element);
+        self.len += 1;
+        if self.reply.bytes.len() > self.end {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// In RESP3 the two are an array of their own.
+    #[inline]
+    pub(super) fn add_pair(&mut self, name: &[u8], value: &[u8]) -> ControlFlow<()> {
+        if self.reply.is_resp3() {
+            self.reply.array(2);
+        } else {
+            self.len += 1;
+        }
+        self.reply.bulk(name);
+        self.add(value)
+    }
+}
