@@ -12,7 +12,7 @@ use skerry_store::{Hash, Keyspace, Layout, Time};
 use crate::clients::MAX_BACKLOG;
 use crate::context::NoHost;
 use crate::dataset::Authority;
-use crate::session::{Caller, Replies};
+use crate::session::{Buffers, Caller, Replies};
 use crate::{
     Batch, ClientId, ClientKind, Clock, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
     Outcome, Request, Services,
@@ -95,6 +95,12 @@ impl Engine {
         self.begin(session.db);
         self.db.set_touching(!session.no_touch);
         let output_start = reply.bytes.len();
+        session.buffers = Buffers {
+            input: batch.requests.buffered(),
+            input_capacity: batch.requests.capacity(),
+            output: output_start,
+            output_capacity: reply.bytes.capacity(),
+        };
 
         let Engine { db, services } = self;
         let mut cx = Context { db, reply, session: &mut session, services };

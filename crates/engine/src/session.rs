@@ -33,6 +33,7 @@ pub struct Session {
     pub(crate) is_subscribed: bool,
     pub(crate) is_tracking: bool,
     pub(crate) totals: Totals,
+    pub(crate) buffers: Buffers,
 }
 
 /// What a connection has done so far. Bytes are counted at the end of each batch.
@@ -42,6 +43,15 @@ pub(crate) struct Totals {
     pub(crate) output_bytes: u64,
     /// Those of its transactions and scripts too, and one that is blocked.
     pub(crate) commands: u64,
+}
+
+/// The bytes in a connection's buffers, and allocated for them, as its latest batch began.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Buffers {
+    pub(crate) input: usize,
+    pub(crate) input_capacity: usize,
+    pub(crate) output: usize,
+    pub(crate) output_capacity: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +118,7 @@ impl Session {
             is_subscribed: false,
             is_tracking: false,
             totals: Totals::default(),
+            buffers: Buffers::default(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `CLIENT`: naming, listing and closing connections.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use skerry_protocol::command::{ClientCommand, reply_help};
 use skerry_protocol::number::parse_integer;
@@ -9,7 +9,7 @@ use skerry_store::Time;
 
 use super::tracking;
 use crate::parse::{integer, keyword, operand, timeout_millis};
-use crate::session::{Replies, Totals};
+use crate::session::Replies;
 use crate::subscriptions::Topic;
 use crate::tracking::Mode;
 use crate::{ClientKind, Context, Flow, Outcome, Request, Services, Session};
@@ -219,39 +219,54 @@ fn type_name(session: &Session) -> &'static str {
 
 /// A line for each session.
 fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session>) -> String {
-    let (mut text, now, services) = (String::new(), cx.db.now(), &*cx.services);
-    for session in sessions {
-        let Session { id, peer, local, names, db, transaction, .. } = session;
-        let _ = write!(
-            text,
-            "id={} addr={peer} laddr={local} name={} age={} idle={} flags={} db={db} \
-             sub={} psub={} ssub={} multi={} watch={} multi-mem={} cmd={} user=default redir={} \
-             resp={} lib-name={} lib-ver={}",
-            id.number,
-            names.name,
-            seconds_between(session.opened, now),
-            seconds_between(session.last_active, now),
-            flags(session, services),
-            services.subscriptions.count_of(*id, Topic::Channel),
-            services.subscriptions.count_of(*id, Topic::Pattern),
-            services.subscriptions.count_of(*id, Topic::ShardChannel),
-            transaction.as_ref().map_or(-1, |transaction| transaction.len as i64),
-            services.watches.keys_of(*id).len(),
-            transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes()),
-            session.last_command.map_or("NULL", |command| command.name),
-            tracking::redirection(services.tracking.of(*id)),
-            services.clients.protocol(*id) as u8,
-            names.library,
-            names.library_version,
-        );
-        let Totals { input_bytes, output_bytes, commands } = session.totals;
-        let finished = commands - u64::from(services.blocking.is_blocked(*id));
-        let _ = writeln!(
-            text,
-            " tot-net-in={input_bytes} tot-net-out={output_bytes} tot-cmds={finished}"
-        );
-    }
+    let mut text = String::new();
+    sessions.into_iter().for_each(|it| describe_one(it, cx.services, cx.db.now(), &mut text));
     text
+}
+
+fn describe_one(session: &Session, services: &Services, now: Time, text: &mut String) {
+    let Session { id, names, transaction, buffers, totals, .. } = session;
+    let queued = transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes());
+    let mail = services.clients.mail_len(*id);
+    let fields: [(&str, &dyn Display); _] = [
+        ("id", &id.number),
+        ("addr", &session.peer),
+        ("laddr", &session.local),
+        ("name", &names.name),
+        ("age", &seconds_between(session.opened, now)),
+        ("idle", &seconds_between(session.last_active, now)),
+        ("flags", &flags(session, services)),
+        ("db", &session.db),
+        ("sub", &services.subscriptions.count_of(*id, Topic::Channel)),
+        ("psub", &services.subscriptions.count_of(*id, Topic::Pattern)),
+        ("ssub", &services.subscriptions.count_of(*id, Topic::ShardChannel)),
+        ("multi", &transaction.as_ref().map_or(-1, |transaction| transaction.len as i64)),
+        ("watch", &services.watches.keys_of(*id).len()),
+        ("qbuf", &buffers.input),
+        ("qbuf-free", &(buffers.input_capacity - buffers.input)),
+        // Arguments stay where they were read.
+        ("argv-mem", &0),
+        ("multi-mem", &queued),
+        ("rbs", &buffers.output_capacity),
+        ("obl", &buffers.output),
+        // The mailbox stands for Redis's list of further output.
+        ("oll", &mail.min(1)),
+        ("omem", &mail),
+        ("tot-mem", &(buffers.input_capacity + buffers.output_capacity + queued + mail)),
+        ("cmd", &session.last_command.map_or("NULL", |command| command.name)),
+        ("user", &"default"),
+        ("redir", &tracking::redirection(services.tracking.of(*id))),
+        ("resp", &(services.clients.protocol(*id) as u8)),
+        ("lib-name", &names.library),
+        ("lib-ver", &names.library_version),
+        ("tot-net-in", &totals.input_bytes),
+        ("tot-net-out", &totals.output_bytes),
+        ("tot-cmds", &(totals.commands - u64::from(services.blocking.is_blocked(*id)))),
+    ];
+    for (name, value) in fields {
+        let _ = write!(text, "{name}={value} ");
+    }
+    text.replace_range(text.len() - 1.., "\n");
 }
 
 fn flags(session: &Session, services: &Services) -> String {

@@ -104,3 +104,13 @@ fn slow_commands_are_logged() {
 fn an_http_request_runs_nothing() {
     check("POST / HTTP/1.1 => (closed)\nSET a 1 => (closed)\nother> EXISTS a => 0");
 }
+
+#[test]
+fn the_options_of_a_request_decide_what_it_does_with_its_key() {
+    check(
+        r#"
+        COMMAND GETKEYSANDFLAGS SET k get => [["k", [OW, update]]]
+        COMMAND GETKEYSANDFLAGS SET k v GET => [["k", [RW, access, update]]]
+        "#,
+    );
+}

@@ -4,6 +4,7 @@ mod bitmaps;
 mod blocking;
 mod bloom;
 mod connections;
+mod damaged_payloads;
 mod expiry;
 mod geo;
 mod hashes;

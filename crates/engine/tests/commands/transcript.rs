@@ -82,6 +82,26 @@ pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
     assert_eq!(contents(&mut world.reloaded()), expected, "a reloaded snapshot differs");
 }
 
+/// A master on its own, for tests that make up their requests.
+pub(crate) struct Lone {
+    pub(crate) engine: Engine,
+    client: Client,
+}
+
+impl Lone {
+    pub(crate) fn new() -> Lone {
+        let mut engine = engine(Duty::Master(SlotSet::all()), &Arc::new(AtomicU64::new(START)));
+        Lone { client: Client::connect(&mut engine, ClientKind::Normal, 1), engine }
+    }
+
+    /// The reply to a request that does not block.
+    pub(crate) fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Value {
+        let mut request = Vec::new();
+        encode_request(&mut request, words);
+        self.client.send(&mut self.engine, &request).0.pop().expect("it has not blocked")
+    }
+}
+
 struct World {
     master: Engine,
     replica: Engine,

@@ -78,8 +78,7 @@ fn info(command: &Command, reply: &mut Reply) {
     reply.set(tips.len());
     tips.iter().for_each(|tip| reply.bulk(tip));
 
-    reply.set(command.keys.len());
-    command.keys.iter().for_each(|spec| key_spec(spec, reply));
+    reply.counted(Reply::set, |reply| command.keys.iter().map(|spec| key_specs(spec, reply)).sum());
 
     let count = command.subcommands().count();
     if count == 0 {
@@ -124,37 +123,56 @@ fn tips(route: Route) -> Vec<String> {
     [format!("request_policy:{request}")].into_iter().chain(response).collect()
 }
 
-fn key_spec(spec: &KeySpec, reply: &mut Reply) {
-    fn step(name: &str, kind: &str, fields: &[(&str, i64)], reply: &mut Reply) {
-        reply.field(name).map(2);
-        reply.field("type").bulk(kind);
-        reply.field("spec").map(fields.len());
+/// Writes a spec, or one for each of its keywords, and returns how many.
+fn key_specs(spec: &KeySpec, reply: &mut Reply) -> usize {
+    let begin = |kind, fields, reply: &mut Reply| {
+        reply.map(3);
+        key_access(spec.access, reply.field("flags"));
+        search_step("begin_search", kind, fields, reply);
+    };
+    let begin_at = |index: u8, reply: &mut Reply| {
+        begin("index", 1, reply);
+        reply.field("index").integer(index.into());
+    };
+    let find = |kind, fields: &[(&str, i64)], reply: &mut Reply| {
+        search_step("find_keys", kind, fields.len(), reply);
         fields.iter().for_each(|&(name, number)| reply.field(name).integer(number));
-    }
+    };
+    let range = |last, step, limit| [("lastkey", last), ("keystep", step), ("limit", limit)];
 
-    reply.map(3);
-    key_access(spec.access, reply.field("flags"));
     match spec.search {
-        KeySearch::Range { first, last, step: key_step } => {
+        KeySearch::Range { first, last, step } => {
             let last = if last < 0 { last } else { last - first as i8 };
-            let range = [("lastkey", last.into()), ("keystep", key_step.into()), ("limit", 0)];
-            step("begin_search", "index", &[("index", first.into())], reply);
-            step("find_keys", "range", &range, reply);
+            begin_at(first, reply);
+            find("range", &range(last.into(), step.into(), 0), reply);
         }
         KeySearch::Counted { at } => {
-            step("begin_search", "index", &[("index", at.into())], reply);
-            step(
-                "find_keys",
-                "keynum",
-                &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)],
-                reply,
-            );
+            begin_at(at, reply);
+            find("keynum", &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)], reply);
         }
         KeySearch::Parsed(_) => {
-            step("begin_search", "unknown", &[], reply);
-            step("find_keys", "unknown", &[], reply);
+            begin("unknown", 0, reply);
+            find("unknown", &[], reply);
+        }
+        KeySearch::Introduced(keyword, _) => {
+            let keys = if keyword.takes_half { range(-1, 1, 2) } else { range(0, 1, 0) };
+            for word in keyword.words {
+                begin("keyword", 2, reply);
+                reply.field("keyword").bulk(word);
+                reply.field("startfrom").integer(keyword.from.into());
+                find("range", &keys, reply);
+            }
+            return keyword.words.len();
         }
     }
+    1
+}
+
+/// Opens one of a spec's two steps. So many fields are to follow.
+fn search_step(name: &str, kind: &str, fields: usize, reply: &mut Reply) {
+    reply.field(name).map(2);
+    reply.field("type").bulk(kind);
+    reply.field("spec").map(fields);
 }
 
 fn key_access(access: KeyAccess, reply: &mut Reply) {
@@ -251,17 +269,17 @@ fn keys(args: Args<'_>, with_access: bool, reply: &mut Reply) -> Result<(), Comm
         Ok(command) => command,
     };
     let found: Vec<_> = real_keys(command)
-        .flat_map(|spec| spec.search.positions(request).map(|at| (request.at(at), spec.access)))
+        .flat_map(|spec| spec.search.positions(request).map(move |at| (request.at(at), spec)))
         .collect();
     if found.is_empty() {
         return Err("ERR Invalid arguments specified for command".into());
     }
     reply.array(found.len());
-    for (key, access) in found {
+    for (key, spec) in found {
         if with_access {
             reply.array(2);
             reply.bulk(key);
-            key_access(access - KeyAccess::VARIABLE_FLAGS, reply);
+            key_access(command.key_access(spec, request), reply);
         } else {
             reply.bulk(key);
         }

@@ -23,6 +23,19 @@ pub enum KeySearch {
     Counted { at: u8 },
     /// The command's own grammar decides. The range must lie within the arguments.
     Parsed(fn(Args<'_>) -> Range<usize>),
+    /// The same, for keys that clients can find by a keyword.
+    Introduced(&'static Keyword, fn(Args<'_>) -> Range<usize>),
+}
+
+/// How `COMMAND` tells clients to find keys that follow a keyword.
+#[derive(Debug)]
+pub struct Keyword {
+    /// Any of these.
+    pub words: &'static [&'static str],
+    /// The first index at which one can stand.
+    pub from: u8,
+    /// Whether half of the remaining arguments are keys, and not just the next.
+    pub takes_half: bool,
 }
 
 bitflags::bitflags! {
@@ -68,7 +81,7 @@ impl KeySearch {
                 let count = count.filter(|&count| count <= args.len() - first).unwrap_or(0);
                 (first..first + count).step_by(1)
             }
-            KeySearch::Parsed(find) => find(args).step_by(1),
+            KeySearch::Parsed(find) | KeySearch::Introduced(_, find) => find(args).step_by(1),
         }
     }
 }
@@ -83,6 +96,17 @@ impl Command {
     #[inline]
     pub fn key_positions(&self, args: Args<'_>) -> impl Iterator<Item = usize> {
         self.keys.iter().flat_map(move |spec| spec.search.positions(args))
+    }
+
+    /// What this request, of valid arity, does with the keys of one of the command's specs.
+    pub fn key_access(&self, spec: &KeySpec, args: Args<'_>) -> KeyAccess {
+        let has =
+            |word: &str, from| args.from(from).any(|it| it.eq_ignore_ascii_case(word.as_bytes()));
+        match self.name {
+            "set" if !has("get", 3) => KeyAccess::OW | KeyAccess::UPDATE,
+            "bitfield" if !has("set", 2) && !has("incrby", 2) => KeyAccess::RO | KeyAccess::ACCESS,
+            _ => spec.access - KeyAccess::VARIABLE_FLAGS,
+        }
     }
 
     /// The index of the key, if the command always has exactly one. Most do.

@@ -12,7 +12,7 @@ mod syntax;
 mod table;
 
 pub use describe::{reply_command, reply_help};
-pub use keys::{CrossSlot, KeyAccess, KeySearch, KeySpec};
+pub use keys::{CrossSlot, KeyAccess, KeySearch, KeySpec, Keyword};
 pub use lookup::{Unresolved, all, by_name, find, resolve};
 pub use table::*;
 

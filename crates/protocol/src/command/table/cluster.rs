@@ -7,9 +7,9 @@ group! {
     /// Describes a sharded cluster.
     Cluster("cluster", AtLeast(2), , "subcommand");
     /// Counts the keys that this node holds in a slot.
-    CountKeysInSlot("cluster|countkeysinslot", Exactly(3), LOADING | STALE, "slot");
+    CountKeysInSlot("cluster|countkeysinslot", Exactly(3), STALE, "slot");
     /// Lists keys that this node holds in a slot.
-    GetKeysInSlot("cluster|getkeysinslot", Exactly(4), LOADING | STALE, "slot count");
+    GetKeysInSlot("cluster|getkeysinslot", Exactly(4), STALE, "slot count");
     /// Lists these subcommands.
     Help("cluster|help", Exactly(2), LOADING | STALE, "");
     /// Reports whether every slot is served.

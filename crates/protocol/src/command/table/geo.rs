@@ -62,5 +62,6 @@ const fn destination<const FIRST: usize>() -> KeySpec {
         }
         found
     }
-    KeySpec { search: KeySearch::Parsed(find::<FIRST>), access: OVERWRITE }
+    let keyword = &Keyword { words: &["STORE", "STOREDIST"], from: FIRST as u8, takes_half: false };
+    KeySpec { search: KeySearch::Introduced(keyword, find::<FIRST>), access: OVERWRITE }
 }

@@ -3,7 +3,9 @@
 //! Each group is an enum, so whoever runs the group matches on it exhaustively, and a row without
 //! an implementation does not compile.
 
-use super::{Arity, Categories, Command, Flags, KeyAccess, KeySearch, KeySpec, Merge, Route};
+use super::{
+    Arity, Categories, Command, Flags, KeyAccess, KeySearch, KeySpec, Keyword, Merge, Route,
+};
 
 /// Commands about one subject.
 #[derive(Debug)]

@@ -59,12 +59,12 @@ group! {
     Range("xrange", AtLeast(4), READONLY, "key start end [COUNT count]") keys [at(1, READ)];
     /// Reads what follows an id in each of several streams, and can wait for it.
     Read("xread", AtLeast(4), READONLY | BLOCKING,
-        "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]") keys [STREAMS];
+        "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]") keys [streams::<1>()];
     /// Delivers a group's next entries to a consumer, and can wait for them; or rereads its
     /// pending ones.
     ReadGroup("xreadgroup", AtLeast(7), WRITE | BLOCKING,
         "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] \
-         id [id ...]") keys [STREAMS];
+         id [id ...]") keys [streams::<4>()];
     /// Reads the entries between two ids, newest first.
     RevRange("xrevrange", AtLeast(4), READONLY, "key end start [COUNT count]") keys [at(1, READ)];
     /// Sets a stream's last id, and what it remembers of entries that are gone.
@@ -76,7 +76,11 @@ group! {
         keys [at(1, TRIM)];
 }
 
-const STREAMS: KeySpec = KeySpec { search: KeySearch::Parsed(stream_keys), access: READ };
+/// The keys after `STREAMS`, which can stand no earlier than `FROM`.
+const fn streams<const FROM: u8>() -> KeySpec {
+    let keyword = &Keyword { words: &["STREAMS"], from: FROM, takes_half: true };
+    KeySpec { search: KeySearch::Introduced(keyword, stream_keys), access: READ }
+}
 
 /// The first half of what follows `STREAMS`. A group or a consumer may have that name too, so the
 /// options must be stepped over.

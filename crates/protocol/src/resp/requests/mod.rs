@@ -124,6 +124,11 @@ impl Requests {
         self.bytes.len() - self.consumed
     }
 
+    /// The bytes allocated for input.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     /// Parses until `most` requests are ready or the input runs out.
     ///
     /// Requests that precede an error stay ready, and the next call returns the error again.
