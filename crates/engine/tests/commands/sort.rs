@@ -43,6 +43,29 @@ fn patterns_lead_to_live_strings() {
 }
 
 #[test]
+fn sets_sorted_sets_and_hashes_take_part() {
+    for check in [check, check_unpacked] {
+        check(
+            r#"
+            SADD s 10 9 200 => 3
+            SORT s => ["9", "10", "200"]
+            SORT s BY nothing STORE l => 3
+            log: RPUSH l 10 200 9
+            ZADD z 1 b 2 c 3 a => 3
+            SORT z BY nothing DESC LIMIT 0 2 => ["a", "c"]
+            HSET h:a rank 5 name x => 2
+            HSET h:b rank 6 name y => 2
+            SORT z BY h:*->rank GET h:*->name GET h:* => [nil, nil, "x", nil, "y", nil]
+            HPEXPIRE h:b 1 FIELDS 1 rank => [1]
+            wait 2
+            SORT z BY h:*->rank => ["b", "c", "a"]
+            SORT h:a => WRONGTYPE...
+            "#,
+        );
+    }
+}
+
+#[test]
 fn a_result_of_unreasonable_size_is_refused() {
     check(
         r#"
