@@ -14,8 +14,6 @@ Facts = dict[str, object]
 ABSENT_FROM_REDIS = (b"bf.", b"skerry.")
 # It is about a way of loading that Skerry does not have.
 FOREIGN_FLAGS = (b"no_async_loading",)
-# Each command's facts that differ on purpose.
-DIFFERENCES: dict[bytes, set[str]] = {}
 
 
 def words(reply: Reply) -> list[bytes]:
@@ -57,7 +55,7 @@ def test_every_row_agrees_with_redis(node: int, real_redis: int) -> None:
         for name, facts in ours.items()
         if not name.startswith(ABSENT_FROM_REDIS)
     }
-    assert {name: facts for name, facts in differences.items() if facts} == DIFFERENCES
+    assert {name: facts for name, facts in differences.items() if facts} == {}
 
 
 @pytest.mark.parametrize(
