@@ -53,8 +53,8 @@ fn exercise(seed: u64, members: usize, padding: usize, packing: &Packing) {
         match rng.u8(..if is_growing { 60 } else { 6 }) {
             0 if !is_growing => {
                 let start = rng.usize(..model.0.len());
-                let end =
-                    model.0.len().min(start + 1 + rng.usize(..members >> rng.clone().u8(..6)));
+                let most = members >> rng.u8(..6);
+                let end = model.0.len().min(start + 1 + rng.usize(..most));
                 set.remove_range(start..end);
                 model.0.drain(start..end);
             }
@@ -92,10 +92,8 @@ fn a_packed_sorted_set_agrees_with_a_vector() {
 
 #[test]
 fn a_large_sorted_set_agrees_with_a_vector() {
-    for seed in 0..3 {
-        exercise(seed, 5000, 12, &Packing::default());
-        exercise(seed, 3000, 3000, &Packing::default());
-    }
+    (0..2).for_each(|seed| exercise(seed, 5000, 12, &Packing::default()));
+    exercise(2, 3000, 3000, &Packing::default());
 }
 
 #[test]

@@ -3,6 +3,9 @@
 //! A small set is one run of entries. A large one is a tree of such runs, beside a [`Dict`] that
 //! gives each member's score. No score is NaN, and the two zeros are equal. As in Redis, only a
 //! large set remembers the sign of a zero.
+//!
+//! A large set holds each member twice. In return, neither a range nor a look-up follows a pointer
+//! for each member, and neither half points into the other, so both can be shared in pieces.
 
 mod run;
 mod tree;
@@ -185,6 +188,9 @@ impl<'a> SortedSetMut<'a> {
         }
         match self.object.form_mut::<Large>() {
             FormMut::Packed(packed) => run::remove(packed, ranks),
+            FormMut::Large(large) if ranks.len() == large.order.len() => {
+                *self.object = Object::empty();
+            }
             FormMut::Large(Large { scores, order }) => {
                 let tree = Some(&*order);
                 let doomed =
