@@ -6,10 +6,10 @@ use skerry_protocol::CommandError;
 use skerry_protocol::resp::Reply;
 use skerry_store::Draw;
 
-use crate::Outcome;
 use crate::parse::integer;
+use crate::{Outcome, Request};
 
-pub(super) const OUT_OF_RANGE: CommandError = CommandError::new("ERR value is out of range");
+const OUT_OF_RANGE: CommandError = CommandError::new("ERR value is out of range");
 /// The bytes that an empty string takes in a reply.
 const LEAST_ELEMENT: usize = 6;
 
@@ -22,6 +22,22 @@ pub(super) fn parse(count: &[u8]) -> Outcome<Draw> {
         count @ 0.. => Ok(Draw::Distinct(count as usize)),
         count => Ok(Draw::Repeated(-count as usize)),
     }
+}
+
+/// `key count [OPTION]`, where the option pairs each element with its value or its score.
+pub(super) fn parse_with_option(
+    count: &[u8],
+    req: &Request<'_>,
+    option: &[u8],
+) -> Outcome<(Draw, bool)> {
+    let (draw, has_option) = (parse(count)?, req.len() > 3);
+    if has_option && (req.len() > 4 || !req[3].eq_ignore_ascii_case(option)) {
+        return Err(CommandError::SYNTAX);
+    }
+    if has_option && draw.count() > i64::MAX as usize / 2 {
+        return Err(OUT_OF_RANGE);
+    }
+    Ok((draw, has_option))
 }
 
 /// The array that answers a draw. Repeats could make it any size, so they are held to a limit.
@@ -61,23 +77,40 @@ impl Drawn<'_> {
     #[inline]
     pub(super) fn add(&mut self, element: &[u8]) -> ControlFlow<()> {
         self.reply.bulk(element);
-        self.len += 1;
-        if self.reply.bytes.len() > self.end {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        self.count_added()
     }
 
-    /// In RESP3 the two are an array of their own.
     #[inline]
     pub(super) fn add_pair(&mut self, name: &[u8], value: &[u8]) -> ControlFlow<()> {
+        self.begin_pair(name);
+        self.add(value)
+    }
+
+    #[inline]
+    pub(super) fn add_scored(&mut self, member: &[u8], score: f64) -> ControlFlow<()> {
+        self.begin_pair(member);
+        self.reply.double(score);
+        self.count_added()
+    }
+
+    /// In RESP3 a pair is an array of its own.
+    #[inline]
+    fn begin_pair(&mut self, name: &[u8]) {
         if self.reply.is_resp3() {
             self.reply.array(2);
         } else {
             self.len += 1;
         }
         self.reply.bulk(name);
-        self.add(value)
+    }
+
+    #[inline]
+    fn count_added(&mut self) -> ControlFlow<()> {
+        self.len += 1;
+        if self.reply.bytes.len() > self.end {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 }

@@ -1,13 +1,11 @@
-use crate::transcript::{check, check_unpacked};
+use crate::transcript::check_both;
 
 #[track_caller]
 fn check_with_cities(transcript: &str) {
-    let transcript = format!(
+    check_both(&format!(
         "GEOADD g 10.7522 59.9139 Oslo 5.3221 60.3913 Bergen 18.0686 59.3293 Stockholm => 3
         {transcript}"
-    );
-    check(&transcript);
-    check_unpacked(&transcript);
+    ));
 }
 
 #[test]

@@ -1,10 +1,4 @@
-use crate::transcript::{check, check_unpacked};
-
-#[track_caller]
-fn check_both(transcript: &str) {
-    check(transcript);
-    check_unpacked(transcript);
-}
+use crate::transcript::check_both;
 
 #[test]
 fn conditions_decide_which_scores_change() {
@@ -146,6 +140,23 @@ fn sets_combine_with_weights() {
         ZUNION 0 x => ERR at least 1 input key is needed for 'zunion' command
         ZUNION 9223372036854775807 x => ERR syntax error
         ZDIFF 1 x WEIGHTS 1 => ERR syntax error
+        "#,
+    );
+}
+
+#[test]
+fn the_members_of_a_plain_set_score_one() {
+    check_both(
+        r#"
+        SADD numbers 1 2 3 => 3
+        ZADD z 5 2 7 a => 2
+        ZUNION 2 numbers z WITHSCORES => ["1", "1", "3", "1", "2", "6", "a", "7"]
+        ZINTERSTORE both 2 numbers z WEIGHTS 10 1 => 1
+        ZSCORE both 2 => "15"
+        ZDIFF 2 numbers z => ["1", "3"]
+        ZINTERCARD 1 numbers LIMIT 2 => 2
+        SET text a => OK
+        ZINTER 2 none text => WRONGTYPE...
         "#,
     );
 }

@@ -10,7 +10,6 @@ use skerry_store::{Body, Draw, Key, Kind, Time};
 
 use crate::commands::draw::{self, Drawn};
 use crate::commands::scan::{self, Scan};
-use crate::parse::keyword;
 use crate::{Context, Dataset, Outcome, Request};
 
 /// `HLEN` looks for expired fields in a hash no larger than this. In a larger one they count until
@@ -146,13 +145,7 @@ pub(super) fn random(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
             cx.reply.bulk_or_null(field);
         });
     };
-    let (draw, with_values) = (draw::parse(count)?, req.len() > 3);
-    if with_values && (req.len() > 4 || *keyword(&req[3]) != *b"withvalues") {
-        return Err(CommandError::SYNTAX);
-    }
-    if with_values && draw.count() > i64::MAX as usize / 2 {
-        return Err(draw::OUT_OF_RANGE);
-    }
+    let (draw, with_values) = draw::parse_with_option(count, req, b"withvalues")?;
     read(cx.db, req.key(1), empty(), |live| {
         Drawn::reply(cx.reply, draw, limit, |drawn| {
             live.draw(draw, rng, |Entry { field, value, .. }| {

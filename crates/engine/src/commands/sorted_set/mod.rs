@@ -3,19 +3,21 @@
 pub(super) mod add;
 mod algebra;
 mod pop;
-mod random;
 mod range;
+
+use std::ops::ControlFlow;
 
 use skerry_protocol::CommandError;
 use skerry_protocol::command::SortedSetCommand;
 use skerry_protocol::number::Double;
 use skerry_protocol::resp::Reply;
 use skerry_store::sorted_set::{Entry, SortedSetMut, SortedSetRef};
-use skerry_store::{Body, Key, Kind, Object};
+use skerry_store::{Body, Draw, Key, Kind, Object};
 
 use self::algebra::Operation::{Difference, Intersection, Union};
 use self::range::By;
-use super::scan::Scan;
+use super::draw::{self, Drawn};
+use super::scan::{self, Scan};
 use crate::changes::Event;
 use crate::{Context, Dataset, Outcome, Request};
 
@@ -38,7 +40,7 @@ pub(super) fn run(command: SortedSetCommand, cx: &mut Context<'_>, req: &Request
         ZRank => rank(cx, req, End::Min),
         ZRevRank => rank(cx, req, End::Max),
         ZScan => scan(cx, req),
-        ZRandMember => random::members(cx, req),
+        ZRandMember => random_members(cx, req),
 
         ZRange => range::list(cx, req, None, None),
         ZRevRange => range::list(cx, req, Some(By::Rank), Some(End::Max)),
@@ -124,36 +126,50 @@ fn rank(cx: &mut Context<'_>, req: &Request<'_>, from: End) -> Outcome {
     Ok(())
 }
 
+fn random_members(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    let (rng, limit) = (&mut cx.services.rng, cx.services.limits.string_len);
+    let Some(count) = req.get(2) else {
+        let mut chosen = None;
+        let _ = read(cx.db, req.key(1))?.draw(Draw::Distinct(1), rng, |(member, _)| {
+            chosen = Some(member);
+            ControlFlow::Break(())
+        });
+        cx.reply.bulk_or_null(chosen);
+        return Ok(());
+    };
+    let (draw, with_scores) = draw::parse_with_option(count, req, b"withscores")?;
+    let set = read(cx.db, req.key(1))?;
+    Drawn::reply(cx.reply, draw, limit, |drawn| {
+        set.draw(draw, rng, |(member, score)| {
+            if with_scores { drawn.add_scored(member, score) } else { drawn.add(member) }
+        })
+    })
+}
+
 fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let cursor = Scan::cursor(&req[2])?;
     let body = cx.db.body(req.key(1), Kind::SortedSet)?;
-    let (mut next, mut found, mut with_scores) = (0, Vec::new(), true);
-    // Redis does not look at the options if the key is missing.
-    if let Some(body) = body {
-        let scan = Scan::parse(cursor, req.from(3), |option, _| match option {
-            b"noscores" => {
-                with_scores = false;
-                Ok(())
-            }
-            b"novalues" => Err("ERR NOVALUES option can only be used in HSCAN".into()),
-            _ => Err(CommandError::SYNTAX),
-        })?;
-        next = SortedSetRef::new(body).scan(scan.cursor, scan.count, |entry| {
-            found.extend(scan.matches(entry.0).then_some(entry));
-        });
-    }
+    // The options of a missing key are not looked at.
+    let options = req.from(if body.is_none() { req.len() } else { 3 });
+    let mut with_scores = true;
+    let scan = Scan::parse(cursor, options, |option, _| {
+        with_scores = false;
+        if option == b"noscores" { Ok(()) } else { Err(scan::unknown_option(option)) }
+    })?;
     // Here alone, Redis spells a score differently if its set is large.
     let is_large = matches!(body, Some(Body::Structure(_)));
     let spell = if is_large { Double::with_17_digits } else { Double::new };
-    cx.reply.array(2);
-    cx.reply.bulk_integer(next);
-    cx.reply.array(found.len() * if with_scores { 2 } else { 1 });
-    for (member, score) in found {
-        cx.reply.bulk(member);
-        if with_scores {
-            cx.reply.bulk(spell(score));
-        }
-    }
+    let set = SortedSetRef::new(body.unwrap_or(Body::EMPTY));
+    scan::reply_page(cx.reply, |add| {
+        set.scan(scan.cursor, scan.count, |(member, score)| {
+            if scan.matches(member) {
+                add(member);
+                if with_scores {
+                    add(spell(score).as_ref());
+                }
+            }
+        })
+    });
     Ok(())
 }
 
@@ -187,7 +203,7 @@ impl Listing {
 
     #[inline]
     fn write<'a>(self, reply: &mut Reply, entries: impl ExactSizeIterator<Item = Entry<'a>>) {
-        self.header(reply, entries.len());
+        reply.array(entries.len() * if self == Listing::Flat { 2 } else { 1 });
         entries.for_each(|entry| self.entry(reply, entry));
     }
 
@@ -203,11 +219,6 @@ impl Listing {
             End::Min => self.write(reply, entries),
             End::Max => self.write(reply, entries.rev()),
         }
-    }
-
-    #[inline]
-    fn header(self, reply: &mut Reply, len: usize) {
-        reply.array(if self == Listing::Flat { 2 * len } else { len });
     }
 
     #[inline(always)]
