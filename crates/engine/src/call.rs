@@ -12,7 +12,7 @@ use crate::{Context, Host, Outcome, Request, commands};
 /// A command that takes constant time cannot be this slow unless its request is large.
 const QUICK: Duration = Duration::from_millis(1);
 const LARGE_REQUEST: usize = 1024;
-/// The most commands that share one reading of the clock.
+/// The most runs of commands that share one reading of the clock.
 const MAX_UNTIMED: usize = 1024;
 
 impl Context<'_> {
@@ -92,7 +92,6 @@ impl Context<'_> {
 
     #[inline(always)]
     fn account(&mut self, request: &Request<'_>, started: Option<Duration>) {
-        self.services.stats.of(request.command).calls += 1;
         self.session.totals.commands += 1;
         match started {
             None => self.services.stopwatch.skip(request.command),
@@ -117,7 +116,8 @@ impl Context<'_> {
         let services = &mut *self.services;
         let ended = services.read_clock();
         let took = ended.saturating_sub(started);
-        services.stats.of(request.command).nanos += took.as_nanos() as u64;
+        let stats = services.stats.of(request.command);
+        (stats.calls, stats.nanos) = (stats.calls + 1, stats.nanos + took.as_nanos() as u64);
         let is_slow = services.limits.slow_from.is_some_and(|threshold| took >= threshold);
         if is_slow && !request.command.has(Flags::SKIP_SLOWLOG) {
             services.slowlog.add(request, self.session, ended, took);

@@ -78,21 +78,27 @@ impl Stats {
     }
 }
 
-/// Times commands without reading the clock for each, which would cost a tenth of a `GET`.
+/// Counts and times commands without reading the clock for each, which would cost a tenth of a `GET`.
 ///
-/// Commands that cannot be slow share equally the time between the readings on either side.
+/// Commands that cannot be slow are counted at the next reading, and share equally the time since
+/// the last.
 #[derive(Debug, Default)]
 pub(crate) struct Stopwatch {
     last_reading: Duration,
-    untimed: Vec<&'static Command>,
+    /// The commands since then, as runs of the same one.
+    untimed: Vec<(&'static Command, u64)>,
 }
 
 impl Stopwatch {
     #[inline(always)]
     pub(crate) fn skip(&mut self, command: &'static Command) {
-        self.untimed.push(command);
+        match self.untimed.last_mut() {
+            Some((last, count)) if std::ptr::eq(*last, command) => *count += 1,
+            _ => self.untimed.push((command, 1)),
+        }
     }
 
+    /// How many runs of commands wait for a reading.
     #[inline]
     pub(crate) fn skipped(&self) -> usize {
         self.untimed.len()
@@ -106,8 +112,12 @@ impl Stopwatch {
     #[inline]
     pub(crate) fn read(&mut self, time: Duration, stats: &mut Stats) {
         let elapsed = time.saturating_sub(std::mem::replace(&mut self.last_reading, time));
-        if let Some(share) = (elapsed.as_nanos() as u64).checked_div(self.untimed.len() as u64) {
-            self.untimed.drain(..).for_each(|command| stats.of(command).nanos += share);
+        let total = self.untimed.iter().map(|&(_, count)| count).sum();
+        if let Some(share) = (elapsed.as_nanos() as u64).checked_div(total) {
+            for (command, count) in self.untimed.drain(..) {
+                let stats = stats.of(command);
+                (stats.calls, stats.nanos) = (stats.calls + count, stats.nanos + share * count);
+            }
         }
     }
 }

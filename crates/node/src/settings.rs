@@ -77,6 +77,8 @@ skerry_net::settings! {
         /// The most elements in a packed list, or in a chunk of a longer one. -1 to -5 mean 4, 8,
         /// 16, 32 or 64 KiB instead.
         list_max_listpack_size: i64 = "-2", live, aliases ["list-max-ziplist-size"];
+        /// Has no effect: lists are never compressed.
+        list_compress_depth: usize = "0", live;
         /// The most entries in a chunk of a stream. 0 for no limit.
         stream_node_max_entries: usize = "100", live;
         /// The most bytes in a chunk of a stream. 0 for no limit.
