@@ -24,9 +24,12 @@ class RawClient:
         return self.call([*words.encode().split(), *more])
 
     def call(self, command: Command) -> Reply:
+        self.send(command)
+        return self.receive()
+
+    def send(self, command: Command) -> None:
         bulks = b"".join(b"$%d\r\n%b\r\n" % (len(arg), arg) for arg in command)
         self.socket.sendall(b"*%d\r\n%b" % (len(command), bulks))
-        return self.receive()
 
     def receive(self) -> Reply:
         line = self.input.readline()
