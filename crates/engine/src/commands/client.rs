@@ -8,6 +8,7 @@ use skerry_protocol::{CommandError, excerpt};
 use skerry_store::Time;
 
 use super::tracking;
+use crate::dataset::Authority;
 use crate::parse::{integer, keyword, operand, timeout_millis};
 use crate::session::Replies;
 use crate::subscriptions::Topic;
@@ -39,6 +40,10 @@ pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_
         Pause => pause(cx, req)?,
         Unpause => {
             cx.services.pause = Default::default();
+            // The rest of this batch may write, and its writes must be logged.
+            if cx.services.duty.is_master() {
+                cx.db.authority = Authority::Master;
+            }
             let clients = &cx.services.clients;
             clients
                 .sessions()

@@ -63,6 +63,17 @@ fn a_pause_holds_back_writes_and_expiry_but_not_reads() {
 }
 
 #[test]
+fn a_write_in_the_batch_that_ends_a_pause_is_logged() {
+    check(
+        r#"
+        CLIENT PAUSE 100 WRITE => OK
+        CLIENT UNPAUSE && SET a 1 => OK OK
+        log: SET a 1
+        "#,
+    );
+}
+
+#[test]
 fn replies_can_be_turned_off() {
     check(
         r#"

@@ -20,6 +20,7 @@ const START: u64 = 1_000_000_000;
 ///
 /// - `COMMAND => reply`: an inline command, and all that its client then receives. Strings are
 ///   quoted, and statuses and errors are not. A reply that ends in `...` is a prefix.
+///   `A && B` sends two commands in one batch.
 /// - `name> COMMAND => reply`: the same from another client. With no command, it only receives.
 ///   The client named `replica` talks to the replica.
 /// - `log: A; B`: what the last command added to the log.
@@ -127,7 +128,8 @@ impl World {
         let port = 1 + self.clients.len() as u16;
         let client = self.clients.entry(name.to_owned());
         let client = client.or_insert_with(|| Client::connect(engine, ClientKind::Normal, port));
-        let (replies, flow) = client.send(engine, format!("{command}\r\n").as_bytes());
+        let (replies, flow) =
+            client.send(engine, (command.replace(" && ", "\r\n") + "\r\n").as_bytes());
         let state = match flow {
             Flow::Close => Some("(closed)".to_owned()),
             Flow::Block(_) => Some("(blocked)".to_owned()),
