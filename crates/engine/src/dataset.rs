@@ -308,6 +308,22 @@ impl Dataset {
         self.raw_mut().put(key, old, kind, content, deadline, access);
     }
 
+    /// The same for a whole key that is renamed, copied or restored. It is announced as new even if
+    /// it takes the place of another.
+    pub(crate) fn put_whole(
+        &mut self,
+        key: Key<'_>,
+        old: Option<Found<'_>>,
+        kind: Kind,
+        value: Object,
+        deadline: Option<Time>,
+    ) {
+        if old.is_some() {
+            self.changes.push(self.selected, key.bytes(), Event::New);
+        }
+        self.put(key, old, kind, Content::Object(value), deadline);
+    }
+
     /// Changes a value in place.
     #[inline]
     pub(crate) fn edit<R>(

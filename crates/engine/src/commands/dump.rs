@@ -2,7 +2,7 @@
 
 use skerry_protocol::CommandError;
 use skerry_rdb::PayloadError;
-use skerry_store::{Content, Kind};
+use skerry_store::Kind;
 
 use super::expiry::{When, invalid_time};
 use super::key::delete_as_del;
@@ -42,7 +42,7 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         old.inspect(|&old| delete_as_del(cx.db, old));
         return Ok(());
     }
-    cx.db.put(key, old, kind, Content::Object(value), deadline);
+    cx.db.put_whole(key, old, kind, value, deadline);
     if let Some(seconds) = options.idle_seconds {
         cx.db.set_idle(key, seconds);
     }

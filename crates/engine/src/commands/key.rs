@@ -2,7 +2,7 @@
 
 use skerry_protocol::CommandError;
 use skerry_protocol::command::KeyCommand;
-use skerry_store::{Content, Found, Key, Layout};
+use skerry_store::{Found, Key, Layout};
 
 use super::expiry::{self, When};
 use super::{database, dump, scan};
@@ -117,12 +117,12 @@ fn transfer(
 ) {
     let (kind, deadline) = (db.record_of(from).kind(), db.record_of(from).deadline());
     let value = db.take(from);
-    db.changed(from.key, Event::Generic(events[0]));
     db.within(target, |db| {
         let old = db.find(to);
-        db.put(to, old, kind, Content::Object(value), deadline);
-        db.changed(to, Event::Generic(events[1]));
+        db.put_whole(to, old, kind, value, deadline);
     });
+    db.changed(from.key, Event::Generic(events[0]));
+    db.within(target, |db| db.changed(to, Event::Generic(events[1])));
 }
 
 fn copy(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome<bool> {
@@ -144,7 +144,7 @@ fn copy(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome<bool> {
         let old = db.find(to);
         let is_allowed = may_replace || old.is_none();
         if is_allowed {
-            db.put(to, old, kind, Content::Object(value), deadline);
+            db.put_whole(to, old, kind, value, deadline);
             db.changed(to, Event::Generic("copy_to"));
         }
         is_allowed

@@ -89,6 +89,19 @@ fn the_channel_of_the_log_is_closed_to_clients() {
 }
 
 #[test]
+fn a_renamed_key_is_new_even_in_the_place_of_another() {
+    check_with(
+        |engine| engine.services.limits.keyspace_events = "Kgn".parse().unwrap(),
+        r#"
+        MSET a 1 b 2 => OK
+        ear> PSUBSCRIBE * => ["psubscribe", "*", 1]
+        RENAME a b => OK
+        ear> => ["pmessage", "*", "__keyspace@0__:b", "new"] ["pmessage", "*", "__keyspace@0__:a", "rename_from"] ["pmessage", "*", "__keyspace@0__:b", "rename_to"]
+        "#,
+    );
+}
+
+#[test]
 fn changes_of_the_chosen_classes_are_published() {
     check_with(
         |engine| engine.services.limits.keyspace_events = "Egxnm".parse().unwrap(),

@@ -133,3 +133,17 @@ fn a_key_that_the_table_has_no_room_for_is_invalidated() {
         "#,
     );
 }
+
+#[test]
+fn a_blocked_command_gets_its_reply_before_what_it_invalidates() {
+    check(
+        r#"
+        HELLO 3 => {...
+        CLIENT TRACKING ON => OK
+        LLEN to => 0
+        BLMOVE from to LEFT LEFT 0 => (blocked)
+        other> RPUSH from x => 1
+        => "x" >["invalidate", ["to"]]
+        "#,
+    );
+}
