@@ -60,8 +60,8 @@ SCRIPTS = [
     "return cjson.encode({cjson.decode('[1,2.5,null,{\"a\":true}]'), ARGV[1]})",
     "return cmsgpack.pack({1, -200, 2.5, ARGV[1], {a = 1}})",
     "return {struct.unpack('>I2s', struct.pack('>I2s', 513, 'ab'))}",
-    "return {bit.tohex(bit.bxor(#ARGV[1], 255)), redis.sha1hex(ARGV[1]), tostring(0.1 + 0.5)}",
-    "return redis.error_reply('MINE ' .. #ARGV[1])",
+    "return {bit.tohex(bit.bxor(#ARGV, 255)), redis.sha1hex(ARGV[1]), tostring(0.1 + 0.5)}",
+    "return redis.error_reply('MINE ' .. #ARGV)",
 ]
 
 Pattern = list["str | tuple[str, list[Pattern]]"]

@@ -12,6 +12,7 @@ mod operator;
 mod proxy;
 mod pubsub;
 mod replication;
+mod scripts;
 mod standalone_replicas;
 mod startup;
 mod transactions;

@@ -11,6 +11,7 @@ use skerry_store::{Hash, Key, Time};
 use crate::blocking::Blocking;
 use crate::monitors::Monitors;
 use crate::pause::Pause;
+use crate::script::Scripts;
 use crate::slowlog::SlowLog;
 use crate::stats::Stopwatch;
 use crate::subscriptions::{Subscriptions, Topic};
@@ -47,6 +48,7 @@ pub struct Services {
     pub(crate) monitors: Monitors,
     pub(crate) pause: Pause,
     pub(crate) rng: fastrand::Rng,
+    pub(crate) scripts: Scripts,
     pub(crate) slowlog: SlowLog,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) subscriptions: Subscriptions,
@@ -68,6 +70,9 @@ pub struct Limits {
     /// How long a command must take to enter the slow log, and how many entries that keeps.
     pub slow_from: Option<Duration>,
     pub slowlog_len: usize,
+    /// The most memory that scripts may use, and how long one runs before others are told so.
+    pub script_memory: usize,
+    pub busy_after: Duration,
 }
 
 impl Services {
@@ -83,6 +88,7 @@ impl Services {
             monitors: Monitors::default(),
             pause: Pause::default(),
             rng: fastrand::Rng::new(),
+            scripts: Scripts::default(),
             slowlog: SlowLog::default(),
             stopwatch: Stopwatch::default(),
             subscriptions: Subscriptions::default(),
@@ -212,6 +218,9 @@ pub trait Host {
     /// The error for a request that the node's [`Duty`] does not admit. `slot` is that of its
     /// keys, on a sharded node.
     fn refuse(&self, duty: &Duty, slot: Option<Slot>) -> CommandError;
+
+    /// A script is taking long on this thread, so whatever else it serves should move to another.
+    fn step_aside(&mut self) {}
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -15,6 +15,7 @@ pub struct Stats {
     pub error_replies: u64,
     /// By the first word of the error.
     pub errors: BTreeMap<String, u64>,
+    pub evicted_scripts: u64,
     pub input_bytes: u64,
     pub output_bytes: u64,
     commands: Box<[CommandStats; COMMAND_INDEXES]>,
@@ -46,6 +47,7 @@ impl Default for Stats {
             connections: 0,
             error_replies: 0,
             errors: BTreeMap::new(),
+            evicted_scripts: 0,
             input_bytes: 0,
             output_bytes: 0,
             commands: Box::new([CommandStats::default(); _]),

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message};
+use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{Command, CommandId, ServerCommand};
@@ -15,6 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
+use crate::busy;
 use crate::commands::{Call, Errand};
 use crate::log::Position;
 use crate::node::{Node, now};
@@ -22,7 +23,7 @@ use crate::replication::{self, ReplicaHello};
 use crate::wire::{Event, Wire};
 
 /// How long a client that is being hung up on has to take its last replies.
-const FAREWELL: Duration = Duration::from_secs(10);
+pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
 
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
     loop {
@@ -33,10 +34,12 @@ pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
 
 async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
     let Ok(local) = stream.local_addr() else { return };
-    let wire = Wire::new(stream, node.layout);
-    let bell = wire.bell.clone();
-    let client = node.lock().await.engine.connect(ClientKind::Normal, [peer, local], bell);
-    let mut connection = Connection { node, client, wire, hello: ReplicaHello::default() };
+    let (mut wire, mut missed) = (Wire::new(stream, node.layout), None);
+    let client = match busy::lock(&node, &mut wire, &mut missed).await {
+        Ok(mut core) => core.engine.connect(ClientKind::Normal, [peer, local], wire.bell.clone()),
+        Err(_) => return,
+    };
+    let mut connection = Connection { node, client, wire, hello: ReplicaHello::default(), missed };
     let outcome = connection.serve().await;
     connection.node.lock().await.engine.disconnect(client);
     match outcome {
@@ -61,6 +64,8 @@ struct Connection {
     client: ClientId,
     wire: Wire,
     hello: ReplicaHello,
+    /// What the engine has yet to learn of the requests that were answered without it.
+    missed: Option<Box<Missed>>,
 }
 
 struct Executed {
@@ -77,7 +82,7 @@ struct Executed {
 impl Connection {
     /// After `Ok` the remaining replies are to be sent. After an error they must not be.
     async fn serve(&mut self) -> io::Result<()> {
-        let (mut has_input, mut flow) = (false, Flow::Continue);
+        let (mut has_input, mut flow) = (self.wire.batch.requests.buffered() > 0, Flow::Continue);
         loop {
             let event = match flow {
                 Flow::Block(deadline) => Box::pin(self.stay_blocked(deadline)).await?,
@@ -102,7 +107,7 @@ impl Connection {
                 }
             }
 
-            let executed = self.execute().await;
+            let executed = self.execute(flow).await?;
             flow = executed.flow;
             if !executed.messages.is_empty() {
                 Box::pin(relay(&self.node, &executed)).await?;
@@ -140,13 +145,20 @@ impl Connection {
     }
 
     #[inline]
-    async fn execute(&mut self) -> Executed {
-        let Connection { node, client, wire, hello } = self;
+    async fn execute(&mut self, flow: Flow) -> io::Result<Executed> {
+        let Connection { node, client, wire, hello, missed } = self;
+        // The later requests of a blocked client must not be answered before the one that waits.
+        let core = &mut *match flow {
+            Flow::Block(_) => node.lock().await,
+            _ => busy::lock(node, wire, missed).await?,
+        };
+        if let Some(missed) = missed.take() {
+            core.engine.catch_up(*client, *missed);
+        }
         // A replica's greeting reveals no data, and the commit may be waiting for that very replica.
         let is_greeting = node.identity.is_some()
             && !wire.batch.is_empty()
             && wire.batch.commands().all(is_replica_greeting);
-        let core = &mut *node.lock().await;
         node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
@@ -156,13 +168,13 @@ impl Connection {
             node.follow_standalone(core, master);
         }
         let leads_shard = node.identity.is_some() && core.engine.services.duty.is_master();
-        Executed {
+        Ok(Executed {
             flow,
             errand,
             position: core.server.position,
             awaits_commit: leads_shard && !is_greeting,
             messages: core.engine.services.outbox.as_mut().map(std::mem::take).unwrap_or_default(),
-        }
+        })
     }
 
     /// If this fails the commands have run, but a successor may not have them. Hanging up is then

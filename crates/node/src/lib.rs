@@ -3,6 +3,7 @@
 //! Connections and replication run on the I/O threads. Heartbeats and calls to the sentinels run on
 //! the main thread, which never takes the engine, so a slow command is not mistaken for a death.
 
+mod busy;
 mod commands;
 mod connection;
 mod housekeeping;

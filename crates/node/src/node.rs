@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use skerry_engine::{Duty, Engine, SlotSet};
+use skerry_engine::{Duty, Engine, ScriptWatch, SlotSet};
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
@@ -21,7 +21,7 @@ use crate::replication::MasterLink;
 use crate::upcoming::Upcoming;
 
 /// How long a thread blocks for the engine before it goes back to serving its sockets.
-const PATIENCE: Duration = Duration::from_millis(1);
+pub(crate) const PATIENCE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Node {
     core: Mutex<Core>,
@@ -37,6 +37,7 @@ pub(crate) struct Node {
     pub(crate) key_count: AtomicU64,
     /// Held while a snapshot is taken, since only one can be.
     pub(crate) snapshot_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) scripts: Arc<ScriptWatch>,
     pub(crate) upcoming: Upcoming,
     pub(crate) shutdown: Notify,
 }
@@ -88,6 +89,7 @@ impl Node {
             request_limits: RwLock::new(settings.request_limits()),
             key_count: AtomicU64::new(0),
             snapshot_turn: Arc::default(),
+            scripts: engine.script_watch(),
             upcoming: Upcoming::default(),
             shutdown: Notify::new(),
             core: Mutex::new(Core {
@@ -107,11 +109,17 @@ impl Node {
     #[inline]
     pub(crate) async fn lock(&self) -> MutexGuard<'_, Core> {
         loop {
-            if let Some(core) = self.core.try_lock_for(PATIENCE) {
+            if let Some(core) = self.try_lock() {
                 return core;
             }
             tokio::time::sleep(PATIENCE).await;
         }
+    }
+
+    /// Blocks for a moment at most, and not at all for a script that has already taken long.
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, Core>> {
+        if self.scripts.is_long() { None } else { self.core.try_lock_for(PATIENCE) }
     }
 
     /// For threads that serve no sockets.

@@ -60,6 +60,12 @@ skerry_net::settings! {
         /// The most keys remembered for client-side caches. Past it, some are invalidated early. 0
         /// for no limit.
         tracking_table_max_keys: usize = "1000000", live;
+        /// For how many milliseconds a script makes other clients wait, before they are answered
+        /// with `BUSY` and can kill it.
+        busy_reply_threshold: Millis = "5000", live, aliases ["lua-time-limit"];
+        /// The most memory that scripts and functions may use together, from 1mb up. A script that
+        /// needs more fails.
+        lua_memory_limit: ByteSize = "1gb", live;
         /// The most fields in a packed hash.
         hash_max_listpack_entries: usize = "512", live, aliases ["hash-max-ziplist-entries"];
         /// The longest field or value in a packed hash.
@@ -107,6 +113,7 @@ impl NodeSettings {
         let faults = [
             (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
             (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
+            (self.lua_memory_limit.0 < 1 << 20, "lua-memory-limit", "it must be at least 1mb"),
             (self.databases.get() > MAX_DATABASES, "databases", "there can be at most 1024"),
             (self.down_after_milliseconds.0.is_zero(), "down-after-milliseconds", "it cannot be 0"),
             (
@@ -154,6 +161,8 @@ impl NodeSettings {
             transaction_len: self.client_query_buffer_limit.0 as usize,
             slow_from: u64::try_from(self.slowlog_log_slower_than).ok().map(Duration::from_micros),
             slowlog_len: self.slowlog_max_len,
+            script_memory: self.lua_memory_limit.0.min(isize::MAX as u64) as usize,
+            busy_after: self.busy_reply_threshold.0,
         }
     }
 

@@ -10,7 +10,10 @@ use tokio::runtime::Builder;
 
 use crate::membership::Membership;
 use crate::node::Node;
-use crate::{NodeSettings, connection, housekeeping};
+use crate::{NodeSettings, busy, connection, housekeeping};
+
+/// Room for a script that nests calls, and within them tables or source, as deeply as it may.
+const IO_STACK: usize = 32 << 20;
 
 /// Runs a node until it is asked to stop.
 pub fn run(settings: NodeSettings) -> Result<()> {
@@ -23,6 +26,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     let io = Builder::new_multi_thread()
         .worker_threads(settings.io_threads.get())
         .thread_name("io")
+        .thread_stack_size(IO_STACK)
         .enable_all()
         .build()
         .context("cannot start the I/O threads")?;
@@ -61,6 +65,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         tokio::select! {
             () = process::stop_requested() => Ok(()),
             () = node.shutdown.notified() => Ok(()),
+            never = busy::keep_watch(&node) => match never {},
             ended = take_part => ended,
         }
     });

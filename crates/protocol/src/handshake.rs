@@ -46,6 +46,7 @@ fn printable(text: &[u8], what: &str) -> Result<String, CommandError> {
 }
 
 /// What `HELLO` tells a client.
+#[derive(Clone, Copy)]
 pub struct Greeting {
     pub client_id: u64,
     /// `standalone` or `cluster`.

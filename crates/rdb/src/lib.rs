@@ -12,6 +12,6 @@ mod read;
 mod types;
 mod write;
 
-pub use payload::{PayloadError, dump, restore};
-pub use read::{Aux, Cause, LoadError, load};
+pub use payload::{PayloadError, dump, dump_libraries, restore, restore_libraries};
+pub use read::{Cause, Extras, LoadError, load};
 pub use write::Writer;

@@ -6,10 +6,11 @@
 
 use skerry_store::{Body, Kind, Object, Packing};
 
-use crate::format::checksum;
+use crate::format::{checksum, opcode};
 use crate::input::Input;
 use crate::output::Output;
 use crate::types::{self, Dialect};
+use crate::write::write_library;
 
 /// The last type byte of version 11. Version 12 added those of hashes whose fields expire.
 const LAST_TYPE_OF_11: u8 = 21;
@@ -26,10 +27,21 @@ pub enum PayloadError {
 pub fn dump(kind: Kind, body: Body<'_>) -> Vec<u8> {
     let (value_type, write) = types::writer(kind, body);
     let version: u16 = if value_type <= LAST_TYPE_OF_11 { 11 } else { 12 };
+    seal(version, |out| {
+        out.byte(value_type);
+        write(out, body);
+    })
+}
+
+/// The same for function libraries, whose codes take the place of the type and the value.
+pub fn dump_libraries<'a>(codes: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    seal(11, |out| codes.for_each(|code| write_library(out, code)))
+}
+
+fn seal(version: u16, write: impl FnOnce(&mut Output<'_>)) -> Vec<u8> {
     let mut payload = Vec::new();
     let mut out = Output::new(&mut payload);
-    out.byte(value_type);
-    write(&mut out, body);
+    write(&mut out);
     out.raw(&version.to_le_bytes());
     out.finish().expect("writing to memory cannot fail");
     payload
@@ -46,6 +58,19 @@ pub fn restore(payload: &[u8], packing: &Packing) -> Result<(Kind, Object), Payl
         }
         _ => Err(PayloadError::Value),
     }
+}
+
+/// The code of each library, which has yet to be compiled.
+pub fn restore_libraries(payload: &[u8]) -> Result<Vec<Vec<u8>>, PayloadError> {
+    let (mut items, _) = open(payload).ok_or(PayloadError::Footer)?;
+    let (len, mut input, mut codes) = (items.len() as u64, Input::new(&mut items), Vec::new());
+    while input.offset() < len {
+        match (input.byte(), input.owned_string()) {
+            (Ok(opcode::FUNCTION), Ok(code)) => codes.push(code),
+            _ => return Err(PayloadError::Value),
+        }
+    }
+    Ok(codes)
 }
 
 /// Checks the footer, and returns what comes before it.

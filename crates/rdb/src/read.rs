@@ -11,8 +11,14 @@ use crate::format::opcode;
 use crate::input::Input;
 use crate::types::{self, Dialect};
 
-/// A snapshot's named facts about itself.
-pub type Aux = BTreeMap<String, Vec<u8>>;
+/// What a snapshot holds besides keys.
+#[derive(Debug, Default)]
+pub struct Extras {
+    /// Its named facts about itself.
+    pub aux: BTreeMap<String, Vec<u8>>,
+    /// The code of each function library.
+    pub libraries: Vec<Vec<u8>>,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}, at byte {offset}")]
@@ -46,7 +52,11 @@ pub enum Cause {
 /// Loads a snapshot into an empty keyspace, which is of no use after an error.
 ///
 /// Keys past their deadline are loaded too: removing them is a master's decision.
-pub fn load(mut source: impl Read, keyspace: &mut Keyspace, now: Time) -> Result<Aux, LoadError> {
+pub fn load(
+    mut source: impl Read,
+    keyspace: &mut Keyspace,
+    now: Time,
+) -> Result<Extras, LoadError> {
     let mut input = Input::new(&mut source);
     let loaded = read_items(&mut input, keyspace, Access::at(now));
     loaded.map_err(|cause| LoadError { offset: input.offset(), cause })
@@ -56,16 +66,16 @@ fn read_items(
     input: &mut Input<'_>,
     keyspace: &mut Keyspace,
     access: Access,
-) -> Result<Aux, Cause> {
+) -> Result<Extras, Cause> {
     let dialect = read_magic(input)?;
-    let (mut aux, mut db, mut deadline) = (Aux::new(), 0, None);
+    let (mut extras, mut db, mut deadline) = (Extras::default(), 0, None);
     let (mut name, mut value) = (Vec::new(), Vec::new());
     loop {
         match input.byte()? {
-            opcode::END => return verify_checksum(input).map(|()| aux),
+            opcode::END => return verify_checksum(input).map(|()| extras),
             opcode::AUX => {
                 input.string(&mut name)?;
-                input.string(aux.entry(excerpt(&name).into_owned()).or_default())?;
+                input.string(extras.aux.entry(excerpt(&name).into_owned()).or_default())?;
             }
             opcode::SELECT_DB => {
                 let (index, databases) = (input.length()?, keyspace.dbs().len());
@@ -83,7 +93,7 @@ fn read_items(
             opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
             opcode::IDLE => _ = input.length()?,
             opcode::FREQUENCY => _ = input.byte()?,
-            opcode::FUNCTION => return Err(Cause::Unsupported("a function library")),
+            opcode::FUNCTION => extras.libraries.push(input.owned_string()?),
             opcode::MODULE_AUX => return Err(Cause::Unsupported("a module's data")),
             value_type => {
                 input.string(&mut name)?;

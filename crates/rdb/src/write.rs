@@ -26,6 +26,11 @@ impl<'a> Writer<'a> {
         Writer { out, db: None }
     }
 
+    /// A function library. These come before any part.
+    pub fn write_library(&mut self, code: &[u8]) {
+        write_library(&mut self.out, code);
+    }
+
     pub fn write_part(&mut self, part: &Part) -> io::Result<()> {
         let out = &mut self.out;
         if self.db.replace(part.db) != Some(part.db) {
@@ -49,4 +54,9 @@ impl<'a> Writer<'a> {
         self.out.byte(opcode::END);
         self.out.finish()
     }
+}
+
+pub(crate) fn write_library(out: &mut Output<'_>, code: &[u8]) {
+    out.byte(opcode::FUNCTION);
+    out.string(code);
 }

@@ -49,7 +49,7 @@ fn a_snapshot_loads_to_the_same_data() {
     let mut original = sample(&[0, 1, 63, 64, 300, 16_383, 16_384, 700_000].repeat(3));
     let file = save(&mut original);
     let mut copy = Keyspace::new(Layout::BySlot, 2, Bin::default());
-    let aux = load(&file[..], &mut copy, Time(0)).unwrap();
+    let aux = load(&file[..], &mut copy, Time(0)).unwrap().aux;
     assert!(entries(&copy) == entries(&original));
     assert_eq!(aux["fact"], b"1");
 }

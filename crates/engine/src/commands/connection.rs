@@ -54,12 +54,18 @@ impl Context<'_> {
     }
 }
 
+impl Context<'_> {
+    pub(crate) fn greeting(&self, client_id: u64) -> Greeting {
+        Greeting {
+            client_id,
+            mode: if self.is_sharded() { "cluster" } else { "standalone" },
+            role: if self.services.duty.is_master() { "master" } else { "replica" },
+        }
+    }
+}
+
 fn hello(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let greeting = Greeting {
-        client_id: cx.session.id.number,
-        mode: if cx.is_sharded() { "cluster" } else { "standalone" },
-        role: if cx.services.duty.is_master() { "master" } else { "replica" },
-    };
+    let greeting = cx.greeting(cx.session.id.number);
     handshake::hello(req.args, &mut cx.session.names, greeting, cx.reply)?;
     cx.services.clients.set_protocol(cx.session.id, cx.reply.protocol);
     Ok(())

@@ -32,7 +32,7 @@ mod transaction;
 
 use skerry_protocol::command::{CommandId, StringCommand, reply_command};
 use skerry_protocol::{CommandError, excerpt};
-pub(crate) use transaction::Transaction;
+pub(crate) use transaction::{Transaction, aborted};
 
 use crate::{Context, Host, HostCommand, Outcome, Request};
 
@@ -68,6 +68,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Object(command) => object::run(command, cx, req),
         CommandId::Transaction(command) => transaction::run(command, cx, req, host),
         CommandId::PubSub(command) => pubsub::run(command, cx, req),
+        CommandId::Script(command) => crate::script::run(command, cx, req, host),
         CommandId::Diagnostic(command) => diagnostic::run(command, cx, req),
         CommandId::Connection(command) => connection::run(command, cx, req),
         CommandId::Client(command) => client::run(command, cx, req),
@@ -78,7 +79,7 @@ pub(crate) fn dispatch_out_of_line(
 }
 
 /// For a subcommand with more arguments than it can use.
-fn subcommand_syntax(req: &Request<'_>) -> CommandError {
+pub(crate) fn subcommand_syntax(req: &Request<'_>) -> CommandError {
     let (name, container) = (excerpt(&req[1]), excerpt(&req[0]).to_uppercase());
     format!(
         "ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."

@@ -10,7 +10,7 @@ use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{CommandError, Slot};
 
 use crate::session::Caller;
-use crate::{Batch, Context, Host, Outcome, Request};
+use crate::{Batch, Context, Host, Missed, Outcome, Request};
 
 const EXEC: CommandId = CommandId::Transaction(TransactionCommand::Exec);
 
@@ -112,13 +112,26 @@ impl Context<'_> {
         error.clone()
     }
 
+    /// Brings the transaction up to date with the answers given while a script held the engine.
+    pub(crate) fn catch_up_transaction(&mut self, missed: &Missed) {
+        if missed.was_ended {
+            self.end_transaction();
+        }
+        if missed.was_begun && self.session.transaction.is_none() {
+            self.session.transaction = Some(Box::new(Transaction::new(self)));
+        }
+        if let Some(transaction) = &mut self.session.transaction {
+            transaction.is_spoiled |= missed.was_spoiled;
+        }
+    }
+
     fn end_transaction(&mut self) -> Option<Box<Transaction>> {
         self.services.watches.unwatch(self.session.id);
         self.session.transaction.take()
     }
 }
 
-fn aborted(cause: &CommandError) -> CommandError {
+pub(crate) fn aborted(cause: &CommandError) -> CommandError {
     let cause = cause.as_str().strip_prefix("ERR ").unwrap_or(cause.as_str());
     format!("EXECABORT Transaction discarded because of: {cause}").into()
 }

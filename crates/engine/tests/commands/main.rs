@@ -13,6 +13,7 @@ mod keys;
 mod lists;
 mod payloads;
 mod pubsub;
+mod scripts;
 mod sets;
 mod sort;
 mod sorted_sets;

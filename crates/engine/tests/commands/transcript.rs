@@ -80,7 +80,11 @@ pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
     world.now.store(0, Ordering::Relaxed);
     let expected = contents(&mut world.master);
     assert_eq!(contents(&mut world.replica), expected, "the replica differs");
-    assert_eq!(contents(&mut world.reloaded()), expected, "a reloaded snapshot differs");
+    let mut reloaded = world.reloaded();
+    assert_eq!(contents(&mut reloaded), expected, "a reloaded snapshot differs");
+    for copy in [&world.replica, &reloaded] {
+        assert!(copy.libraries().eq(world.master.libraries()), "a copy's libraries differ");
+    }
 }
 
 /// A master on its own, for tests that make up their requests.
@@ -163,15 +167,18 @@ impl World {
     }
 
     fn reloaded(&mut self) -> Engine {
-        let (keyspace, mut file) = (&mut self.master.db.keyspace, Vec::new());
+        let mut file = Vec::new();
         let mut writer = skerry_rdb::Writer::new(&mut file, &[]);
+        self.master.libraries().for_each(|code| writer.write_library(code));
+        let keyspace = &mut self.master.db.keyspace;
         keyspace.begin_snapshot();
         keyspace.step_snapshot(usize::MAX).parts.iter().for_each(|p| writer.write_part(p).unwrap());
         writer.finish().unwrap();
 
         let (mut copy, mut engine) =
             (keyspace.empty_like(), engine(Duty::Master(SlotSet::all()), &self.now));
-        skerry_rdb::load(&file[..], &mut copy, Default::default()).unwrap();
+        let extras = skerry_rdb::load(&file[..], &mut copy, Default::default()).unwrap();
+        engine.replace_libraries(&extras.libraries).unwrap();
         engine.replace_data(copy);
         engine
     }
@@ -185,6 +192,8 @@ fn engine(duty: Duty, now: &Arc<AtomicU64>) -> Engine {
         transaction_len: 1 << 20,
         slow_from: Some(Duration::from_millis(10)),
         slowlog_len: 128,
+        script_memory: 16 << 20,
+        busy_after: Duration::from_secs(5),
     };
     let (keyspace, now) = (Keyspace::new(Layout::Whole, 16, Bin::default()), now.clone());
     Engine::new(

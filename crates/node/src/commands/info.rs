@@ -53,7 +53,7 @@ fn clients(view: &View<'_>, info: &mut Info) {
     }
 }
 
-fn memory(_: &View<'_>, info: &mut Info) {
+fn memory(view: &View<'_>, info: &mut Info) {
     let read =
         || epoch::advance().and_then(|_| Ok((stats::allocated::read()?, stats::resident::read()?)));
     let (used, resident) = read().expect("the allocator is built with its statistics");
@@ -63,6 +63,9 @@ fn memory(_: &View<'_>, info: &mut Info) {
         .field("used_memory_rss_human", human(resident))
         .field("maxmemory", 0)
         .field("maxmemory_policy", "noeviction");
+    for (name, count) in view.services.script_counts() {
+        info.field(name, count);
+    }
 }
 
 fn human(bytes: usize) -> String {
@@ -92,6 +95,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("sync_partial_err", syncs.partial_refused)
         .field("expired_keys", keys.expired)
         .field("expired_subkeys", keys.expired_elements)
+        .field("evicted_scripts", stats.evicted_scripts)
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
         .field("total_error_replies", stats.error_replies);

@@ -94,6 +94,10 @@ impl Host for Call<'_> {
         }
     }
 
+    fn step_aside(&mut self) {
+        crate::busy::step_aside();
+    }
+
     fn refuse(&self, duty: &Duty, slot: Option<Slot>) -> CommandError {
         let Some(slot) = slot else {
             return CommandError::new(match duty {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skerry_rdb::Aux;
+use skerry_rdb::Extras;
 use skerry_store::Keyspace;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
@@ -37,13 +37,13 @@ pub(super) async fn download(
     framing: Framing,
     mut keyspace: Keyspace,
     patience: Duration,
-) -> Result<(Keyspace, Aux)> {
+) -> Result<(Keyspace, Extras)> {
     let (pipe_in, pipe_out) = tokio::io::duplex(PIPE);
     let mut source = SyncIoBridge::new(pipe_out);
     let loader = tokio::task::spawn_blocking(move || {
-        let aux = skerry_rdb::load(&mut source, &mut keyspace, now())?;
+        let extras = skerry_rdb::load(&mut source, &mut keyspace, now())?;
         io::copy(&mut source, &mut io::sink())?;
-        anyhow::Ok((keyspace, aux))
+        anyhow::Ok((keyspace, extras))
     });
     receive(master, framing, pipe_in, patience).await?;
     loader.await?.context("cannot load the master's snapshot")

@@ -195,12 +195,13 @@ impl<'a> Attempt<'a> {
         let line = read_line(stream, patience).await?;
         let framing =
             Framing::parse(&line).with_context(|| format!("it sent {line:?} for a snapshot"))?;
-        let (keyspace, aux) = download(stream, framing, empty, patience).await?;
-        let stream_db = aux.get(STREAM_DB).and_then(|db| parse(db));
+        let (keyspace, extras) = download(stream, framing, empty, patience).await?;
+        let stream_db = extras.aux.get(STREAM_DB).and_then(|db| parse(db));
         ensure!(stream_db.is_none_or(|db| db < keyspace.dbs().len()), "it has more databases");
         let keys = keyspace.key_count();
 
         let mut core = self.lock().await?;
+        core.engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
         core.engine.replace_data(keyspace);
         core.engine.db.effects.set_selected_db(stream_db);
         core.engine.db.effects.start_recording();

@@ -45,11 +45,13 @@ impl Spool {
             (STREAM_DB, stream_db.to_string()),
         ];
         let (progress, written) = watch::channel(0);
-        let writer = Writer::new(SpoolWriter { file: file.clone(), progress }, &aux);
+        let mut writer = Writer::new(SpoolWriter { file: file.clone(), progress }, &aux);
+        let libraries: Vec<_> = core.engine.libraries().map(<[u8]>::to_vec).collect();
 
         core.engine.db.keyspace.begin_snapshot();
         let node = node.clone();
         let writer = spawn_blocking(move || {
+            libraries.iter().for_each(|code| writer.write_library(code));
             let outcome = write_snapshot(&node, writer);
             drop(turn);
             outcome

@@ -271,7 +271,7 @@ fn keys(args: Args<'_>, with_access: bool, reply: &mut Reply) -> Result<(), Comm
     let found: Vec<_> = real_keys(command)
         .flat_map(|spec| spec.search.positions(request).map(move |at| (request.at(at), spec)))
         .collect();
-    if found.is_empty() {
+    if found.is_empty() && !command.has(Flags::NO_MANDATORY_KEYS) {
         return Err("ERR Invalid arguments specified for command".into());
     }
     reply.array(found.len());

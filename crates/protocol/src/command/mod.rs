@@ -74,12 +74,14 @@ bitflags::bitflags! {
         /// Takes constant or logarithmic time.
         const FAST = 1 << 11;
         const NO_AUTH = 1 << 12;
+        /// A request may name no key at all.
+        const NO_MANDATORY_KEYS = 1 << 13;
         /// Refused inside transactions.
-        const NO_MULTI = 1 << 13;
+        const NO_MULTI = 1 << 14;
         /// Allowed while a script has been running for too long.
-        const ALLOW_BUSY = 1 << 14;
+        const ALLOW_BUSY = 1 << 15;
         /// Not a write, but may add to the log. `COMMAND` does not report it.
-        const MAY_REPLICATE = 1 << 15;
+        const MAY_REPLICATE = 1 << 16;
     }
 
     /// ACL categories, in the order, and with the names, that `COMMAND` reports.
@@ -154,7 +156,10 @@ impl Command {
             return speed;
         }
         let stated = self.acl | self.id.group().categories | speed;
-        implied.into_iter().filter(|&(flag, _)| self.has(flag)).fold(stated, |all, (_, c)| all | c)
+        let implied = implied.into_iter().filter(|&(flag, _)| self.has(flag));
+        let all = implied.fold(stated, |all, (_, category)| all | category);
+        // Leave to read keys is not leave to run code.
+        if all.contains(Categories::SCRIPTING) { all - Categories::READ } else { all }
     }
 
     /// Whether it does nothing on its own.

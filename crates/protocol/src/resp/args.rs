@@ -109,6 +109,11 @@ impl OwnedArgs {
         encode_with_spans(&mut self.resp, &mut self.spans, args);
     }
 
+    /// The size of the largest request that fits in the memory it has.
+    pub fn capacity(&self) -> usize {
+        self.resp.capacity()
+    }
+
     #[inline]
     pub fn args(&self) -> Args<'_> {
         Args { resp: &self.resp, spans: &self.spans }

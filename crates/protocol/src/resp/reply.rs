@@ -102,11 +102,25 @@ impl Reply {
 
     /// Text meant to be shown as it is, such as the reply to `INFO`.
     pub fn text(&mut self, text: &str) {
+        self.verbatim(*b"txt", text.as_bytes());
+    }
+
+    /// The same, in a format that three letters name.
+    pub fn verbatim(&mut self, format: [u8; 3], text: &[u8]) {
         if self.is_resp3() {
             put_header(&mut self.bytes, b'=', text.len() + 4);
-            self.bytes.extend([b"txt:", text.as_bytes(), b"\r\n"].into_iter().flatten());
+            self.bytes.extend([&format[..], b":", text, b"\r\n"].into_iter().flatten());
         } else {
             self.bulk(text);
+        }
+    }
+
+    /// An integer of any size.
+    pub fn big_number(&mut self, digits: &[u8]) {
+        if self.is_resp3() {
+            self.single_line(b'(', digits);
+        } else {
+            self.bulk(on_one_line(digits).collect::<Vec<_>>());
         }
     }
 
@@ -172,18 +186,27 @@ impl Reply {
     ) {
         let start = self.bytes.len();
         let len = items(self);
+        self.insert_header(start, header, len);
+    }
+
+    /// Makes an aggregate of all that has been written since `start`.
+    pub fn insert_header(&mut self, start: usize, header: fn(&mut Reply, usize), len: usize) {
         let items_end = self.bytes.len();
         header(self, len);
         let header_len = self.bytes.len() - items_end;
         self.bytes[start..].rotate_right(header_len);
     }
 
-    /// Such lines often quote a client's input, which must not be able to end them early.
     fn single_line(&mut self, kind: u8, text: &[u8]) {
         self.bytes.push(kind);
-        self.bytes.extend(text.iter().map(|&b| if matches!(b, b'\r' | b'\n') { b' ' } else { b }));
+        self.bytes.extend(on_one_line(text));
         self.bytes.extend_from_slice(b"\r\n");
     }
+}
+
+/// A line often quotes a client's input, which must not be able to end it early.
+fn on_one_line(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte })
 }
 
 #[cfg(test)]

@@ -32,18 +32,19 @@ impl ReplyScanner {
 }
 
 /// A scalar, or the header of an aggregate.
-pub(super) struct Item<'a> {
-    pub(super) kind: u8,
+pub struct Item<'a> {
+    pub kind: u8,
     /// A string's bytes or a line's text. `None` for a null.
-    pub(super) content: Option<&'a [u8]>,
+    pub content: Option<&'a [u8]>,
     /// The number of items that complete this one.
-    pub(super) followers: u64,
-    pub(super) len: usize,
+    pub followers: u64,
+    pub len: usize,
 }
 
 impl Item<'_> {
+    /// The item at the start of `input`, once all of it is there.
     #[inline(always)]
-    pub(super) fn read(input: &[u8]) -> Result<Option<Item<'_>>, MalformedReply> {
+    pub fn read(input: &[u8]) -> Result<Option<Item<'_>>, MalformedReply> {
         // Lines are short, so a plain search beats a vectorised one.
         let Some(newline) = input.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
         let [kind, line @ .., b'\r'] = &input[..newline] else { return Err(MalformedReply) };

@@ -116,6 +116,7 @@ mod key;
 mod list;
 mod object;
 mod pubsub;
+mod script;
 mod server;
 mod set;
 mod sort;
@@ -140,6 +141,7 @@ groups! {
     Object(object::ObjectCommand),
     Transaction(transaction::TransactionCommand),
     PubSub(pubsub::PubSubCommand),
+    Script(script::ScriptCommand),
     Diagnostic(diagnostic::DiagnosticCommand),
     Connection(connection::ConnectionCommand),
     Client(client::ClientCommand),

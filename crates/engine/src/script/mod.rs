@@ -1,0 +1,114 @@
+//! Lua scripts and function libraries.
+//!
+//! A script runs while the engine is held, so it is atomic, and the log gets the effects of its
+//! commands and never the script. The interpreter is Luau, the maintained descendant of Lua 5.1:
+//! it has read-only tables, and can be stopped inside a coroutine or a pattern match.
+
+mod api;
+mod cache;
+mod convert;
+mod eval;
+mod function;
+mod library;
+mod libs;
+mod run;
+mod shebang;
+mod vm;
+mod watch;
+
+use std::sync::Arc;
+
+use skerry_protocol::command::{ScriptCommand, reply_help};
+pub use watch::{Answered, Missed, ScriptWatch};
+
+use self::cache::Cache;
+use self::library::{Libraries, Patience};
+use self::vm::Vm;
+use crate::parse::keyword;
+use crate::{Context, Engine, Host, Outcome, Request, Services};
+
+/// A node's scripts and libraries, and the interpreter that they share.
+#[derive(Default)]
+pub(crate) struct Scripts {
+    /// Made when it is first needed.
+    vm: Option<Arc<Vm>>,
+    cache: Cache,
+    libraries: Libraries,
+    watch: Arc<ScriptWatch>,
+    buffers: run::Buffers,
+}
+
+pub(crate) fn run(
+    command: ScriptCommand,
+    cx: &mut Context<'_>,
+    req: &Request<'_>,
+    host: &mut dyn Host,
+) -> Outcome {
+    use ScriptCommand::*;
+
+    match command {
+        Eval | EvalRo => eval::eval(cx, req, host)?,
+        EvalSha | EvalShaRo => eval::eval_sha(cx, req, host)?,
+        FCall | FCallRo => function::call(cx, req, host)?,
+        Script | ScriptHelp | Function | FunctionHelp => reply_help(&req[0], cx.reply),
+        // While a script runs, it is the watch that answers these.
+        ScriptKill | FunctionKill => {
+            return Err("NOTBUSY No scripts in execution right now.".into());
+        }
+        ScriptDebug => eval::debug(cx, req)?,
+        ScriptExists => eval::exists(cx, req),
+        ScriptFlush => eval::flush(cx, req)?,
+        ScriptLoad => eval::load(cx, req)?,
+        FunctionDelete => function::delete(cx, req)?,
+        FunctionDump => function::dump(cx),
+        FunctionFlush => function::flush(cx, req)?,
+        FunctionList => function::list(cx, req)?,
+        FunctionLoad => function::load(cx, req)?,
+        FunctionRestore => function::restore(cx, req)?,
+        FunctionStats => function::stats(cx),
+    }
+    Ok(())
+}
+
+fn is_flush_mode(arg: &[u8]) -> bool {
+    matches!(&*keyword(arg), b"sync" | b"async")
+}
+
+impl Services {
+    fn vm(&mut self) -> Arc<Vm> {
+        let Scripts { vm, watch, .. } = &mut self.scripts;
+        let vm = vm.get_or_insert_with(|| Arc::new(Vm::new(watch).expect("the sandbox is valid")));
+        vm.limit_memory(self.limits.script_memory);
+        vm.clone()
+    }
+
+    /// What scripts take up, under the names that `INFO` uses.
+    pub fn script_counts(&self) -> [(&'static str, usize); 5] {
+        let Scripts { vm, cache, libraries, .. } = &self.scripts;
+        [
+            ("used_memory_lua", vm.as_deref().map_or(0, Vm::memory_in_use)),
+            ("used_memory_scripts_eval", cache.bytes()),
+            ("number_of_cached_scripts", cache.len()),
+            ("number_of_functions", libraries.function_count()),
+            ("number_of_libraries", libraries.iter().len()),
+        ]
+    }
+}
+
+impl Engine {
+    pub fn script_watch(&self) -> Arc<ScriptWatch> {
+        self.services.scripts.watch.clone()
+    }
+
+    /// The code of each function library, for a snapshot.
+    pub fn libraries(&self) -> impl Iterator<Item = &[u8]> {
+        self.services.scripts.libraries.iter().map(|library| &*library.code)
+    }
+
+    /// Takes over the libraries of a master's snapshot: all of them, or none.
+    pub fn replace_libraries(&mut self, codes: &[Vec<u8>]) -> Outcome {
+        self.services.scripts.libraries =
+            Libraries::load(&mut self.services, codes, Patience::Endless)?;
+        Ok(())
+    }
+}
