@@ -136,7 +136,10 @@ def levelled(name: str, command: Command, reply: Reply) -> object:
         return kind, sorted(parts, key=repr)
     if name == "HGETALL":
         return kind, sorted(pairs(parts))
-    if name in ("HSCAN", "SSCAN", "ZSCAN"):
+    if name == "ZSCAN":
+        # How Redis spells a score here depends on whether the set has ever been given to SORT.
+        return parts[0], sorted((m, float(text(score))) for m, score in pairs(items(parts[1])))
+    if name in ("HSCAN", "SSCAN"):
         found = items(parts[1])
         return parts[0], sorted(
             found if name == "SSCAN" or b"NOVALUES" in command else pairs(found)
