@@ -147,3 +147,15 @@ fn a_blocked_command_gets_its_reply_before_what_it_invalidates() {
         "#,
     );
 }
+
+#[test]
+fn a_script_counts_for_the_keys_that_it_reads() {
+    check(
+        r#"
+        HELLO 3 => {...
+        CLIENT TRACKING ON => OK
+        EVAL_RO "return redis.call('get', 'b')" 2 a b => nil
+        MSET a 1 b 1 => OK >["invalidate", ["b"]]
+        "#,
+    );
+}
