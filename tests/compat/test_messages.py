@@ -92,5 +92,7 @@ def differing_events(ports: list[int], commands: Commands, count: int) -> Iterat
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_writes_cause_the_same_events(family: str, node: int, real_redis: int) -> None:
-    found = next(differing_events([node, real_redis], Commands(0, [family]), 2000), None)
+    # Commands on keys of any type make no keys of their own.
+    commands = Commands(0, ["string", "key"] if family == "key" else [family])
+    found = next(differing_events([node, real_redis], commands, 2000), None)
     assert found is None, found
