@@ -41,6 +41,8 @@ pub struct Services {
     pub stats: Stats,
     pub duty: Duty,
     pub limits: Limits,
+    /// The host has found that the process uses more memory than it may.
+    pub is_out_of_memory: bool,
     /// Set on a cluster member: what has been published here, until the host takes it to relay.
     pub outbox: Option<Vec<Message>>,
     pub(crate) blocking: Blocking,
@@ -82,6 +84,7 @@ impl Services {
             stats: Stats::default(),
             duty,
             limits,
+            is_out_of_memory: false,
             outbox: None,
             blocking: Blocking::default(),
             clock,

@@ -215,7 +215,8 @@ impl Context<'_> {
 
     #[inline(always)]
     fn is_ordinary(&self) -> bool {
-        (self.session.replies == Replies::On) & !self.session.is_subscribed
+        !self.services.is_out_of_memory
+            && (self.session.replies == Replies::On) & !self.session.is_subscribed
             && !self.services.pause.is_on(self.db.now())
     }
 
@@ -233,7 +234,10 @@ impl Context<'_> {
             return false;
         }
         let mut answer = |cx: &mut Self| match &request {
-            Some(request) => match cx.admit_from_subscriber(request.command) {
+            Some(request) => match cx
+                .admit_growth(request.command)
+                .and_then(|()| cx.admit_from_subscriber(request.command))
+            {
                 Ok(()) => cx.answer(request, host),
                 Err(refusal) => {
                     cx.session.last_command = Some(request.command);

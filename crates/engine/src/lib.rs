@@ -18,6 +18,7 @@ mod duty;
 mod effects;
 mod engine;
 mod field_expiry;
+mod memory;
 mod monitors;
 mod notifications;
 mod pause;

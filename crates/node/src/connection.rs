@@ -164,6 +164,7 @@ impl Connection {
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);
+        core.server.review_memory_if_due(&mut core.engine.services);
         if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_))) {
             node.follow_standalone(core, master);
         }

@@ -18,6 +18,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             let core = &mut *node.lock().await;
             let keys_are_due = expire(|| core.engine.expire_some());
             node.log_effects(core);
+            core.server.review_memory(&mut core.engine.services);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {
                 last_ping = Instant::now();

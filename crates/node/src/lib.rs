@@ -9,6 +9,7 @@ mod connection;
 mod housekeeping;
 mod log;
 mod membership;
+mod memory;
 mod node;
 mod relay;
 mod replication;

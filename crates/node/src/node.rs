@@ -65,6 +65,7 @@ pub(crate) struct Server {
     pub(crate) master: Option<MasterLink>,
     /// Where the log ends.
     pub(crate) position: Position,
+    pub(crate) input_at_memory_review: u64,
 }
 
 impl Node {
@@ -99,6 +100,7 @@ impl Node {
                     topology: Arc::default(),
                     epoch: Epoch::default(),
                     master: None,
+                    input_at_memory_review: 0,
                     position: Position { reign: Reign::default(), offset: Offset::default() },
                 },
             }),

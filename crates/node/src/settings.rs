@@ -91,8 +91,8 @@ skerry_net::settings! {
         stream_node_max_bytes: ByteSize = "4096", live;
         /// The size at which a HyperLogLog changes from its sparse form to its dense one.
         hll_sparse_max_bytes: ByteSize = "3000", live;
-        /// Must be 0: memory is not limited.
-        maxmemory: NoMemoryLimit = "0", live;
+        /// Past this much memory, commands that could use more get `OOM`. 0 for no limit.
+        maxmemory: ByteSize = "0", live;
         /// Must be `noeviction`: keys are never evicted.
         maxmemory_policy: NoEviction = "noeviction", live;
         /// Must be empty: data is held in memory, and by replicas, but not on disk.
@@ -212,14 +212,7 @@ skerry_net::choice! {
 }
 
 skerry_net::choice! {
-    /// Job queues ask for `maxmemory`, so it exists, with the one value that is true.
-    pub enum NoMemoryLimit {
-        Zero = "0",
-    }
-}
-
-skerry_net::choice! {
-    /// The same for `maxmemory-policy`.
+    /// What is done at `maxmemory`.
     pub enum NoEviction {
         NoEviction = "noeviction",
     }

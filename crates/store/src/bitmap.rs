@@ -110,9 +110,24 @@ fn apply(out: &mut [u8], source: &[u8], operation: impl Fn(u8, u8) -> u8) {
     out.iter_mut().zip(source).for_each(|(out, &byte)| *out = operation(*out, byte));
 }
 
+#[allow(unsafe_code, reason = "choosing instructions at run time has no safe form")]
+fn count_ones(bytes: &[u8]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
+        #[target_feature(enable = "avx2,popcnt")]
+        fn with_wide_vectors(bytes: &[u8]) -> u64 {
+            harley_seal(bytes)
+        }
+        // SAFETY: the processor has just been found to have both features.
+        return unsafe { with_wide_vectors(bytes) };
+    }
+    harley_seal(bytes)
+}
+
 /// Harley and Seal's method: carry-save adders reduce eight words to one that needs counting. It
 /// runs in independent lanes, which become vector instructions.
-fn count_ones(bytes: &[u8]) -> u64 {
+#[inline(always)]
+fn harley_seal(bytes: &[u8]) -> u64 {
     const LANES: usize = 4;
     /// Adds two bits to each bit of `sum`, and returns the carries.
     #[inline(always)]

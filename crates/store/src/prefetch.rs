@@ -1,4 +1,4 @@
-//! The one `unsafe` call in the store.
+//! A hint to the processor's cache.
 
 /// Asks the processor to start loading the cache line at `address`, and does not wait for it.
 #[inline(always)]

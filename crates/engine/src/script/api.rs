@@ -45,15 +45,17 @@ pub(super) fn define(lua: &Lua, natives: &Table, fields: &Fields) -> Result<()> 
 }
 
 /// What `redis.call` and `redis.pcall` share. It returns the reply, and whether that is an error.
+/// For a plain `OK` it returns two nils, since Lua makes that table faster.
 pub(super) fn command(lua: &Lua, fields: Fields) -> Result<Function> {
     lua.create_function(move |lua, args: MultiValue| {
         with_run(|mut run| {
             let words = words(&args).map_err(|why| CommandError::from(format!("ERR {why}")));
             match words.and_then(|words| run.call(&words)) {
-                Ok(()) => Ok((fields.read_reply(lua, &mut &run.cx.reply.bytes[..])?, false)),
+                Ok(()) if run.cx.reply.bytes == b"+OK\r\n" => Ok((Value::Nil, None)),
+                Ok(()) => Ok((fields.read_reply(lua, &mut &run.cx.reply.bytes[..])?, Some(false))),
                 Err(error) => {
                     run.cx.services.stats.count_error(error.as_str());
-                    Ok((fields.error(lua, error.as_str().as_bytes())?, true))
+                    Ok((fields.error(lua, error.as_str().as_bytes())?, Some(true)))
                 }
             }
         })

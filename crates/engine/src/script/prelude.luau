@@ -50,11 +50,12 @@ function redis.call(...)
 	if failed then
 		error(reply)
 	end
-	return reply
+	return if failed == nil then { ok = "OK" } else reply
 end
 
 function redis.pcall(...)
-	return (command(...))
+	local reply, failed = command(...)
+	return if failed == nil then { ok = "OK" } else reply
 end
 
 -- What Lua 5.1 has and Luau lacks, or does differently.
@@ -161,4 +162,16 @@ local registrar = raising(native.loading, raise_reply, raising(native.always, ra
 local loading: Library = { redis = strict(registrar), server = registrar }
 loading._G = loading
 
-return strict(globals), strict(loading)
+local locate_error = native.bare.locate_error
+
+local function call(code: any, ...: any): ...any
+	return xpcall(code, locate_error, ...)
+end
+
+-- Under a memory limit each table that Rust makes costs a protected call, so these are made here.
+local function call_spread(code: any, key_count: number, ...: any): ...any
+	local keys = if key_count == 1 then { (...) } else table.move({ ... }, 1, key_count, 1, {})
+	return xpcall(code, locate_error, keys, { select(key_count + 1, ...) })
+end
+
+return strict(globals), strict(loading), call, call_spread

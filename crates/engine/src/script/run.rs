@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mlua::{Lua, LuaString, RegistryKey, Value};
+use bstr::BStr;
+use mlua::{Lua, LuaString, RegistryKey, Value, Variadic};
 use scoped_tls_hkt::{ReborrowMut, scoped_thread_local};
 use skerry_protocol::command::{Command, Flags, Unresolved, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, Protocol, Reply};
@@ -13,6 +14,7 @@ use super::libs::LibraryState;
 use super::shebang::ScriptFlags;
 use super::vm::{Origin, Raised, Vm};
 use super::watch::{Busy, Counts};
+use crate::memory::OUT_OF_MEMORY;
 use crate::session::Caller;
 use crate::{Context, Flow, Host, Outcome, Request};
 
@@ -20,6 +22,9 @@ use crate::{Context, Flow, Host, Outcome, Request};
 const LONG: Duration = Duration::from_millis(5);
 /// The buffers keep this much of their memory between scripts.
 const KEPT_BUFFER: usize = 64 * 1024;
+
+/// The most arguments that are passed on Lua's stack.
+const MAX_SPREAD: usize = 1000;
 
 const CROSS_SLOT: &str = "ERR Script attempted to access keys that do not hash to the same slot";
 
@@ -166,11 +171,18 @@ impl Program {
         if is_asked_to_read {
             return Err("ERR Can not execute a script with write flag using *_ro command.".into());
         }
+        if cx.services.is_out_of_memory && !flags.contains(ScriptFlags::ALLOW_OOM) {
+            return Err(OUT_OF_MEMORY);
+        }
         Ok(false)
     }
 
     #[inline]
     fn call(&self, vm: &Vm, args: Args<'_>, key_count: usize) -> Result<Value, Raised> {
+        if args.len() <= MAX_SPREAD {
+            let words: Variadic<_> = args.from(3).map(BStr::new).collect();
+            return vm.call_spread(&self.code, key_count, words);
+        }
         let list = |first, count| {
             vm.lua.create_sequence_from(args.from(first).take(count).map(LuaString::wrap))
         };
@@ -243,6 +255,11 @@ impl Run<'_> {
             }
         }
         if command.has(Flags::WRITE) && !self.state.has_written {
+            // Only its first write is refused, so that a script is never left half done.
+            let is_undeclared = self.program.flags.is_none();
+            if self.cx.services.is_out_of_memory && is_undeclared && command.has(Flags::DENYOOM) {
+                return Err(OUT_OF_MEMORY);
+            }
             if self.state.is_busy && !self.cx.services.scripts.watch.begin_writing() {
                 return Err("ERR the script has been killed".into());
             }

@@ -28,8 +28,9 @@ pub(super) struct Vm {
     /// The globals of libraries: empty, and backed by `loading_globals` and then by the usual ones.
     library_globals: Table,
     loading_globals: Table,
-    xpcall: Function,
-    locate_error: Function,
+    /// The prelude's two ways to call code and catch what it raises.
+    call: Function,
+    call_spread: Function,
     gcinfo: Function,
     memory_limit: AtomicUsize,
 }
@@ -71,10 +72,12 @@ impl Vm {
         api::define(&lua, &natives, &fields)?;
         bare.set("command", api::command(&lua, fields.clone())?)?;
         bare.set("compile", native(&lua, "loadstring", load_string)?)?;
+        bare.set("locate_error", lua.create_function(run::locate_error)?)?;
         natives.set("bare", bare)?;
         builtins.set_safeenv(true);
         let prelude = compile(&lua, include_bytes!("prelude.luau"), "=prelude", builtins.clone())?;
-        let (globals, loading_globals): (Table, Table) = prelude.call(natives)?;
+        let (globals, loading_globals, call, call_spread): (Table, _, _, _) =
+            prelude.call(natives)?;
         globals.set_safeenv(true);
         // Luau binds a chunk's global names from here, whatever table the chunk is given.
         lua.set_globals(globals)?;
@@ -88,8 +91,8 @@ impl Vm {
             fields,
             library_globals,
             loading_globals,
-            xpcall: builtins.get("xpcall")?,
-            locate_error: lua.create_function(run::locate_error)?,
+            call,
+            call_spread,
             gcinfo: builtins.get("gcinfo")?,
             memory_limit: 0.into(),
             lua,
@@ -157,7 +160,23 @@ impl Vm {
         function: impl IntoLua,
         args: impl IntoLuaMulti,
     ) -> Result<Value, Raised> {
-        match self.xpcall.call((function, &self.locate_error, args)) {
+        self.outcome(self.call.call((function, args)))
+    }
+
+    /// Calls with two tables: the first `key_count` of `words`, and the rest.
+    #[inline]
+    pub(super) fn call_spread(
+        &self,
+        function: impl IntoLua,
+        key_count: usize,
+        words: impl IntoLuaMulti,
+    ) -> Result<Value, Raised> {
+        self.outcome(self.call_spread.call((function, key_count, words)))
+    }
+
+    #[inline]
+    fn outcome(&self, called: mlua::Result<(bool, Value)>) -> Result<Value, Raised> {
+        match called {
             Ok((true, result)) => Ok(result),
             Ok((false, error)) => Err(self.raised(error)),
             Err(error) => Err(self.raised(Value::Error(error.into()))),

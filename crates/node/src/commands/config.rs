@@ -59,6 +59,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     *call.node.request_limits.write() = settings.request_limits();
     call.node.log.configure(&settings);
     call.server.settings = settings;
+    call.server.review_memory(cx.services);
     cx.reply.ok();
     Ok(())
 }

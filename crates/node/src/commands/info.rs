@@ -4,7 +4,6 @@ use skerry_engine::{ClientKind, CommandStats, Context, Dataset, Duty, Services};
 use skerry_net::info::{Info, Section};
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, ReplicationId};
-use tikv_jemalloc_ctl::{epoch, stats};
 
 use super::Call;
 use crate::node::{Node, Server, since_unix_epoch};
@@ -54,14 +53,12 @@ fn clients(view: &View<'_>, info: &mut Info) {
 }
 
 fn memory(view: &View<'_>, info: &mut Info) {
-    let read =
-        || epoch::advance().and_then(|_| Ok((stats::allocated::read()?, stats::resident::read()?)));
-    let (used, resident) = read().expect("the allocator is built with its statistics");
+    let (used, resident) = crate::memory::usage();
     info.field("used_memory", used)
         .field("used_memory_human", human(used))
         .field("used_memory_rss", resident)
         .field("used_memory_rss_human", human(resident))
-        .field("maxmemory", 0)
+        .field("maxmemory", view.server.settings.maxmemory.0)
         .field("maxmemory_policy", "noeviction");
     for (name, count) in view.services.script_counts() {
         info.field(name, count);
