@@ -138,7 +138,7 @@ impl Clients {
     }
 
     #[inline]
-    pub(crate) fn has_mail(&self, id: ClientId) -> bool {
+    pub fn has_mail(&self, id: ClientId) -> bool {
         !self.clients[id.index].mailbox.bytes.is_empty()
     }
 

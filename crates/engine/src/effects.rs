@@ -31,6 +31,11 @@ impl Effects {
         self.recording
     }
 
+    /// The bytes that have yet to be drained.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()

@@ -158,7 +158,8 @@ impl Connection {
         // A replica's greeting reveals no data, and the commit may be waiting for that very replica.
         let is_greeting = node.identity.is_some()
             && !wire.batch.is_empty()
-            && wire.batch.commands().all(is_replica_greeting);
+            && wire.batch.commands().all(is_replica_greeting)
+            && !core.engine.services.clients.has_mail(*client);
         node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);

@@ -117,11 +117,13 @@ impl Context<'_> {
         if missed.was_ended {
             self.end_transaction();
         }
-        if missed.was_begun && self.session.transaction.is_none() {
+        // A second `MULTI` hides whatever was refused before it.
+        let was_nested = missed.was_begun && self.session.transaction.is_some();
+        if missed.was_begun && !was_nested {
             self.session.transaction = Some(Box::new(Transaction::new(self)));
         }
         if let Some(transaction) = &mut self.session.transaction {
-            transaction.is_spoiled |= missed.was_spoiled;
+            transaction.is_spoiled |= missed.was_spoiled || was_nested;
         }
     }
 

@@ -10,6 +10,9 @@ use super::libs::{MAX_DEPTH, fail, number_of};
 use super::vm::{Raised, Vm};
 use crate::Stats;
 
+/// A reply may have this many values, however few tables they come from.
+const FREE_VALUES: usize = 1 << 20;
+
 /// The keys that make a table something other than an array. Making them once saves each
 /// conversion a look-up in Lua's table of strings.
 #[derive(Clone)]
@@ -114,6 +117,7 @@ pub(super) struct ReplyWriter<'a> {
     script_protocol: Protocol,
     /// Where the reply must end. A few tables that share each other can spell an endless one.
     end: usize,
+    values: usize,
 }
 
 impl<'a> ReplyWriter<'a> {
@@ -125,7 +129,7 @@ impl<'a> ReplyWriter<'a> {
         room: usize,
     ) -> ReplyWriter<'a> {
         let end = reply.bytes.len().saturating_add(room);
-        ReplyWriter { vm, reply, stats, script_protocol, end }
+        ReplyWriter { vm, reply, stats, script_protocol, end, values: 0 }
     }
 
     /// Returns whether the reply is an error. After a failure it has written nothing.
@@ -141,6 +145,11 @@ impl<'a> ReplyWriter<'a> {
     }
 
     fn write(&mut self, value: &Value, depth: usize) -> Result<()> {
+        self.values += 1;
+        // Nothing can interrupt this, so it is held to what the script could build without sharing.
+        if self.values > FREE_VALUES && self.values > self.vm.lua.used_memory() / 8 {
+            return fail("the script's reply repeats its tables too many times");
+        }
         match *value {
             Value::String(ref text) => self.reply.bulk(text.as_bytes()),
             Value::Integer(number) => self.reply.integer(truncate(number as f64)),

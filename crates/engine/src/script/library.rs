@@ -102,11 +102,20 @@ impl Libraries {
 
 impl Library {
     pub(super) fn load(vm: &Vm, code: &[u8], patience: Patience) -> Outcome<Library> {
+        if patience == Patience::Endless {
+            // What a master has accepted is not its replica's to refuse.
+            vm.limit_memory(0);
+        }
         let (name, source) = shebang::of_library(code)?;
         let chunk = vm
             .compile_library(source)
             .map_err(|why| format!("ERR Error compiling function: {why}"))?;
-        vm.lua.set_app_data(Loading { patience, ticks: 0, functions: BTreeMap::new() });
+        vm.lua.set_app_data(Loading {
+            patience,
+            ticks: 0,
+            text_len: 0,
+            functions: BTreeMap::new(),
+        });
         let ran = vm.run_library(chunk);
         let loading: Loading = vm.lua.remove_app_data().expect("it was set above");
         let ran = if loading.is_overdue() { Err("ERR FUNCTION LOAD timeout".into()) } else { ran };
@@ -118,10 +127,14 @@ impl Library {
     }
 }
 
+/// Names and descriptions are kept outside the interpreter, and so outside its limit.
+const MAX_TEXT: usize = 16 << 20;
+
 /// What the interpreter holds while a library's own code runs.
 pub(super) struct Loading {
     patience: Patience,
     ticks: u128,
+    text_len: usize,
     functions: BTreeMap<Vec<u8>, Arc<Function>>,
 }
 
@@ -171,6 +184,10 @@ pub(super) fn register_function(lua: &Lua, args: Arguments) -> mlua::Result<()> 
         code: lua.create_registry_value(callback)?,
     };
     let mut loading = lua.app_data_mut::<Loading>().expect("it was there above");
+    loading.text_len += name.len() + description.as_ref().map_or(0, Vec::len);
+    if loading.text_len > MAX_TEXT {
+        return fail("the names and descriptions of a library are limited to 16 MiB");
+    }
     let key = name.to_ascii_lowercase();
     if loading.functions.contains_key(&key) {
         return fail("Function already exists in the library");

@@ -236,6 +236,10 @@ impl Run<'_> {
         if self.state.is_read_only && command.has(Flags::WRITE | Flags::MAY_REPLICATE) {
             return Err("ERR Write commands are not allowed from read-only scripts.".into());
         }
+        let is_log_full = self.cx.db.effects.size() > self.cx.services.limits.transaction_len;
+        if is_log_full && command.has(Flags::WRITE | Flags::MAY_REPLICATE) {
+            return Err("ERR the script's writes are larger than client-query-buffer-limit".into());
+        }
         if !duty.admits(command.flags, None, false) {
             return Err(self.host.refuse(duty, None));
         }

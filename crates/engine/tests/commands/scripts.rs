@@ -209,3 +209,21 @@ fn a_payload_of_libraries_is_restored_by_its_policy() {
         "##
     ));
 }
+
+#[test]
+fn a_few_shared_tables_cannot_spell_an_endless_reply() {
+    check(
+        r#"
+        EVAL "local t = {1} for i = 1, 40 do t = {t, t} end return t" 0 => ERR the script's reply...
+        "#,
+    );
+}
+
+#[test]
+fn a_script_cannot_fill_memory_with_its_log() {
+    check(
+        r#"
+        EVAL "local s = ('x'):rep(1e5) while true do redis.call('set', 'a', s) end" 0 => ERR the script's writes...
+        "#,
+    );
+}

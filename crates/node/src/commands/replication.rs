@@ -38,6 +38,11 @@ pub(super) fn configure(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_
     for (option, value) in args.pairs_from(1) {
         // These have a meaning only on a replication link, and never a reply.
         if matches!(&*keyword(option), b"ack" | b"getack") {
+            if !cx.may_block() {
+                return Err(
+                    "ERR REPLCONF ACK has no reply, so it cannot be in a transaction".into()
+                );
+            }
             return Ok(());
         }
         call.hello.set(option, value)?;

@@ -166,6 +166,9 @@ fn array_shape(table: &Table) -> Result<Option<(usize, usize)>> {
     Ok(Some((count, greatest)))
 }
 
+/// Lua cannot interrupt Rust, so a long output looks at the time by itself.
+const BYTES_BETWEEN_TICKS: usize = 64 * 1024;
+
 /// A string being built outside the interpreter, and so outside its count of memory.
 struct Output {
     bytes: Vec<u8>,
@@ -181,6 +184,12 @@ impl Output {
     fn put(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         if self.bytes.len() + bytes.as_ref().len() > self.limit {
             return Err(Error::MemoryError(String::new()));
+        }
+        let steps = |len: usize| len / BYTES_BETWEEN_TICKS;
+        if steps(self.bytes.len()) != steps(self.bytes.len() + bytes.as_ref().len())
+            && super::run::on_tick()
+        {
+            return Err(Error::runtime("the script was stopped"));
         }
         self.bytes.extend_from_slice(bytes.as_ref());
         Ok(())
