@@ -245,11 +245,10 @@ impl<'a> Query<'a> {
             }
         }
         if !rest.len().is_multiple_of(2) {
-            let (name, signs) =
-                (req.command.name, if is_for_group { " or '>'" } else { ", '+', or '$'" });
+            let (name, sign) = (req.command.name, if is_for_group { '>' } else { '$' });
             return Err(format!(
-                "ERR Unbalanced '{name}' list of streams: for each stream key an ID{signs} must be \
-                 specified."
+                "ERR Unbalanced '{name}' list of streams: for each stream key an ID or '{sign}' \
+                 must be specified."
             )
             .into());
         }
