@@ -77,7 +77,7 @@ fn any_cut_or_changed_byte_is_refused() {
 #[test]
 fn what_cannot_be_loaded_is_named() {
     let cause = |items| loaded(&file_of(items)).unwrap_err().to_string();
-    assert_eq!(cause(b"\x07\x01v"), r#"key "v" is of RDB type 7, which Skerry does not have"#);
+    assert_eq!(cause(b"\x1c\x01v"), r#"key "v" is of RDB type 28, which Skerry does not have"#);
     assert_eq!(cause(b"\xfe\x05"), "the snapshot uses database 5, and this node has only 2");
     assert_eq!(cause(b"\0\x81\x7f\xff\xff\xff\xff\xff\xff\xff"), "the snapshot ends too soon");
 }
