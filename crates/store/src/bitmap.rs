@@ -149,8 +149,10 @@ fn harley_seal(bytes: &[u8]) -> u64 {
     for block in blocks {
         for lane in 0..LANES {
             let word = |index: usize| u64::from_ne_bytes(block[index * LANES + lane]);
-            let [a, b, c, d] = [0, 2, 4, 6].map(|at| add(&mut ones[lane], word(at), word(at + 1)));
-            let (a, b) = (add(&mut twos[lane], a, b), add(&mut twos[lane], c, d));
+            let (ones, twos) = (&mut ones[lane], &mut twos[lane]);
+            let (a, b) = (add(ones, word(0), word(1)), add(ones, word(2), word(3)));
+            let (c, d) = (add(ones, word(4), word(5)), add(ones, word(6), word(7)));
+            let (a, b) = (add(twos, a, b), add(twos, c, d));
             eights[lane] += weigh(add(&mut fours[lane], a, b));
         }
     }

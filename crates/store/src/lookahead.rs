@@ -11,8 +11,8 @@ use arrayvec::ArrayVec;
 use crate::prefetch::prefetch;
 use crate::{Body, Db, Hash};
 
-/// Enough keys to overlap, and few enough that all are still in the nearest cache at their turn.
-const WINDOW: usize = 32;
+/// Enough keys to overlap, and few enough that their pages are still in the nearest TLB at their turn.
+const WINDOW: usize = 16;
 const LINE: usize = 64;
 
 type Window<T> = ArrayVec<T, WINDOW>;
