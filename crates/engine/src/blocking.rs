@@ -152,7 +152,7 @@ impl Context<'_> {
         self.session.flow = Flow::Continue;
         let Some(waiter) = self.services.blocking.waiters.get(&self.session.id) else { return };
         let request = Request::resolve(waiter.request.args(), self.db).expect("it has run before");
-        let refusal = match self.admit(&request, host) {
+        let refusal = match self.admit_by_duty(&request, host) {
             Ok(()) if waiter.deadline > self.db.now() => {
                 return self.session.flow = Flow::Block(waiter.deadline);
             }

@@ -48,9 +48,16 @@ impl Context<'_> {
         }
     }
 
-    /// Whether this node, in its present role, may run the request.
+    /// Whether this node may run the request now.
     #[inline(always)]
     pub(crate) fn admit(&self, request: &Request<'_>, host: &dyn Host) -> Outcome {
+        self.admit_by_duty(request, host)?;
+        self.services.pass(request.command.flags)
+    }
+
+    /// Whether the request is one for this node, in its present role.
+    #[inline(always)]
+    pub(crate) fn admit_by_duty(&self, request: &Request<'_>, host: &dyn Host) -> Outcome {
         let slot = (request.has_key() && self.is_sharded()).then_some(request.slot());
         if self.services.duty.admits(request.command.flags, slot, self.session.accepts_stale) {
             Ok(())

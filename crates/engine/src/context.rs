@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use skerry_protocol::command::{ClusterCommand, Command, ServerCommand};
+use skerry_protocol::command::{ClusterCommand, Command, Flags, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot};
 use skerry_store::{Hash, Key, Time};
@@ -18,7 +18,8 @@ use crate::subscriptions::{Subscriptions, Topic};
 use crate::tracking::Tracking;
 use crate::watches::Watches;
 use crate::{
-    ClientId, ClientKind, Clients, Dataset, Duty, Flow, KeyspaceEvents, Message, Session, Stats,
+    Bar, ClientId, ClientKind, Clients, Dataset, Duty, Flow, KeyspaceEvents, Message, Session,
+    Stats,
 };
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
@@ -40,6 +41,7 @@ pub struct Services {
     pub clients: Clients,
     pub stats: Stats,
     pub duty: Duty,
+    pub bar: Option<Bar>,
     pub limits: Limits,
     /// The host has found that the process uses more memory than it may.
     pub is_out_of_memory: bool,
@@ -83,6 +85,7 @@ impl Services {
             clients: Clients::default(),
             stats: Stats::default(),
             duty,
+            bar: None,
             limits,
             is_out_of_memory: false,
             outbox: None,
@@ -97,6 +100,38 @@ impl Services {
             subscriptions: Subscriptions::default(),
             tracking: Tracking::default(),
             watches: Watches::default(),
+        }
+    }
+
+    /// Holds back whatever may add to the log, until this is called again to let it go.
+    pub fn hold_writes(&mut self, is_held: bool) {
+        self.pause.hold(is_held);
+        if !is_held {
+            self.wake_paused();
+        }
+    }
+
+    pub fn holds_writes(&self) -> bool {
+        self.pause.is_held()
+    }
+
+    pub(crate) fn wake_paused(&self) {
+        let waiting = self.clients.sessions().filter(|s| matches!(s.flow, Flow::Block(_)));
+        waiting.for_each(|session| self.clients.ring(session.id));
+    }
+
+    /// Whether this node may now add to its log.
+    #[inline]
+    pub(crate) fn may_log(&self, now: Time) -> bool {
+        self.duty.is_master() && !self.pause.is_on(now) && self.pass(Flags::MAY_REPLICATE).is_ok()
+    }
+
+    /// Whether a command with these flags gets past the bar.
+    #[inline(always)]
+    pub(crate) fn pass(&self, flags: Flags) -> Outcome {
+        match &self.bar {
+            Some(bar) if bar.flags.intersects(flags) => Err(bar.error.clone()),
+            _ => Ok(()),
         }
     }
 

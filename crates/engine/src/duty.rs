@@ -1,7 +1,7 @@
 //! Which requests for data this node may answer.
 
 use skerry_protocol::command::Flags;
-use skerry_protocol::{Slot, SlotRange};
+use skerry_protocol::{CommandError, Slot, SlotRange};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Duty {
@@ -11,6 +11,17 @@ pub enum Duty {
     Replica(SlotSet),
     /// Holds nothing that it can vouch for.
     Idle,
+    /// Is reading its data from disk, and answers only what has nothing to do with it.
+    Loading,
+}
+
+/// Refuses some commands for a time, whatever the duty.
+#[derive(Clone, Debug)]
+pub struct Bar {
+    /// A command with any of these is refused. With `MAY_REPLICATE`, nothing at all is logged, so
+    /// expired keys are only hidden.
+    pub flags: Flags,
+    pub error: CommandError,
 }
 
 impl Duty {
@@ -32,6 +43,7 @@ impl Duty {
                     && slot.is_none_or(|slot| is_welcome && slots.contains(slot))
             }
             Duty::Idle => slot.is_none() && !flags.intersects(Flags::WRITE | Flags::READONLY),
+            Duty::Loading => slot.is_none() && flags.contains(Flags::LOADING),
         }
     }
 

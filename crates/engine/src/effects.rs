@@ -13,6 +13,8 @@ const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 pub struct Effects {
     /// Off until there is a log to take them, so that a lone node does not pay for one.
     recording: bool,
+    /// Whether the log goes to replicas. If not, published messages are left out of it.
+    is_replicated: bool,
     bytes: Vec<u8>,
     /// The database that a reader of the log has selected, if that is known.
     selected: Option<usize>,
@@ -24,6 +26,16 @@ pub struct Effects {
 impl Effects {
     pub fn start_recording(&mut self) {
         self.recording = true;
+    }
+
+    /// Starts recording for replicas.
+    pub fn start_replicating(&mut self) {
+        (self.recording, self.is_replicated) = (true, true);
+    }
+
+    #[inline]
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.is_replicated
     }
 
     #[inline]

@@ -196,7 +196,7 @@ impl Engine {
     #[inline]
     fn begin(&mut self, selected: usize) {
         let now = Time(self.services.read_clock().as_millis() as i64);
-        let removes = self.services.duty.is_master() && !self.services.pause.is_on(now);
+        let removes = self.services.may_log(now);
         self.db.begin(selected, now, if removes { Authority::Master } else { Authority::Reader });
     }
 }

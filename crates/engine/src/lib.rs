@@ -34,7 +34,7 @@ pub use batch::Batch;
 pub use clients::{ClientId, Clients, Doorbell};
 pub use context::{Clock, Context, Host, HostCommand, Limits, Outcome, Request, Services};
 pub use dataset::Dataset;
-pub use duty::{Duty, SlotSet};
+pub use duty::{Bar, Duty, SlotSet};
 pub use effects::Effects;
 pub use engine::Engine;
 pub use notifications::KeyspaceEvents;

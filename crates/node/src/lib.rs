@@ -11,6 +11,7 @@ mod log;
 mod membership;
 mod memory;
 mod node;
+mod persistence;
 mod relay;
 mod replication;
 mod settings;

@@ -1,6 +1,7 @@
 //! How much memory the process uses, and whether that is more than `maxmemory`.
 
 use skerry_engine::Services;
+use skerry_net::info::Info;
 use tikv_jemalloc_ctl::{epoch, stats};
 
 use crate::node::Server;
@@ -27,6 +28,29 @@ impl Server {
         if services.stats.input_bytes.abs_diff(self.input_at_memory_review) >= INPUT_BETWEEN_REVIEWS
         {
             self.review_memory(services);
+        }
+    }
+}
+
+/// The section of `INFO`.
+pub(crate) fn report(server: &Server, services: &Services, info: &mut Info) {
+    let (used, resident) = usage();
+    info.field("used_memory", used)
+        .field("used_memory_human", human(used))
+        .field("used_memory_rss", resident)
+        .field("used_memory_rss_human", human(resident))
+        .field("maxmemory", server.settings.maxmemory.0)
+        .field("maxmemory_policy", "noeviction");
+    for (name, count) in services.script_counts() {
+        info.field(name, count);
+    }
+}
+
+fn human(bytes: usize) -> String {
+    match bytes.max(1).ilog(1024) as usize {
+        0 => format!("{bytes}B"),
+        power => {
+            format!("{:.2}{}", bytes as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power..=power])
         }
     }
 }

@@ -12,6 +12,8 @@ use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Layout, Packing};
 
+use crate::persistence::{FileName, Fsync, SaveRules};
+
 skerry_net::settings! {
     /// What a node can be told.
     pub struct NodeSettings {
@@ -37,11 +39,16 @@ skerry_net::settings! {
         down_after_milliseconds: Millis = "500", live;
         /// The master that a standalone node follows.
         replicaof: Option<Address> = "", fixed, aliases ["slaveof"];
-        /// How much of the log is kept so that a replica that reconnects can resume.
+        /// The user as which a standalone replica signs in to a Redis or Valkey master.
+        masteruser: Option<String> = "", live, aliases ["primaryuser"];
+        /// Its password.
+        masterauth: Option<String> = "", live, aliases ["primaryauth"];
+        /// How much of the log is kept in memory. A replica that reconnects resumes from this, or
+        /// from the append-only file.
         repl_backlog_size: ByteSize = "16mb", live;
-        /// How much of the log is kept for a connected replica that lags. Past it, the replica has
-        /// to sync in full.
-        repl_backlog_limit: ByteSize = "2gb", live;
+        /// How much of the log is kept, on disk, for a connected replica that lags. Past it, the
+        /// replica has to sync in full.
+        repl_backlog_limit: ByteSize = "16gb", live;
         /// How often a master pings its replicas, in seconds.
         repl_ping_replica_period: Seconds = "10", live, aliases ["repl-ping-slave-period"];
         /// After how many seconds of silence a replication link is given up. Applies to new links.
@@ -91,14 +98,36 @@ skerry_net::settings! {
         stream_node_max_bytes: ByteSize = "4096", live;
         /// The size at which a HyperLogLog changes from its sparse form to its dense one.
         hll_sparse_max_bytes: ByteSize = "3000", live;
-        /// Past this much memory, commands that could use more get `OOM`. 0 for no limit.
+        /// The most memory to use. At the limit, `maxmemory-policy` applies. 0 for no limit.
         maxmemory: ByteSize = "0", live;
         /// Must be `noeviction`: keys are never evicted.
         maxmemory_policy: NoEviction = "noeviction", live;
-        /// Must be empty: data is held in memory, and by replicas, but not on disk.
-        save: NoSaveRules = "", live;
-        /// Must be `no`: data is held in memory, and by replicas, but not on disk.
-        appendonly: NoLogFile = "no", live;
+        /// When to save a snapshot: after so many seconds, if there have been so many changes. With
+        /// any rule, one is also saved on shutdown. Empty for never.
+        save: SaveRules = "3600 1 300 100 60 10000", live;
+        /// The snapshot's name in the data folder.
+        dbfilename: FileName = "dump.rdb", fixed;
+        /// Whether writes are refused while snapshots fail, if `appendonly` is off and there are
+        /// `save` rules.
+        stop_writes_on_bgsave_error: bool = "yes", live;
+        /// Whether every write goes to the append-only file before it is acknowledged.
+        appendonly: bool = "yes", live;
+        /// When the append-only file is synced. `auto` is every second while an in-sync replica
+        /// also has each write, and otherwise `always`: before each acknowledgement.
+        appendfsync: Fsync = "auto", live;
+        /// The append-only file is rewritten when it has grown by this percentage. 0 for never.
+        auto_aof_rewrite_percentage: u32 = "100", live;
+        /// It is not rewritten by itself while it is smaller than this.
+        auto_aof_rewrite_min_size: ByteSize = "64mb", live;
+        /// The folder in which to look for an append-only file that Redis or Valkey has left.
+        appenddirname: FileName = "appendonlydir", fixed;
+        /// The name of that file.
+        appendfilename: FileName = "appendonly.aof", fixed;
+        /// For this start only: cut a damaged append-only file at this place, which the message
+        /// about the damage names. Later writes are given up.
+        truncate_log_at: Option<String> = "", fixed;
+        /// For how many seconds a master that is stopping waits for its replicas to catch up.
+        shutdown_timeout: Seconds = "10", live;
     }
 }
 
@@ -205,32 +234,9 @@ impl SettingValue for EventLetters {
 }
 
 skerry_net::choice! {
-    /// Redis's tools ask for `appendonly`, so it exists, with the one value that is true.
-    pub enum NoLogFile {
-        No = "no",
-    }
-}
-
-skerry_net::choice! {
     /// What is done at `maxmemory`.
     pub enum NoEviction {
         NoEviction = "noeviction",
-    }
-}
-
-/// Redis's tools ask for `save`, so it exists, with the one value that is true.
-#[derive(Clone, Copy, Debug)]
-pub struct NoSaveRules;
-
-impl SettingValue for NoSaveRules {
-    const FORM: &'static str = "\"\"";
-
-    fn parse(text: &str) -> Result<Self, String> {
-        text.is_empty().then_some(NoSaveRules).ok_or("snapshots are not saved to disk".into())
-    }
-
-    fn render(&self) -> String {
-        String::new()
     }
 }
 

@@ -12,7 +12,10 @@ use std::mem;
 
 use crate::key::Hash;
 use crate::table::{Record, Segment};
-use crate::{Content, Cursor, Db, Key, Keyspace};
+use crate::{Body, Content, Cursor, Db, Key, Keyspace};
+
+/// A guess at what keeping a large collection's old form costs: a directory and a chunk.
+const STRUCTURE_COST: usize = 16 * 1024;
 
 /// Some records of a snapshot. It owns them, so it can be read on any thread.
 #[derive(Debug)]
@@ -43,12 +46,18 @@ impl Keyspace {
     pub fn begin_snapshot(&mut self) {
         assert!(!self.is_snapshotting(), "one snapshot runs at a time");
         for (index, db) in self.dbs.iter_mut().enumerate().filter(|(_, db)| !db.is_empty()) {
-            db.capture = Some(Capture { db: index, cursor: Cursor::default(), saved: Vec::new() });
+            db.capture = Some(Capture { db: index, ..Capture::default() });
         }
     }
 
     pub fn is_snapshotting(&self) -> bool {
         self.dbs.iter().chain(&self.flushed).any(|db| db.capture.is_some())
+    }
+
+    /// About how many bytes of old records wait for the snapshot's next step.
+    pub fn snapshot_arrears(&self) -> usize {
+        let captures = self.dbs.iter().chain(&self.flushed).filter_map(|db| db.capture.as_ref());
+        captures.map(|capture| capture.saved_bytes).sum()
     }
 
     /// Returns the records that writes have saved, and up to `segments` segments besides.
@@ -66,11 +75,12 @@ impl Keyspace {
 
 /// A snapshot's progress through one database. It travels with the database through a swap or a
 /// flush.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Capture {
     db: usize,
     cursor: Cursor,
     saved: Vec<Segment>,
+    saved_bytes: usize,
 }
 
 impl Capture {
@@ -87,6 +97,12 @@ impl Capture {
                 Some(object) => Content::Object(object.clone()),
                 None => Content::Bytes(old.body().bytes()),
             };
+            // A structure shares its chunks with the original, and is slow to measure.
+            self.saved_bytes += key.bytes.len()
+                + match old.body() {
+                    Body::Bytes(bytes) => bytes.len(),
+                    Body::Structure(_) => STRUCTURE_COST,
+                };
             let saved = self.saved.last_mut().expect("one has just been added");
             saved.put(key.hash, key.bytes, None, old.meta(), content);
         }
@@ -96,8 +112,9 @@ impl Capture {
 
 impl Db {
     fn step_capture(&mut self, budget: &mut usize, parts: &mut Vec<Part>) {
-        let Some(Capture { db, cursor, saved }) = &mut self.capture else { return };
+        let Some(Capture { db, cursor, saved, saved_bytes }) = &mut self.capture else { return };
         let db = *db;
+        *saved_bytes = 0;
         parts.extend(mem::take(saved).into_iter().map(|segment| Part { db, segment, from: None }));
         while *budget > 0 {
             let table = &mut self.tables[cursor.table];

@@ -39,16 +39,12 @@ pub(super) fn run(command: ClientCommand, cx: &mut Context<'_>, req: &Request<'_
         Reply => set_replies(cx, &req[2])?,
         Pause => pause(cx, req)?,
         Unpause => {
-            cx.services.pause = Default::default();
+            cx.services.pause.lift();
             // The rest of this batch may write, and its writes must be logged.
-            if cx.services.duty.is_master() {
+            if cx.services.may_log(cx.db.now()) {
                 cx.db.authority = Authority::Master;
             }
-            let clients = &cx.services.clients;
-            clients
-                .sessions()
-                .filter(|s| matches!(s.flow, Flow::Block(_)))
-                .for_each(|s| clients.ring(s.id));
+            cx.services.wake_paused();
             cx.reply.ok();
         }
         Unblock => unblock(cx, req)?,

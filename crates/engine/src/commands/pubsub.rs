@@ -26,7 +26,7 @@ pub(super) fn run(command: PubSubCommand, cx: &mut Context<'_>, req: &Request<'_
         SPublish => {
             let Services { subscriptions, clients, .. } = &mut *cx.services;
             cx.reply.count(subscriptions.publish_to_shard(clients, &req[1], &req[2]));
-            cx.db.log(&[b"SPUBLISH", &req[1], &req[2]]);
+            log_message(cx, [b"SPUBLISH", &req[1], &req[2]]);
         }
         PubSub | Help => reply_help(&req[0], cx.reply),
         Channels => list(cx, req, Topic::Channel)?,
@@ -100,7 +100,7 @@ fn unsubscribe(cx: &mut Context<'_>, req: &Request<'_>, topic: Topic) {
 fn publish(cx: &mut Context<'_>, channel: &[u8], payload: &[u8]) -> Outcome {
     check_channel(channel)?;
     cx.reply.count(cx.services.deliver_message(channel, payload));
-    cx.db.log(&[b"PUBLISH", channel, payload]);
+    log_message(cx, [b"PUBLISH", channel, payload]);
     // What comes in a log has been relayed by the master.
     if let Some(outbox) = &mut cx.services.outbox
         && cx.db.authority != Authority::Log
@@ -108,6 +108,12 @@ fn publish(cx: &mut Context<'_>, channel: &[u8], payload: &[u8]) -> Outcome {
         outbox.push(Message { channel: channel.to_vec(), payload: payload.to_vec() });
     }
     Ok(())
+}
+
+fn log_message(cx: &mut Context<'_>, command: [&[u8]; 3]) {
+    if cx.db.effects.is_replicated() {
+        cx.db.log(&command);
+    }
 }
 
 fn list(cx: &mut Context<'_>, req: &Request<'_>, topic: Topic) -> Outcome {

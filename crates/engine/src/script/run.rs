@@ -168,6 +168,7 @@ impl Program {
         if !cx.services.duty.admits(Flags::WRITE, slot, false) {
             return Err(host.refuse(&cx.services.duty, slot));
         }
+        cx.services.pass(Flags::WRITE)?;
         if is_asked_to_read {
             return Err("ERR Can not execute a script with write flag using *_ro command.".into());
         }

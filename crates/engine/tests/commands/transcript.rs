@@ -122,7 +122,7 @@ impl World {
         let mut master = engine(Duty::Master(SlotSet::all()), &now);
         let mut replica = engine(Duty::Replica(SlotSet::all()), &now);
         [&mut master, &mut replica].into_iter().for_each(configure);
-        master.db.effects.start_recording();
+        master.db.effects.start_replicating();
         let link = Client::connect(&mut replica, ClientKind::Master, 0).id;
         World { master, replica, link, clients: BTreeMap::new(), now, last_logged: Vec::new() }
     }

@@ -68,3 +68,7 @@ pub(super) fn reset_stats(call: &Call<'_>, cx: &mut Context<'_>) {
     (cx.services.stats, cx.db.stats, call.node.log.state().syncs) = Default::default();
     cx.reply.ok();
 }
+
+pub(super) fn rewrite(_: &Call<'_>, _: &mut Context<'_>) -> Outcome {
+    Err("ERR The server is running without a config file".into())
+}

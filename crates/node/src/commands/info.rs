@@ -6,6 +6,7 @@ use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, ReplicationId};
 
 use super::Call;
+use crate::memory;
 use crate::node::{Node, Server, since_unix_epoch};
 use crate::replication::LinkState;
 
@@ -22,7 +23,7 @@ pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
     let sections: [Section<View<'_>>; _] = [
         usual("Server", server),
         usual("Clients", clients),
-        usual("Memory", memory),
+        usual("Memory", |view, info| memory::report(view.server, view.services, info)),
         usual("Persistence", persistence),
         usual("Stats", counters),
         usual("Replication", replication),
@@ -49,28 +50,6 @@ fn clients(view: &View<'_>, info: &mut Info) {
     info.field("connected_clients", 1 + others.count());
     for (name, count) in view.services.client_counts() {
         info.field(name, count);
-    }
-}
-
-fn memory(view: &View<'_>, info: &mut Info) {
-    let (used, resident) = crate::memory::usage();
-    info.field("used_memory", used)
-        .field("used_memory_human", human(used))
-        .field("used_memory_rss", resident)
-        .field("used_memory_rss_human", human(resident))
-        .field("maxmemory", view.server.settings.maxmemory.0)
-        .field("maxmemory_policy", "noeviction");
-    for (name, count) in view.services.script_counts() {
-        info.field(name, count);
-    }
-}
-
-fn human(bytes: usize) -> String {
-    match bytes.max(1).ilog(1024) as usize {
-        0 => format!("{bytes}B"),
-        power => {
-            format!("{:.2}{}", bytes as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power..=power])
-        }
     }
 }
 

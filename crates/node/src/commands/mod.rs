@@ -58,6 +58,8 @@ impl Call<'_> {
             Lolwut => cx.reply.text(&format!("Skerry ver. {SKERRY_VERSION}\n")),
             ConfigGet => config::get(self, cx, args),
             ConfigSet => config::set(self, cx, args)?,
+            ConfigRewrite => config::rewrite(self, cx)?,
+            BgRewriteAof | BgSave | LastSave | Save | WaitAof => return Err(CommandError::SYNTAX),
             ConfigResetStat => config::reset_stats(self, cx),
             Info => info::report(self, cx, args),
             Time => {
@@ -101,7 +103,7 @@ impl Host for Call<'_> {
     fn refuse(&self, duty: &Duty, slot: Option<Slot>) -> CommandError {
         let Some(slot) = slot else {
             return CommandError::new(match duty {
-                Duty::Idle => "LOADING Redis is loading the dataset in memory",
+                Duty::Idle | Duty::Loading => "LOADING Redis is loading the dataset in memory",
                 _ => "READONLY You can't write against a read only replica.",
             });
         };

@@ -109,7 +109,7 @@ impl Feed<'_> {
             let (mut log, offset) = (self.node.log.state(), core.server.position.offset);
             log.syncs.full += 1;
             if !self.hello.wants_snapshot_only {
-                core.engine.db.effects.start_recording();
+                core.engine.db.effects.start_replicating();
                 self.follower = Some(log.add_follower(self.address.clone(), self.member(), offset));
             }
             (spool, log.history.id, offset)

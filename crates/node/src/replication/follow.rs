@@ -204,7 +204,7 @@ impl<'a> Attempt<'a> {
         core.engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
         core.engine.replace_data(keyspace);
         core.engine.db.effects.set_selected_db(stream_db);
-        core.engine.db.effects.start_recording();
+        core.engine.db.effects.start_replicating();
         self.node.log.restart(id, offset);
         core.server.position.offset = offset;
         tracing::info!("loaded a snapshot of {keys} keys at offset {offset}");

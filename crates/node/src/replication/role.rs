@@ -32,7 +32,7 @@ impl Node {
     /// from here on it acknowledges nothing, so the old master can commit nothing more.
     pub(crate) fn lead_shard(&self, core: &mut Core, shard: &Shard) {
         self.start_leading(core, SlotSet::new(&shard.slots), shard.epoch, Some(InSync::new(shard)));
-        core.engine.db.effects.start_recording();
+        core.engine.db.effects.start_replicating();
         record::open_epoch(self, core, shard.epoch);
     }
 

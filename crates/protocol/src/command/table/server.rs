@@ -4,6 +4,10 @@ group! {
     /// Commands about the process, its settings and its replication.
     ServerCommand("server");
 
+    /// Starts the append-only file afresh from a snapshot, in the background.
+    BgRewriteAof("bgrewriteaof", Exactly(1), ADMIN | NOSCRIPT, "");
+    /// Saves a snapshot in the background.
+    BgSave("bgsave", AtLeast(1), ADMIN | NOSCRIPT, "[SCHEDULE]");
     /// Reads and changes settings.
     Config("config", AtLeast(2), , "subcommand");
     /// Returns the settings whose names match any of the patterns.
@@ -13,12 +17,17 @@ group! {
     /// Zeroes the counters that INFO reports.
     ConfigResetStat("config|resetstat", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "")
         route(Route::AllNodes(Merge::AllSucceeded));
+    /// Writes the settings in force to the file that the node was started with.
+    ConfigRewrite("config|rewrite", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "")
+        route(Route::AllNodes(Merge::AllSucceeded));
     /// Changes all of the given settings, or none.
     ConfigSet("config|set", AtLeast(4), ADMIN | NOSCRIPT | LOADING | STALE,
         "name value [name value ...]") route(Route::AllNodes(Merge::AllSucceeded));
     /// Reports the server's state and counters.
     Info("info", AtLeast(1), LOADING | STALE, "[section [section ...]]")
         acl(DANGEROUS) route(Route::AllShards(Merge::Special));
+    /// Tells when a snapshot was last saved, in Unix seconds.
+    LastSave("lastsave", Exactly(1), LOADING | STALE | FAST, "") acl(ADMIN | DANGEROUS);
     /// Names the server and its version.
     Lolwut("lolwut", AtLeast(1), READONLY | FAST, "[VERSION version]");
     /// Asks about modules, which cannot be loaded.
@@ -36,9 +45,11 @@ group! {
     ReplicaOf("replicaof", Exactly(3), ADMIN | NOSCRIPT | STALE, "<host port | NO ONE>");
     /// Tells whether this is a master or a replica, and how far its log reaches.
     Role("role", Exactly(1), NOSCRIPT | LOADING | STALE | FAST, "") acl(ADMIN | DANGEROUS);
-    /// Stops the process.
+    /// Saves a snapshot, and replies when it is on disk. Other clients are served meanwhile.
+    Save("save", Exactly(1), ADMIN | NOSCRIPT | NO_MULTI, "");
+    /// Stops the process, after saving a snapshot if there are `save` rules.
     Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
-        "[NOSAVE] [NOW] [FORCE]");
+        "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]");
     /// Sent by another node: a message that was published there.
     Relay("skerry.relay", Exactly(4), ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
         "number channel message");
@@ -50,5 +61,8 @@ group! {
     Time("time", Exactly(1), LOADING | STALE | FAST, "");
     /// Waits until enough replicas hold every earlier write, and returns how many do.
     Wait("wait", Exactly(3), BLOCKING, "replicas timeout-milliseconds")
+        acl(CONNECTION) route(Route::AllShards(Merge::Min));
+    /// Waits until every earlier write is synced to disk here and on enough replicas.
+    WaitAof("waitaof", Exactly(4), BLOCKING, "local replicas timeout-milliseconds")
         acl(CONNECTION) route(Route::AllShards(Merge::Min));
 }

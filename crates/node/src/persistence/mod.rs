@@ -1,0 +1,3 @@
+mod options;
+
+pub(crate) use options::{FileName, Fsync, SaveRules};
