@@ -2,7 +2,25 @@
 
 use crc_fast::{CrcAlgorithm, Digest};
 
-pub(crate) const MAGIC: &[u8] = b"REDIS0011";
+/// Whose format a snapshot is in. The two agree up to version 11, and since then refuse each other's
+/// files and give some bytes different meanings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flavor {
+    #[default]
+    Redis,
+    Valkey,
+}
+
+impl Flavor {
+    /// What a file starts with: the oldest version that can hold the data.
+    pub(crate) fn magic(self, has_field_deadlines: bool) -> &'static [u8] {
+        match self {
+            _ if !has_field_deadlines => b"REDIS0011",
+            Flavor::Redis => b"REDIS0012",
+            Flavor::Valkey => b"VALKEY080",
+        }
+    }
+}
 
 /// What a byte that starts an item can be, besides a value's type.
 pub(crate) mod opcode {

@@ -1,6 +1,7 @@
 //! Redis's snapshot format, RDB, written and read as a stream.
 //!
-//! Skerry writes version 11, the newest that both Redis and Valkey load.
+//! Skerry writes version 11, the newest that both Redis and Valkey load. That has no place for the
+//! deadline of a hash's field, so data with any is written in the [`Flavor`] of one or the other.
 
 mod compact;
 mod format;
@@ -12,6 +13,7 @@ mod read;
 mod types;
 mod write;
 
+pub use format::Flavor;
 pub use payload::{PayloadError, dump, dump_libraries, restore, restore_libraries};
-pub use read::{Cause, Extras, LoadError, load};
+pub use read::{Cause, Extras, LoadError, load, read_aux};
 pub use write::Writer;

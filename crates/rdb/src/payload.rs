@@ -9,8 +9,8 @@ use skerry_store::{Body, Kind, Object, Packing};
 use crate::format::{checksum, opcode};
 use crate::input::Input;
 use crate::output::Output;
-use crate::types::{self, Dialect};
 use crate::write::write_library;
+use crate::{Flavor, types};
 
 /// The last type byte of version 11. Version 12 added those of hashes whose fields expire.
 const LAST_TYPE_OF_11: u8 = 21;
@@ -25,7 +25,7 @@ pub enum PayloadError {
 
 /// The payload states the oldest version that can hold the value, so that most servers take it.
 pub fn dump(kind: Kind, body: Body<'_>) -> Vec<u8> {
-    let (value_type, write) = types::writer(kind, body);
+    let (value_type, write) = types::writer(kind, body, Flavor::Redis);
     let version: u16 = if value_type <= LAST_TYPE_OF_11 { 11 } else { 12 };
     seal(version, |out| {
         out.byte(value_type);
@@ -49,9 +49,9 @@ fn seal(version: u16, write: impl FnOnce(&mut Output<'_>)) -> Vec<u8> {
 
 /// The payload may come from any client. A collection that is returned is not spent.
 pub fn restore(payload: &[u8], packing: &Packing) -> Result<(Kind, Object), PayloadError> {
-    let (mut value, dialect) = open(payload).ok_or(PayloadError::Footer)?;
+    let (mut value, flavor) = open(payload).ok_or(PayloadError::Footer)?;
     let mut input = Input::new(&mut value);
-    let read = input.byte().and_then(|it| types::read(it, dialect, &mut input, packing));
+    let read = input.byte().and_then(|it| types::read(it, flavor, &mut input, packing));
     match read {
         Ok(Some((kind, object))) if kind == Kind::String || !object.is_spent() => {
             Ok((kind, object))
@@ -74,15 +74,15 @@ pub fn restore_libraries(payload: &[u8]) -> Result<Vec<Vec<u8>>, PayloadError> {
 }
 
 /// Checks the footer, and returns what comes before it.
-fn open(payload: &[u8]) -> Option<(&[u8], Dialect)> {
+fn open(payload: &[u8]) -> Option<(&[u8], Flavor)> {
     let (covered, stored) = payload.split_last_chunk()?;
     let (value, version) = covered.split_last_chunk()?;
-    let dialect = match u16::from_le_bytes(*version) {
-        ..=14 => Dialect::Redis,
-        80 => Dialect::Valkey,
+    let flavor = match u16::from_le_bytes(*version) {
+        ..=14 => Flavor::Redis,
+        80 => Flavor::Valkey,
         _ => return None,
     };
     let mut computed = checksum();
     computed.update(covered);
-    (computed.finalize() == u64::from_le_bytes(*stored)).then_some((value, dialect))
+    (computed.finalize() == u64::from_le_bytes(*stored)).then_some((value, flavor))
 }

@@ -9,7 +9,7 @@ use skerry_store::{Access, Content, Keyspace, Kind, Time};
 
 use crate::format::opcode;
 use crate::input::Input;
-use crate::types::{self, Dialect};
+use crate::{Flavor, types};
 
 /// What a snapshot holds besides keys.
 #[derive(Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Extras {
     pub aux: BTreeMap<String, Vec<u8>>,
     /// The code of each function library.
     pub libraries: Vec<Vec<u8>>,
+    /// The number of bytes that it took. The source may have been read further.
+    pub len: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,21 +64,38 @@ pub fn load(
     loaded.map_err(|cause| LoadError { offset: input.offset(), cause })
 }
 
+/// Reads only the named facts with which a snapshot begins. Its checksum is not verified.
+pub fn read_aux(mut source: impl Read) -> Result<BTreeMap<String, Vec<u8>>, LoadError> {
+    let (mut input, mut aux) = (Input::new(&mut source), BTreeMap::new());
+    let mut read = || {
+        read_magic(&mut input)?;
+        while input.byte()? == opcode::AUX {
+            read_fact(&mut input, &mut aux)?;
+        }
+        Ok(())
+    };
+    read().map(|()| aux).map_err(|cause| LoadError { offset: input.offset(), cause })
+}
+
+fn read_fact(input: &mut Input<'_>, aux: &mut BTreeMap<String, Vec<u8>>) -> Result<(), Cause> {
+    let name = excerpt(&input.owned_string()?).into_owned();
+    input.string(aux.entry(name).or_default())
+}
+
 fn read_items(
     input: &mut Input<'_>,
     keyspace: &mut Keyspace,
     access: Access,
 ) -> Result<Extras, Cause> {
-    let dialect = read_magic(input)?;
+    let flavor = read_magic(input)?;
     let (mut extras, mut db, mut deadline) = (Extras::default(), 0, None);
     let (mut name, mut value) = (Vec::new(), Vec::new());
     loop {
         match input.byte()? {
-            opcode::END => return verify_checksum(input).map(|()| extras),
-            opcode::AUX => {
-                input.string(&mut name)?;
-                input.string(extras.aux.entry(excerpt(&name).into_owned()).or_default())?;
+            opcode::END => {
+                return verify_checksum(input).map(|()| Extras { len: input.offset(), ..extras });
             }
+            opcode::AUX => read_fact(input, &mut extras.aux)?,
             opcode::SELECT_DB => {
                 let (index, databases) = (input.length()?, keyspace.dbs().len());
                 if index >= databases as u64 {
@@ -102,7 +121,7 @@ fn read_items(
                     input.string(&mut value)?;
                     (Kind::String, Content::Bytes(&value))
                 } else {
-                    match types::read(value_type, dialect, input, &keyspace.packing)? {
+                    match types::read(value_type, flavor, input, &keyspace.packing)? {
                         // Old versions of Redis could save a collection with nothing in it.
                         Some((_, object)) if object.is_spent() => {
                             deadline = None;
@@ -127,7 +146,7 @@ fn read_items(
     }
 }
 
-fn read_magic(input: &mut Input<'_>) -> Result<Dialect, Cause> {
+fn read_magic(input: &mut Input<'_>) -> Result<Flavor, Cause> {
     let magic: [u8; 9] = input.array()?;
     let version = |prefix: &[u8]| {
         let digits = magic.strip_prefix(prefix)?;
@@ -135,8 +154,8 @@ fn read_magic(input: &mut Input<'_>) -> Result<Dialect, Cause> {
     };
     // Files before version 5 have no checksum.
     match (version(b"REDIS"), version(b"VALKEY")) {
-        (Some(5..=14), _) => Ok(Dialect::Redis),
-        (_, Some(80)) => Ok(Dialect::Valkey),
+        (Some(5..=14), _) => Ok(Flavor::Redis),
+        (_, Some(80)) => Ok(Flavor::Valkey),
         _ => Err(Cause::UnknownFormat),
     }
 }

@@ -2,28 +2,40 @@
 
 use std::io::{self, Write};
 
-use skerry_store::{Part, Time};
+use skerry_store::{Db, Keyspace, Part, Time};
 
-use crate::format::{MAGIC, opcode};
+use crate::format::opcode;
 use crate::output::Output;
-use crate::types;
+use crate::{Flavor, types};
 
 pub struct Writer<'a> {
     out: Output<'a>,
+    flavor: Flavor,
     db: Option<usize>,
+    /// For each database that is yet to be opened: how many keys it has, and how many with deadlines.
+    sizes: Vec<Option<[usize; 2]>>,
 }
 
 impl<'a> Writer<'a> {
-    /// Starts a file. `aux` holds named facts about it, which a reader may ignore.
-    pub fn new(sink: impl Write + Send + 'a, aux: &[(&str, String)]) -> Writer<'a> {
+    /// Starts a file for the snapshot that is about to begin: `keyspace` must not change in between.
+    ///
+    /// `aux` holds named facts about the file, which a reader may ignore. `flavor` matters only if
+    /// some hash has a field with a deadline.
+    pub fn new(
+        sink: impl Write + Send + 'a,
+        aux: &[(&str, String)],
+        keyspace: &Keyspace,
+        flavor: Flavor,
+    ) -> Writer<'a> {
         let mut out = Output::new(sink);
-        out.raw(MAGIC);
+        out.raw(flavor.magic(keyspace.dbs().iter().any(Db::has_field_deadlines)));
         for (name, value) in aux {
             out.byte(opcode::AUX);
             out.string(name.as_bytes());
             out.string(value.as_bytes());
         }
-        Writer { out, db: None }
+        let sizes = keyspace.dbs().iter().map(|db| Some([db.len(), db.volatile_len()])).collect();
+        Writer { out, flavor, db: None, sizes }
     }
 
     /// A function library. These come before any part.
@@ -36,13 +48,17 @@ impl<'a> Writer<'a> {
         if self.db.replace(part.db) != Some(part.db) {
             out.byte(opcode::SELECT_DB);
             out.length(part.db as u64);
+            if let Some(sizes) = self.sizes[part.db].take() {
+                out.byte(opcode::RESIZE_DB);
+                sizes.into_iter().for_each(|size| out.length(size as u64));
+            }
         }
         for record in part.records() {
             if let Some(Time(deadline)) = record.deadline() {
                 out.byte(opcode::DEADLINE_MILLIS);
                 out.raw(&deadline.to_le_bytes());
             }
-            let (value_type, write) = types::writer(record.kind(), record.body());
+            let (value_type, write) = types::writer(record.kind(), record.body(), self.flavor);
             out.byte(value_type);
             out.string(record.key());
             write(out, record.body());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skerry_rdb::{Cause, Writer, load};
+use skerry_rdb::{Cause, Flavor, Writer, load, read_aux};
 use skerry_store::{Access, Bin, Content, Keyspace, Kind, Layout, Time};
 
 type Entry = (usize, Vec<u8>, Vec<u8>, Option<Time>);
@@ -27,7 +27,7 @@ fn sample(value_lens: &[usize]) -> Keyspace {
 
 fn save(keyspace: &mut Keyspace) -> Vec<u8> {
     let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file, &[("fact", "1".to_owned())]);
+    let mut writer = Writer::new(&mut file, &[("fact", "1".to_owned())], keyspace, Flavor::Redis);
     keyspace.begin_snapshot();
     keyspace.step_snapshot(usize::MAX).parts.iter().for_each(|p| writer.write_part(p).unwrap());
     writer.finish().unwrap();
@@ -49,9 +49,10 @@ fn a_snapshot_loads_to_the_same_data() {
     let mut original = sample(&[0, 1, 63, 64, 300, 16_383, 16_384, 700_000].repeat(3));
     let file = save(&mut original);
     let mut copy = Keyspace::new(Layout::BySlot, 2, Bin::default());
-    let aux = load(&file[..], &mut copy, Time(0)).unwrap().aux;
+    let extras = load(&[&file[..], b"and more"].concat()[..], &mut copy, Time(0)).unwrap();
     assert!(entries(&copy) == entries(&original));
-    assert_eq!(aux["fact"], b"1");
+    assert_eq!((&extras.aux["fact"][..], extras.len), (&b"1"[..], file.len() as u64));
+    assert_eq!(read_aux(&file[..100]).unwrap(), extras.aux);
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub struct Db {
     schedule: Schedule,
     len: usize,
     deadlines: Deadlines,
+    /// The number of values that have an element with a deadline.
+    volatile_values: usize,
     /// Holds a value that lies inside its record while it is being edited.
     scratch: Object,
 }
@@ -53,6 +55,7 @@ impl Db {
             schedule: Schedule::default(),
             len: 0,
             deadlines: Deadlines::default(),
+            volatile_values: 0,
             scratch: Object::empty(),
         }
     }
@@ -68,6 +71,11 @@ impl Db {
     /// The number of keys that have a deadline.
     pub fn volatile_len(&self) -> usize {
         self.deadlines.count
+    }
+
+    /// Whether any hash has a field with a deadline.
+    pub fn has_field_deadlines(&self) -> bool {
+        self.volatile_values > 0
     }
 
     pub fn mean_deadline(&self) -> Option<Time> {
@@ -130,7 +138,10 @@ impl Db {
         let captured = self.save_for_snapshot(key, Some(found));
         let segment = self.tables[key.hash.table()].segment_at_mut(segment);
         segment.set_access(spot, access);
-        let (result, keep) = edit(segment.lend(spot, &mut self.scratch));
+        let object = segment.lend(spot, &mut self.scratch);
+        self.volatile_values -= usize::from(object.has_deadlines());
+        let (result, keep) = edit(object);
+        self.volatile_values += usize::from(object.has_deadlines());
         // Most edits leave the record as it was, or the same size.
         if keep == Keep::No || captured || !segment.take_back(spot, &self.scratch) {
             self.refile(found, keep, captured);
@@ -235,7 +246,8 @@ impl Db {
         }
         let object = self.unlink(found);
         self.discard(object);
-        self.scratch = Object::empty();
+        let scratch = mem::replace(&mut self.scratch, Object::empty());
+        self.discard(Some(scratch));
     }
 
     /// Writes a record again with the value that [`Segment::lend`] has given out.
@@ -247,7 +259,10 @@ impl Db {
                 self.store(key, old, meta, Content::Bytes(&bytes));
                 self.scratch = Object::Bytes(bytes);
             }
-            Ok(object) | Err(object) => self.store(key, old, meta, Content::Object(object)),
+            Ok(object) | Err(object) => {
+                self.volatile_values -= usize::from(object.has_deadlines());
+                self.store(key, old, meta, Content::Object(object));
+            }
         }
     }
 
@@ -269,6 +284,9 @@ impl Db {
         if let Some(Time(deadline)) = meta.deadline {
             self.deadlines.count += 1;
             self.deadlines.sum += i128::from(deadline);
+        }
+        if let Content::Object(object) = &content {
+            self.volatile_values += usize::from(object.has_deadlines());
         }
         let old = old.map(|found| found.spot);
         let put = |segment: &mut Segment| segment.put(key.hash, key.bytes, old, meta, content);
@@ -303,7 +321,9 @@ impl Db {
 
     #[inline(always)]
     fn discard(&mut self, object: Option<Object>) {
-        if let Some(object) = object.filter(Object::is_slow_to_free) {
+        let Some(object) = object else { return };
+        self.volatile_values -= usize::from(object.has_deadlines());
+        if object.is_slow_to_free() {
             self.bin.discard(object);
         }
     }

@@ -12,12 +12,16 @@ use crate::{Content, Hash, Time};
 
 /// Each entry is a [`Record`]: a member as its key, a value, and perhaps a deadline.
 #[derive(Clone, Debug, Default)]
-pub struct Dict(Table<Arc<Segment>>);
+pub struct Dict {
+    table: Table<Arc<Segment>>,
+    /// The number of entries that have a deadline.
+    volatile: usize,
+}
 
 impl Dict {
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.table.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -25,17 +29,23 @@ impl Dict {
     }
 
     #[inline]
+    pub fn has_deadlines(&self) -> bool {
+        self.volatile > 0
+    }
+
+    #[inline]
     pub fn get(&self, member: &[u8]) -> Option<Record<'_>> {
         let hash = Hash::of(member);
-        self.0.segment(hash.position()).find(hash, member).map(|(_, record)| record)
+        self.table.segment(hash.position()).find(hash, member).map(|(_, record)| record)
     }
 
     /// Returns whether the member is new.
     #[inline]
     pub fn insert(&mut self, member: &[u8], value: &[u8], deadline: Option<Time>) -> bool {
         let (hash, meta) = (Hash::of(member), Meta { deadline, ..Meta::default() });
-        self.0.change(hash.position(), |segment| {
-            let old = segment.find(hash, member).map(|(spot, _)| spot);
+        self.table.change(hash.position(), |segment| {
+            let (old, record) = segment.find(hash, member).unzip();
+            self.volatile = self.volatile + usize::from(deadline.is_some()) - volatile(record);
             segment.put(hash, member, old, meta, Content::Bytes(value));
             old.is_none()
         })
@@ -49,10 +59,11 @@ impl Dict {
         decide: impl FnOnce(Option<Record<'_>>) -> Option<(V, Option<Time>)>,
     ) {
         let hash = Hash::of(member);
-        let (old, record) = self.0.segment(hash.position()).find(hash, member).unzip();
+        let (old, record) = self.table.segment(hash.position()).find(hash, member).unzip();
         if let Some((value, deadline)) = decide(record) {
+            self.volatile = self.volatile + usize::from(deadline.is_some()) - volatile(record);
             let (meta, value) = (Meta { deadline, ..Meta::default() }, value.as_ref());
-            self.0.change(hash.position(), |segment| {
+            self.table.change(hash.position(), |segment| {
                 segment.put(hash, member, old, meta, Content::Bytes(value));
             });
         }
@@ -61,8 +72,9 @@ impl Dict {
     /// Does nothing if the member is missing. A long value is not copied.
     pub fn set_deadline(&mut self, member: &[u8], deadline: Option<Time>) {
         let (hash, meta) = (Hash::of(member), Meta { deadline, ..Meta::default() });
-        self.0.change(hash.position(), |segment| {
-            let (spot, _) = segment.find(hash, member)?;
+        self.table.change(hash.position(), |segment| {
+            let (spot, old) = segment.find(hash, member)?;
+            self.volatile = self.volatile + usize::from(deadline.is_some()) - volatile(Some(old));
             let mut inline = ArrayVec::<u8, { u8::MAX as usize }>::new();
             let content = match segment.take_object(spot) {
                 Some(object) => Content::Object(object),
@@ -78,28 +90,30 @@ impl Dict {
     /// Removes any entry, after showing it to `visit`.
     #[inline]
     pub fn pop(&mut self, rng: &mut fastrand::Rng, visit: impl FnOnce(Record<'_>)) {
-        let Some(record) = self.random(rng) else { return };
+        let Some(record) = self.table.random(rng) else { return };
         let hash = Hash::of(record.key());
-        let found = self.0.segment(hash.position()).find(hash, record.key());
+        let found = self.table.segment(hash.position()).find(hash, record.key());
         let (spot, _) = found.expect("it has just been drawn");
+        self.volatile -= volatile(Some(record));
         visit(record);
-        self.0.change(hash.position(), |segment| segment.remove(hash, spot));
+        self.table.change(hash.position(), |segment| segment.remove(hash, spot));
     }
 
     /// Returns whether the member was there.
     #[inline]
     pub fn remove(&mut self, member: &[u8]) -> bool {
         let hash = Hash::of(member);
-        let Some((spot, _)) = self.0.segment(hash.position()).find(hash, member) else {
+        let Some((spot, old)) = self.table.segment(hash.position()).find(hash, member) else {
             return false;
         };
-        self.0.change(hash.position(), |segment| segment.remove(hash, spot));
+        self.volatile -= volatile(Some(old));
+        self.table.change(hash.position(), |segment| segment.remove(hash, spot));
         true
     }
 
     /// In an order that differs from one process to the next.
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> + Clone {
-        self.0.records()
+        self.table.records()
     }
 
     /// Visits about `count` entries from `cursor` on, and returns the next cursor: 0 at the end.
@@ -110,29 +124,35 @@ impl Dict {
         mut visit: impl FnMut(Record<'a>),
     ) -> u64 {
         let next =
-            u32::try_from(cursor).ok().and_then(|at| self.0.scan(at, &mut count, &mut visit));
+            u32::try_from(cursor).ok().and_then(|at| self.table.scan(at, &mut count, &mut visit));
         next.map_or(0, u64::from)
     }
 
     /// Any entry, each about as likely as another.
     pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
-        self.0.random(rng)
+        self.table.random(rng)
     }
 
     /// No entry's deadline is earlier.
     pub fn next_deadline(&self) -> Time {
-        self.0.next_deadline()
+        self.table.next_deadline()
     }
 
     /// Returns some of the members whose deadlines have passed, which the caller must remove. Call
     /// it until [`Dict::next_deadline`] is in the future.
     pub fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
-        self.0.sweep(now)
+        self.table.sweep(now)
     }
 
     pub fn memory_usage(&self) -> usize {
-        self.0.segments().map(Segment::memory_usage).sum()
+        self.table.segments().map(Segment::memory_usage).sum()
     }
+}
+
+/// What an entry counts for among those with a deadline.
+#[inline(always)]
+fn volatile(record: Option<Record<'_>>) -> usize {
+    record.is_some_and(|record| record.deadline().is_some()).into()
 }
 
 impl Holder for Arc<Segment> {

@@ -49,6 +49,12 @@ impl<'a> HashRef<'a> {
         }
     }
 
+    /// Whether any field has a deadline.
+    #[inline]
+    pub fn has_deadlines(self) -> bool {
+        matches!(self.0, Form::Large(hash) if hash.has_deadlines())
+    }
+
     /// No field's deadline is earlier.
     #[inline]
     pub fn next_deadline(self) -> Time {
@@ -215,6 +221,11 @@ impl Structure for LargeHash {
     #[inline]
     fn next_deadline(&self) -> Time {
         self.0.next_deadline()
+    }
+
+    #[inline]
+    fn has_deadlines(&self) -> bool {
+        self.0.has_deadlines()
     }
 }
 

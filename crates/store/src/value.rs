@@ -71,6 +71,12 @@ pub trait Structure: Any + Debug + Send + Sync {
     fn next_deadline(&self) -> Time {
         Time::NEVER
     }
+
+    /// Whether any element has a deadline. Exact, where [`Structure::next_deadline`] may be that of
+    /// an element that has since lost it.
+    fn has_deadlines(&self) -> bool {
+        false
+    }
 }
 
 impl Clone for Box<dyn Structure> {
@@ -164,6 +170,11 @@ impl Object {
         } else {
             Time::NEVER
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_deadlines(&self) -> bool {
+        matches!(self, Object::Structure(structure) if structure.has_deadlines())
     }
 
     /// The form in which to keep it.

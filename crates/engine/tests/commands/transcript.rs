@@ -168,7 +168,8 @@ impl World {
 
     fn reloaded(&mut self) -> Engine {
         let mut file = Vec::new();
-        let mut writer = skerry_rdb::Writer::new(&mut file, &[]);
+        let mut writer =
+            skerry_rdb::Writer::new(&mut file, &[], &self.master.db.keyspace, Default::default());
         self.master.libraries().for_each(|code| writer.write_library(code));
         let keyspace = &mut self.master.db.keyspace;
         keyspace.begin_snapshot();
@@ -178,6 +179,8 @@ impl World {
         let (mut copy, mut engine) =
             (keyspace.empty_like(), engine(Duty::Master(SlotSet::all()), &self.now));
         let extras = skerry_rdb::load(&file[..], &mut copy, Default::default()).unwrap();
+        let counted = |it: &Keyspace| it.dbs().iter().any(|db| db.has_field_deadlines());
+        assert_eq!(counted(keyspace), counted(&copy), "the count of hashes with deadlines is off");
         engine.replace_libraries(&extras.libraries).unwrap();
         engine.replace_data(copy);
         engine

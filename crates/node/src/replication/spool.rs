@@ -45,7 +45,12 @@ impl Spool {
             (STREAM_DB, stream_db.to_string()),
         ];
         let (progress, written) = watch::channel(0);
-        let mut writer = Writer::new(SpoolWriter { file: file.clone(), progress }, &aux);
+        let mut writer = Writer::new(
+            SpoolWriter { file: file.clone(), progress },
+            &aux,
+            &core.engine.db.keyspace,
+            skerry_rdb::Flavor::Redis,
+        );
         let libraries: Vec<_> = core.engine.libraries().map(<[u8]>::to_vec).collect();
 
         core.engine.db.keyspace.begin_snapshot();

@@ -1,22 +1,22 @@
 //! Hashes.
 //!
 //! Version 11 has no place for a field's deadline. A hash that has any is written as Redis 7.4
-//! writes it, which Redis loads under any version and Valkey does not.
+//! or as Valkey 9 writes it.
 
 use skerry_store::hash::{HashMut, HashRef};
 use skerry_store::{Body, Object, Packing, Time};
 
 use super::WriteValue;
-use crate::Cause;
 use crate::compact::{Entry, listpack, ziplist, zipmap};
 use crate::input::Input;
 use crate::output::Output;
+use crate::{Cause, Flavor};
 
 pub(super) const PLAIN: u8 = 4;
 pub(super) const ZIPMAP: u8 = 9;
 pub(super) const ZIPLIST: u8 = 13;
 pub(super) const LISTPACK: u8 = 16;
-/// In Valkey's dialect: each value is followed by its deadline, or by -1.
+/// In Valkey's flavor: each value is followed by its deadline, or by -1.
 pub(super) const VALKEY_EXPIRING: u8 = 22;
 /// In Redis's: the earliest deadline comes first, and each field follows its distance from that
 /// plus one, or zero.
@@ -28,10 +28,11 @@ pub(super) const EXPIRING_LISTPACK: u8 = 25;
 const LATEST: i64 = (1 << 48) - 1;
 const DAMAGED: Cause = Cause::Damaged("a hash");
 
-pub(super) fn writer(body: Body<'_>) -> (u8, WriteValue) {
-    match earliest_deadline(HashRef::new(body)) {
-        Time::NEVER => (PLAIN, write_plain),
-        _ => (EXPIRING, write_expiring),
+pub(super) fn writer(body: Body<'_>, flavor: Flavor) -> (u8, WriteValue) {
+    match flavor {
+        _ if !HashRef::new(body).has_deadlines() => (PLAIN, write_plain),
+        Flavor::Redis => (EXPIRING, write_expiring),
+        Flavor::Valkey => (VALKEY_EXPIRING, write_valkey_expiring),
     }
 }
 
@@ -56,12 +57,20 @@ fn write_expiring(out: &mut Output<'_>, body: Body<'_>) {
     });
 }
 
+fn write_valkey_expiring(out: &mut Output<'_>, body: Body<'_>) {
+    let hash = HashRef::new(body);
+    out.length(hash.len() as u64);
+    hash.for_each(|entry| {
+        out.string(entry.field);
+        out.string(entry.value);
+        out.raw(&entry.deadline.map_or(-1, |Time(deadline)| deadline).to_le_bytes());
+    });
+}
+
 /// Exact, where [`HashRef::next_deadline`] may be that of a field that has since lost it.
 fn earliest_deadline(hash: HashRef<'_>) -> Time {
     let mut earliest = Time::NEVER;
-    if hash.next_deadline() != Time::NEVER {
-        hash.for_each(|entry| earliest = earliest.min(entry.deadline.unwrap_or(Time::NEVER)));
-    }
+    hash.for_each(|entry| earliest = earliest.min(entry.deadline.unwrap_or(Time::NEVER)));
     earliest
 }
 

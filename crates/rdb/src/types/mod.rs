@@ -9,9 +9,9 @@ mod stream;
 
 use skerry_store::{Body, Kind, Object, Packing};
 
-use crate::Cause;
 use crate::input::Input;
 use crate::output::Output;
+use crate::{Cause, Flavor};
 
 /// The type byte of a string.
 pub(crate) const STRING: u8 = 0;
@@ -19,23 +19,16 @@ pub(crate) const STRING: u8 = 0;
 /// Writes what follows a value's type byte and key.
 pub(crate) type WriteValue = fn(&mut Output<'_>, Body<'_>);
 
-/// Whose format is being read. The two give some type bytes different meanings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Redis,
-    Valkey,
-}
-
 /// The type byte to write a value under, and the function that writes it.
 #[inline]
-pub(crate) fn writer(kind: Kind, body: Body<'_>) -> (u8, WriteValue) {
+pub(crate) fn writer(kind: Kind, body: Body<'_>, flavor: Flavor) -> (u8, WriteValue) {
     match kind {
         Kind::String => (STRING, |out, body| out.string(body.bytes())),
         Kind::List => (list::PLAIN, list::write),
         Kind::Stream => (stream::TIMED, stream::write),
         Kind::SortedSet => (sorted_set::BINARY_SCORES, sorted_set::write),
         Kind::Bloom => (bloom::MODULE, bloom::write),
-        Kind::Hash => hash::writer(body),
+        Kind::Hash => hash::writer(body, flavor),
         Kind::Set => (set::PLAIN, set::write),
     }
 }
@@ -45,17 +38,17 @@ pub(crate) fn writer(kind: Kind, body: Body<'_>) -> (u8, WriteValue) {
 /// The input may come from any client, through `RESTORE`: whatever is returned is well formed.
 pub(crate) fn read(
     value_type: u8,
-    dialect: Dialect,
+    flavor: Flavor,
     input: &mut Input<'_>,
     packing: &Packing,
 ) -> Result<Option<(Kind, Object)>, Cause> {
-    Ok(Some(match (value_type, dialect) {
+    Ok(Some(match (value_type, flavor) {
         (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
         (list::PLAIN | list::ZIPLIST | list::ZIPLISTS | list::NODES, _) => {
             (Kind::List, list::read(value_type, input, packing)?)
         }
         (stream::ORIGINAL | stream::COUNTED | stream::TIMED, _)
-        | (stream::IDEMPOTENT | stream::RELEASING, Dialect::Redis) => {
+        | (stream::IDEMPOTENT | stream::RELEASING, Flavor::Redis) => {
             (Kind::Stream, stream::read(input, value_type)?)
         }
         (sorted_set::TEXT_SCORES | sorted_set::BINARY_SCORES, _)
@@ -64,8 +57,8 @@ pub(crate) fn read(
         }
         (bloom::MODULE, _) => return bloom::read(input),
         (hash::PLAIN | hash::ZIPMAP | hash::ZIPLIST | hash::LISTPACK, _)
-        | (hash::EXPIRING | hash::EXPIRING_LISTPACK, Dialect::Redis)
-        | (hash::VALKEY_EXPIRING, Dialect::Valkey) => {
+        | (hash::EXPIRING | hash::EXPIRING_LISTPACK, Flavor::Redis)
+        | (hash::VALKEY_EXPIRING, Flavor::Valkey) => {
             (Kind::Hash, hash::read(value_type, input, packing)?)
         }
         (set::PLAIN | set::INTSET | set::LISTPACK, _) => {
