@@ -24,6 +24,8 @@ impl Flavor {
 
 /// What a byte that starts an item can be, besides a value's type.
 pub(crate) mod opcode {
+    /// A key's metadata for Redis, and a slot import for Valkey.
+    pub(crate) const FLAVORED: u8 = 0xf3;
     pub(crate) const SLOT_INFO: u8 = 0xf4;
     pub(crate) const FUNCTION: u8 = 0xf5;
     pub(crate) const MODULE_AUX: u8 = 0xf7;

@@ -4,16 +4,19 @@
 //! deadline of a hash's field, so data with any is written in the [`Flavor`] of one or the other.
 
 mod compact;
+mod error;
 mod format;
 mod input;
 mod lzf;
+mod module;
 mod output;
 mod payload;
 mod read;
 mod types;
 mod write;
 
+pub use error::{Cause, LoadError};
 pub use format::Flavor;
 pub use payload::{PayloadError, dump, dump_libraries, restore, restore_libraries};
-pub use read::{Cause, Extras, LoadError, load, read_aux};
+pub use read::{Extras, load, read_aux};
 pub use write::Writer;

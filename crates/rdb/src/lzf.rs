@@ -11,8 +11,9 @@ pub(crate) fn expand(mut input: &[u8], len: u64, out: &mut Vec<u8>) -> Option<()
             let distance = (low << 8 | usize::from(*input.split_off_first()?)) + 1;
             let from = out.len().checked_sub(distance)?;
             // A copy may overlap its own output, which is how runs are encoded.
-            for at in from..from + high + usize::from(extra) + 2 {
-                out.push(out[at]);
+            let end = out.len() + high + usize::from(extra) + 2;
+            while out.len() < end {
+                out.extend_from_within(from..out.len().min(from + end - out.len()));
             }
         }
         if out.len() as u64 > len {

@@ -6,7 +6,7 @@ use crc_fast::Digest;
 
 use crate::format::{checksum, length};
 
-/// Output is handed on in pieces of about this size, so a large value is never held whole.
+/// Output is handed on in pieces of this size, so a large value is never held whole.
 const PIECE: usize = 256 * 1024;
 
 /// Writing to it cannot fail. A failure of the stream is kept for [`Output::check`].
@@ -29,10 +29,10 @@ impl<'a> Output<'a> {
 
     #[inline]
     pub(crate) fn raw(&mut self, bytes: &[u8]) {
-        self.pending.extend_from_slice(bytes);
-        if self.pending.len() >= PIECE {
-            self.hand_on();
+        if self.pending.len() + bytes.len() < PIECE {
+            return self.pending.extend_from_slice(bytes);
         }
+        self.overflow(bytes);
     }
 
     #[inline]
@@ -66,6 +66,15 @@ impl<'a> Output<'a> {
         self.hand_on();
         self.check()?;
         self.sink.write_all(&self.checksum.finalize().to_le_bytes())
+    }
+
+    #[cold]
+    fn overflow(&mut self, mut bytes: &[u8]) {
+        while let Some(rest) = bytes.split_off(..PIECE.saturating_sub(self.pending.len())) {
+            self.pending.extend_from_slice(rest);
+            self.hand_on();
+        }
+        self.pending.extend_from_slice(bytes);
     }
 
     fn hand_on(&mut self) {

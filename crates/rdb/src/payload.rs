@@ -53,9 +53,7 @@ pub fn restore(payload: &[u8], packing: &Packing) -> Result<(Kind, Object), Payl
     let mut input = Input::new(&mut value);
     let read = input.byte().and_then(|it| types::read(it, flavor, &mut input, packing));
     match read {
-        Ok(Some((kind, object))) if kind == Kind::String || !object.is_spent() => {
-            Ok((kind, object))
-        }
+        Ok((kind, object)) if kind == Kind::String || !object.is_spent() => Ok((kind, object)),
         _ => Err(PayloadError::Value),
     }
 }

@@ -1,15 +1,15 @@
 //! Loads a snapshot.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 
 use skerry_protocol::excerpt;
 use skerry_protocol::number::parse_integer;
-use skerry_store::{Access, Content, Keyspace, Kind, Time};
+use skerry_store::{Access, Content, DbBuilder, Duplicate, Keyspace, Kind, Time};
 
 use crate::format::opcode;
 use crate::input::Input;
-use crate::{Flavor, types};
+use crate::{Cause, Flavor, LoadError, module, types};
 
 /// What a snapshot holds besides keys.
 #[derive(Debug, Default)]
@@ -18,37 +18,11 @@ pub struct Extras {
     pub aux: BTreeMap<String, Vec<u8>>,
     /// The code of each function library.
     pub libraries: Vec<Vec<u8>>,
+    /// The modules whose own state, such as the definitions of search indexes, was left out. The
+    /// user must be told. Some write theirs even when unused, so it is no reason to refuse.
+    pub skipped_modules: BTreeSet<String>,
     /// The number of bytes that it took. The source may have been read further.
     pub len: u64,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{cause}, at byte {offset}")]
-pub struct LoadError {
-    pub offset: u64,
-    pub cause: Cause,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Cause {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("it is not an RDB snapshot of a version that Skerry reads")]
-    UnknownFormat,
-    #[error("the snapshot ends too soon")]
-    Truncated,
-    #[error("{0} is damaged")]
-    Damaged(&'static str),
-    #[error("the snapshot fails its checksum")]
-    Checksum,
-    #[error("the snapshot holds {0}, which Skerry does not have")]
-    Unsupported(&'static str),
-    #[error("key {key:?} is of RDB type {value_type}, which Skerry does not have")]
-    UnsupportedType { key: String, value_type: u8 },
-    #[error("key {0:?} comes twice")]
-    Duplicate(String),
-    #[error("the snapshot uses database {index}, and this node has only {databases}")]
-    NoSuchDb { index: u64, databases: usize },
 }
 
 /// Loads a snapshot into an empty keyspace, which is of no use after an error.
@@ -59,9 +33,15 @@ pub fn load(
     keyspace: &mut Keyspace,
     now: Time,
 ) -> Result<Extras, LoadError> {
-    let mut input = Input::new(&mut source);
-    let loaded = read_items(&mut input, keyspace, Access::at(now));
-    loaded.map_err(|cause| LoadError { offset: input.offset(), cause })
+    let mut loader = Loader {
+        input: Input::new(&mut source),
+        keyspace,
+        now,
+        dbs: BTreeMap::new(),
+        blamed: None,
+    };
+    let loaded = loader.read_items().and_then(|extras| loader.build().map(|()| extras));
+    loaded.map_err(|cause| LoadError { offset: loader.input.offset(), key: loader.blamed, cause })
 }
 
 /// Reads only the named facts with which a snapshot begins. Its checksum is not verified.
@@ -74,76 +54,95 @@ pub fn read_aux(mut source: impl Read) -> Result<BTreeMap<String, Vec<u8>>, Load
         }
         Ok(())
     };
-    read().map(|()| aux).map_err(|cause| LoadError { offset: input.offset(), cause })
+    read().map(|()| aux).map_err(|cause| LoadError { offset: input.offset(), key: None, cause })
+}
+
+struct Loader<'a> {
+    input: Input<'a>,
+    keyspace: &'a mut Keyspace,
+    now: Time,
+    dbs: BTreeMap<usize, DbBuilder>,
+    blamed: Option<(usize, String)>,
+}
+
+impl Loader<'_> {
+    fn read_items(&mut self) -> Result<Extras, Cause> {
+        let Loader { input, keyspace, now, dbs, blamed } = self;
+        let flavor = read_magic(input)?;
+        let (layout, fresh) = (keyspace.layout(), Access::at(*now));
+        let new_db = || DbBuilder::new(layout);
+        let (mut db, mut builder) = (0, dbs.entry(0).or_insert_with(new_db));
+        let (mut extras, mut deadline, mut access) = (Extras::default(), None, None);
+        let (mut name, mut value) = (Vec::new(), Vec::new());
+        loop {
+            match input.byte()? {
+                opcode::END => {
+                    verify_checksum(input)?;
+                    return Ok(Extras { len: input.offset(), ..extras });
+                }
+                opcode::AUX => read_fact(input, &mut extras.aux)?,
+                opcode::SELECT_DB => {
+                    let (index, databases) = (input.length()?, keyspace.dbs().len());
+                    if index >= databases as u64 {
+                        return Err(Cause::NoSuchDb { index, databases });
+                    }
+                    db = index as usize;
+                    builder = dbs.entry(db).or_insert_with(new_db);
+                }
+                opcode::DEADLINE_MILLIS => {
+                    deadline = Some(Time(i64::from_le_bytes(input.array()?)));
+                }
+                opcode::DEADLINE_SECONDS => {
+                    deadline = Some(Time(i64::from(i32::from_le_bytes(input.array()?)) * 1000));
+                }
+                // Hints for sizing tables, which are built once all their keys are known.
+                opcode::RESIZE_DB => _ = (input.length()?, input.length()?),
+                opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
+                opcode::IDLE => access = Some(Access::before(*now, input.length()?)),
+                opcode::FREQUENCY => _ = input.byte()?,
+                opcode::FUNCTION => extras.libraries.push(input.owned_string()?),
+                opcode::MODULE_AUX => _ = extras.skipped_modules.insert(module::skip_aux(input)?),
+                opcode::FLAVORED => {
+                    return Err(Cause::Unsupported(match flavor {
+                        Flavor::Redis => "the metadata that modules attach to keys".into(),
+                        Flavor::Valkey => "Valkey's unfinished slot imports".into(),
+                    }));
+                }
+                value_type => {
+                    input.string(&mut name)?;
+                    // A string is read in place, since most end up inside their record.
+                    let read = if value_type == types::STRING {
+                        input.string(&mut value).map(|()| (Kind::String, Content::Bytes(&value)))
+                    } else {
+                        let read = types::read(value_type, flavor, input, &keyspace.packing);
+                        read.map(|(kind, object)| (kind, Content::Object(object)))
+                    };
+                    let (kind, content) =
+                        read.inspect_err(|_| *blamed = Some((db, excerpt(&name).into())))?;
+                    let (deadline, access) = (deadline.take(), access.take().unwrap_or(fresh));
+                    // Old versions of Redis could save a collection with nothing in it.
+                    if !matches!(&content, Content::Object(object) if object.is_spent()) {
+                        builder.add(&name, kind, content, deadline, access);
+                    }
+                }
+            }
+        }
+    }
+
+    fn build(&mut self) -> Result<(), Cause> {
+        for (db, builder) in std::mem::take(&mut self.dbs) {
+            builder.build_into(&mut self.keyspace[db]).map_err(|Duplicate(key)| {
+                self.blamed = Some((db, excerpt(&key).into()));
+                Cause::Duplicate
+            })?;
+        }
+        Ok(())
+    }
 }
 
 fn read_fact(input: &mut Input<'_>, aux: &mut BTreeMap<String, Vec<u8>>) -> Result<(), Cause> {
     let name = excerpt(&input.owned_string()?).into_owned();
     input.string(aux.entry(name).or_default())
-}
-
-fn read_items(
-    input: &mut Input<'_>,
-    keyspace: &mut Keyspace,
-    access: Access,
-) -> Result<Extras, Cause> {
-    let flavor = read_magic(input)?;
-    let (mut extras, mut db, mut deadline) = (Extras::default(), 0, None);
-    let (mut name, mut value) = (Vec::new(), Vec::new());
-    loop {
-        match input.byte()? {
-            opcode::END => {
-                return verify_checksum(input).map(|()| Extras { len: input.offset(), ..extras });
-            }
-            opcode::AUX => read_fact(input, &mut extras.aux)?,
-            opcode::SELECT_DB => {
-                let (index, databases) = (input.length()?, keyspace.dbs().len());
-                if index >= databases as u64 {
-                    return Err(Cause::NoSuchDb { index, databases });
-                }
-                db = index as usize;
-            }
-            opcode::DEADLINE_MILLIS => deadline = Some(Time(i64::from_le_bytes(input.array()?))),
-            opcode::DEADLINE_SECONDS => {
-                deadline = Some(Time(i64::from(i32::from_le_bytes(input.array()?)) * 1000));
-            }
-            // Hints for sizing tables and for eviction.
-            opcode::RESIZE_DB => _ = (input.length()?, input.length()?),
-            opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
-            opcode::IDLE => _ = input.length()?,
-            opcode::FREQUENCY => _ = input.byte()?,
-            opcode::FUNCTION => extras.libraries.push(input.owned_string()?),
-            opcode::MODULE_AUX => return Err(Cause::Unsupported("a module's data")),
-            value_type => {
-                input.string(&mut name)?;
-                // A string is read in place, since most end up inside their record.
-                let (kind, content) = if value_type == types::STRING {
-                    input.string(&mut value)?;
-                    (Kind::String, Content::Bytes(&value))
-                } else {
-                    match types::read(value_type, flavor, input, &keyspace.packing)? {
-                        // Old versions of Redis could save a collection with nothing in it.
-                        Some((_, object)) if object.is_spent() => {
-                            deadline = None;
-                            continue;
-                        }
-                        Some((kind, object)) => (kind, Content::Object(object)),
-                        None => {
-                            return Err(Cause::UnsupportedType {
-                                key: excerpt(&name).into(),
-                                value_type,
-                            });
-                        }
-                    }
-                };
-                let key = keyspace.layout().key(&name);
-                if keyspace[db].find(key).is_some() {
-                    return Err(Cause::Duplicate(excerpt(&name).into()));
-                }
-                keyspace[db].put(key, None, kind, content, deadline.take(), access);
-            }
-        }
-    }
 }
 
 fn read_magic(input: &mut Input<'_>) -> Result<Flavor, Cause> {

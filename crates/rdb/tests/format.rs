@@ -77,8 +77,30 @@ fn any_cut_or_changed_byte_is_refused() {
 
 #[test]
 fn what_cannot_be_loaded_is_named() {
-    let cause = |items| loaded(&file_of(items)).unwrap_err().to_string();
-    assert_eq!(cause(b"\x1c\x01v"), r#"key "v" is of RDB type 28, which Skerry does not have"#);
-    assert_eq!(cause(b"\xfe\x05"), "the snapshot uses database 5, and this node has only 2");
-    assert_eq!(cause(b"\0\x81\x7f\xff\xff\xff\xff\xff\xff\xff"), "the snapshot ends too soon");
+    let check = |items: &[u8], expected: &str| {
+        let mut keyspace = Keyspace::new(Layout::Whole, 2, Bin::default());
+        let error = load(&file_of(items)[..], &mut keyspace, Time(0)).unwrap_err();
+        assert_eq!(error.to_string(), expected);
+    };
+    check(
+        b"\x1c\x01v",
+        r#"Skerry does not have arrays (ARSET): key "v" of database 0, at byte 12"#,
+    );
+    check(
+        b"\xfe\x01\x63\x01v",
+        r#"Skerry does not have values of RDB type 99: key "v" of database 1, at byte 14"#,
+    );
+    check(b"\xfe\x05", "the snapshot uses database 5, and this node has only 2, at byte 11");
+    check(b"\0\x81\x7f\xff\xff\xff\xff\xff\xff\xff", "the snapshot ends too soon, at byte 28");
+    check(&b"\0\x01k\0".repeat(300), r#"a key comes twice: key "k" of database 0, at byte 1218"#);
+}
+
+#[test]
+fn the_state_of_a_module_is_skipped_and_reported() {
+    let id = b"\xf7\x81\xb1\xc7\x6d\xca\x97\xb4\xd0\x02";
+    let fields = b"\x02\x02\x01\x05\x03abcd\x04abcdefgh\x05\x02hi\0";
+    let file = file_of(&[&id[..], fields, b"\0\x01k\x01v"].concat());
+    let mut keyspace = Keyspace::new(Layout::Whole, 1, Bin::default());
+    let extras = load(&file[..], &mut keyspace, Time(0)).unwrap();
+    assert_eq!((extras.skipped_modules, keyspace.key_count()), (["scdtype00".into()].into(), 1));
 }

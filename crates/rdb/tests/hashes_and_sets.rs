@@ -1,9 +1,9 @@
 //! Hashes and sets in the forms that only Redis and Valkey write, whole and damaged.
 
-use skerry_rdb::{Cause, dump, load};
+use skerry_rdb::{Cause, Flavor, Writer, dump, load};
 use skerry_store::hash::{HashMut, HashRef};
 use skerry_store::set::SetRef;
-use skerry_store::{Bin, Keyspace, Kind, Layout, Object, Packing, Time};
+use skerry_store::{Access, Bin, Content, Keep, Keyspace, Kind, Layout, Object, Packing, Time};
 
 const REDIS: &[u8] = b"REDIS0012";
 const VALKEY: &[u8] = b"VALKEY080";
@@ -59,7 +59,12 @@ fn every_encoding_is_read() {
 
 #[test]
 fn repeats_loose_ends_and_bad_deadlines_are_refused() {
-    let cases: [(&[u8], u8, &[u8]); 6] = [
+    // Too many for the packed form, of which the last repeats the first.
+    let many = (0..600).map(|number| format!("\x03{:03}", number % 599)).collect::<String>();
+    let cases: [(&[u8], u8, &[u8]); 9] = [
+        (REDIS, 2, &[b"\x42\x58", many.as_bytes()].concat()),
+        (REDIS, 2, b"\x03\x01a\x01b\x01a"),
+        (REDIS, 24, b"\0\0\0\0\0\0\0\0\x02\0\x01a\x011\x02\x01a\x011"),
         (REDIS, 2, b"\x02\x011\xc0\x01"),
         (REDIS, 4, b"\x02\x01a\x011\x01a\x012"),
         (REDIS, 16, b"\x0a\x0a\0\0\0\x01\0\x81a\x02\xff"),
@@ -82,4 +87,31 @@ fn only_a_hash_that_has_a_deadline_now_is_written_in_the_newer_form() {
     );
     HashMut::new(&mut object, &packing).set_deadline(b"a", None);
     assert!(dump(Kind::Hash, object.body()).starts_with(b"\x04\x01\x01a\x011"));
+}
+
+#[test]
+fn a_file_is_of_version_11_unless_a_field_has_a_deadline() {
+    let (mut keyspace, packing) =
+        (Keyspace::new(Layout::Whole, 1, Bin::default()), Packing::default());
+    let (key, mut object) = (Layout::Whole.key(b"k"), Object::empty());
+    HashMut::new(&mut object, &packing).insert(b"a", b"1", Some(Time(9)));
+    keyspace[0].put(key, None, Kind::Hash, Content::Object(object), None, Access::default());
+    let check = |keyspace: &mut Keyspace, flavor, magic: &[u8], value: &[u8]| {
+        let mut file = Vec::new();
+        let mut writer = Writer::new(&mut file, &[], keyspace, flavor);
+        keyspace.begin_snapshot();
+        keyspace.step_snapshot(9).parts.iter().for_each(|part| writer.write_part(part).unwrap());
+        writer.finish().unwrap();
+        assert_eq!(file[..file.len() - 9], [magic, b"\xfe\0\xfb\x01\0", value].concat());
+    };
+    check(&mut keyspace, Flavor::Redis, REDIS, b"\x18\x01k\x09\0\0\0\0\0\0\0\x01\x01\x01a\x011");
+    check(&mut keyspace, Flavor::Valkey, VALKEY, b"\x16\x01k\x01\x01a\x011\x09\0\0\0\0\0\0\0");
+
+    let (found, _) = keyspace[0].find(key).unwrap();
+    keyspace[0].edit(found, Access::default(), |object| {
+        (HashMut::new(object, &packing).set_deadline(b"a", None), Keep::Yes)
+    });
+    for flavor in [Flavor::Redis, Flavor::Valkey] {
+        check(&mut keyspace, flavor, b"REDIS0011", b"\x04\x01k\x01\x01a\x011");
+    }
 }

@@ -5,7 +5,7 @@ use std::mem;
 use skerry_protocol::Slot;
 
 use crate::snapshot::Capture;
-use crate::table::{Meta, Record, Schedule, Segment, Spot, Table};
+use crate::table::{Bulk, Duplicate, Meta, Record, Schedule, Segment, Spot, Table};
 use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
 
 /// A value that has outgrown this keeps the memory in which it was edited.
@@ -44,6 +44,16 @@ pub struct Cursor {
 struct Deadlines {
     count: usize,
     sum: i128,
+}
+
+impl Deadlines {
+    #[inline(always)]
+    fn count_in(&mut self, deadline: Option<Time>) {
+        if let Some(Time(deadline)) = deadline {
+            self.count += 1;
+            self.sum += i128::from(deadline);
+        }
+    }
 }
 
 impl Db {
@@ -281,10 +291,7 @@ impl Db {
             self.count_out(old);
         }
         self.len += 1;
-        if let Some(Time(deadline)) = meta.deadline {
-            self.deadlines.count += 1;
-            self.deadlines.sum += i128::from(deadline);
-        }
+        self.deadlines.count_in(meta.deadline);
         if let Content::Object(object) = &content {
             self.volatile_values += usize::from(object.has_deadlines());
         }
@@ -326,6 +333,53 @@ impl Db {
         if object.is_slow_to_free() {
             self.bin.discard(object);
         }
+    }
+}
+
+/// Fills an empty database several times faster than [`Db::put`] would.
+#[derive(Debug)]
+pub struct DbBuilder {
+    bulk: Bulk,
+    layout: Layout,
+    deadlines: Deadlines,
+    volatile_values: usize,
+}
+
+impl DbBuilder {
+    pub fn new(layout: Layout) -> DbBuilder {
+        let bulk = Bulk::new(layout, usize::MAX);
+        DbBuilder { bulk, layout, deadlines: Deadlines::default(), volatile_values: 0 }
+    }
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        key: &[u8],
+        kind: Kind,
+        content: Content<'_>,
+        deadline: Option<Time>,
+        access: Access,
+    ) {
+        self.deadlines.count_in(deadline);
+        if let Content::Object(object) = &content {
+            self.volatile_values += usize::from(object.has_deadlines());
+        }
+        let meta = Meta { kind, deadline, access: Some(access), captured: false };
+        self.bulk.add(self.layout.key(key), meta, content);
+    }
+
+    /// `db` must be empty, of the same layout, and in no snapshot.
+    pub fn build_into(self, db: &mut Db) -> Result<(), Duplicate> {
+        assert!(db.is_empty() && db.capture.is_none() && db.tables.len() == self.layout.tables());
+        let mut built = self.bulk.build()?.into_iter();
+        while let Some(index) = built.as_slice().first().map(|first| first.table) {
+            let count = built.as_slice().iter().take_while(|it| it.table == index).count();
+            let new = Table::assemble(built.by_ref().take(count));
+            db.len += new.len();
+            db.change_table(index, |table| *table = new);
+        }
+        (db.deadlines, db.volatile_values) = (self.deadlines, self.volatile_values);
+        Ok(())
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use crate::table::{Holder, Meta, Record, Segment, Table};
-use crate::{Content, Hash, Time};
+use crate::table::{Bulk, Holder, Meta, Record, Segment, Table};
+use crate::{Content, Hash, Layout, Time};
 
 /// Each entry is a [`Record`]: a member as its key, a value, and perhaps a deadline.
 #[derive(Clone, Debug, Default)]
@@ -146,6 +146,33 @@ impl Dict {
 
     pub fn memory_usage(&self) -> usize {
         self.table.segments().map(Segment::memory_usage).sum()
+    }
+}
+
+/// Makes a [`Dict`] several times faster than inserting would.
+#[derive(Debug)]
+pub(crate) struct DictBuilder {
+    bulk: Bulk,
+    volatile: usize,
+}
+
+impl DictBuilder {
+    /// A wrong guess at the number of entries costs only time.
+    pub(crate) fn new(expected: usize) -> DictBuilder {
+        DictBuilder { bulk: Bulk::new(Layout::Whole, expected), volatile: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, member: &[u8], value: &[u8], deadline: Option<Time>) {
+        self.volatile += usize::from(deadline.is_some());
+        let meta = Meta { deadline, ..Meta::default() };
+        self.bulk.add(Layout::Whole.key(member), meta, Content::Bytes(value));
+    }
+
+    /// `None` if a member came twice.
+    pub(crate) fn build(self) -> Option<Dict> {
+        let table = Table::assemble(self.bulk.build().ok()?.into_iter());
+        Some(Dict { table, volatile: self.volatile })
     }
 }
 

@@ -8,6 +8,8 @@ use std::ops::ControlFlow;
 
 use fastrand::Rng;
 
+use crate::dict::DictBuilder;
+use crate::sieve::Sieve;
 use crate::strings::{self, Strings};
 use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure, Time};
 
@@ -152,8 +154,8 @@ impl<'a> HashMut<'a> {
         let Some((value, deadline)) = decide(old.as_ref().map(|pair| (pair.last, None))) else {
             return;
         };
-        let (value, Packing { hash_entries, hash_value, .. }) = (value.as_ref(), *self.packing);
-        let fits = deadline.is_none() && field.len().max(value.len()) <= hash_value;
+        let (value, hash_entries) = (value.as_ref(), self.packing.hash_entries);
+        let fits = may_pack(self.packing, field, value, deadline);
         match old.map(|pair| pair.last_place) {
             Some(place) if fits => strings::replace(packed, place, value),
             None if fits && Strings::new(packed).len() / 2 < hash_entries => {
@@ -200,6 +202,56 @@ impl<'a> HashMut<'a> {
             FormMut::Packed(_) => unreachable!("it has just been unpacked"),
         }
     }
+}
+
+/// Makes a hash of fields that are all known, faster than inserting them would.
+#[derive(Debug)]
+pub struct HashBuilder<'a> {
+    packing: &'a Packing,
+    len: usize,
+    packed: Vec<u8>,
+    seen: Sieve,
+    large: Option<DictBuilder>,
+    has_repeat: bool,
+}
+
+impl<'a> HashBuilder<'a> {
+    /// For `len` fields. Nothing is reserved for them.
+    #[inline]
+    pub fn new(packing: &'a Packing, len: usize) -> HashBuilder<'a> {
+        let large = (len > packing.hash_entries).then(|| DictBuilder::new(len));
+        let (packed, seen) = Default::default();
+        HashBuilder { packing, len, packed, seen, large, has_repeat: false }
+    }
+
+    #[inline]
+    pub fn add(&mut self, field: &[u8], value: &[u8], deadline: Option<Time>) {
+        if self.large.is_none() && may_pack(self.packing, field, value, deadline) {
+            self.has_repeat |= !self.seen.is_surely_new(field)
+                && Strings::find::<2>(&self.packed, field).is_some();
+            return strings::push(&mut self.packed, &[field, value]);
+        }
+        let large = self.large.get_or_insert_with(|| {
+            let mut large = DictBuilder::new(self.len);
+            packed_entries(&self.packed).for_each(|it| large.add(it.field, it.value, None));
+            large
+        });
+        large.add(field, value, deadline);
+    }
+
+    /// `None` if a field came twice.
+    #[inline]
+    pub fn build(self) -> Option<Object> {
+        match self.large {
+            Some(large) => Some(Object::large(LargeHash(large.build()?))),
+            None => (!self.has_repeat).then_some(Object::Bytes(self.packed)),
+        }
+    }
+}
+
+#[inline]
+fn may_pack(packing: &Packing, field: &[u8], value: &[u8], deadline: Option<Time>) -> bool {
+    deadline.is_none() && field.len().max(value.len()) <= packing.hash_value
 }
 
 #[derive(Clone, Debug)]

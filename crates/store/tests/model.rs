@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use skerry_store::{Access, Bin, Content, Cursor, Keep, Keyspace, Kind, Layout, Record, Time};
+use skerry_store::{
+    Access, Bin, Content, Cursor, DbBuilder, Keep, Keyspace, Kind, Layout, Record, Time,
+};
 
 type Contents = BTreeMap<Vec<u8>, (Vec<u8>, Option<Time>)>;
 
@@ -88,6 +90,16 @@ impl Pair {
         self.model[0].clear();
     }
 
+    /// Replaces the first database with one that is built in bulk.
+    fn rebuild(&mut self) {
+        let mut builder = DbBuilder::new(self.store.layout());
+        for (name, (value, deadline)) in &self.model[0] {
+            builder.add(name, Kind::String, Content::Bytes(value), *deadline, Access::default());
+        }
+        self.store.flush(0);
+        builder.build_into(&mut self.store[0]).unwrap();
+    }
+
     fn swap(&mut self) {
         self.store.swap(0, 1);
         self.model.swap(0, 1);
@@ -124,6 +136,24 @@ fn the_store_holds_what_was_written_as_it_grows_and_shrinks() {
         for removals in [30, 100, 100, 10] {
             pair.churn(3 * KEYS, removals);
             pair.check();
+        }
+    });
+}
+
+#[test]
+fn a_database_that_is_built_in_bulk_is_like_any_other() {
+    for_each_seed(|mut pair| {
+        for more in [0, 20_000] {
+            let names = (0..more).map(|number| format!("more {number}").into_bytes());
+            pair.model[0].extend(names.map(|name| (name, (b"value".to_vec(), None))));
+            for removals in [10, 100, 100] {
+                pair.rebuild();
+                pair.check();
+                let is_found = |name| pair.store[0].find(pair.store.layout().key(name)).is_some();
+                assert!(pair.model[0].keys().map(Vec::as_slice).all(is_found));
+                pair.churn(3 * KEYS, removals);
+                pair.check();
+            }
         }
     });
 }

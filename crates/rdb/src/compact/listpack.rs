@@ -26,7 +26,8 @@ pub(crate) fn entries(listpack: &[u8]) -> Result<Vec<Entry<'_>>, Cause> {
 fn read(listpack: &[u8]) -> Option<Vec<Entry<'_>>> {
     let mut rest = Cursor(listpack);
     let (size, count) = (rest.u32()?, rest.u16()?);
-    let mut entries = Vec::new();
+    // An entry takes at least two bytes.
+    let mut entries = Vec::with_capacity(usize::from(count).min(listpack.len() / 2));
     while !rest.is_at_end() {
         let before = rest.0.len();
         entries.push(read_entry(&mut rest)?);

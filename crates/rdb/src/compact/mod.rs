@@ -10,8 +10,9 @@ mod tests;
 pub(crate) mod ziplist;
 pub(crate) mod zipmap;
 
-use std::borrow::Cow;
+use std::ops::Deref;
 
+use arrayvec::ArrayVec;
 use skerry_protocol::number::parse_integer;
 
 /// The byte that ends a listpack, a ziplist or a zipmap.
@@ -25,10 +26,14 @@ pub(crate) enum Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    pub(crate) fn bytes(&self) -> Cow<'a, [u8]> {
+    #[inline]
+    pub(crate) fn bytes(&self) -> Text<'a> {
         match *self {
-            Entry::Integer(number) => itoa::Buffer::new().format(number).as_bytes().to_vec().into(),
-            Entry::Bytes(bytes) => bytes.into(),
+            Entry::Integer(number) => {
+                let digits = itoa::Buffer::new().format(number).as_bytes().try_into();
+                Text::Digits(digits.expect("an integer has at most twenty"))
+            }
+            Entry::Bytes(bytes) => Text::Bytes(bytes),
         }
     }
 
@@ -37,6 +42,32 @@ impl<'a> Entry<'a> {
             Entry::Integer(number) => Some(number),
             Entry::Bytes(bytes) => parse_integer(bytes),
         }
+    }
+}
+
+/// An element as bytes.
+#[derive(Clone)]
+pub(crate) enum Text<'a> {
+    Digits(ArrayVec<u8, 20>),
+    Bytes(&'a [u8]),
+}
+
+impl Deref for Text<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Text::Digits(digits) => digits,
+            Text::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Text<'_> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

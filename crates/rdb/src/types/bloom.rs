@@ -4,24 +4,18 @@
 //! Version 1 has the first layer's capacity and probes, the expansion, the number of items, and then
 //! the bits of each layer as one string.
 
-use skerry_store::{Bloom, BloomPlan, Body, Form, Kind, Object};
+use skerry_store::{Bloom, BloomPlan, Body, Form, Object};
 
 use crate::Cause;
 use crate::input::Input;
+use crate::module::{self, tag};
 use crate::output::Output;
 
 /// The type byte of any module's value.
 pub(super) const MODULE: u8 = 7;
 
-const ID: u64 = module_id(b"skerry-bf", 1);
+const ID: u64 = module::id(b"skerry-bf", 1);
 const DAMAGED: Cause = Cause::Damaged("a Bloom filter");
-
-/// What comes before each field of a module's value.
-mod tag {
-    pub(super) const END: u64 = 0;
-    pub(super) const UNSIGNED: u64 = 2;
-    pub(super) const STRING: u64 = 5;
-}
 
 pub(super) fn write(out: &mut Output<'_>, body: Body<'_>) {
     let Form::Large(bloom) = body.form::<Bloom>() else { unreachable!("a filter is never packed") };
@@ -39,10 +33,11 @@ pub(super) fn write(out: &mut Output<'_>, body: Body<'_>) {
     out.length(tag::END);
 }
 
-/// `None` if the value is that of another module, or of another version.
-pub(super) fn read(input: &mut Input<'_>) -> Result<Option<(Kind, Object)>, Cause> {
-    if input.length()? != ID {
-        return Ok(None);
+/// Refuses the value of another module, or of another version.
+pub(super) fn read(input: &mut Input<'_>) -> Result<Object, Cause> {
+    let id = input.length()?;
+    if id != ID {
+        return Err(module::unsupported(id));
     }
     let plan =
         BloomPlan { capacity: number(input)?, probes: number(input)?, expansion: number(input)? };
@@ -52,7 +47,7 @@ pub(super) fn read(input: &mut Input<'_>) -> Result<Option<(Kind, Object)>, Caus
     };
     let bloom = Bloom::restore(plan, number(input)?, || next_layer(input))?.ok_or(DAMAGED)?;
     expect(input, tag::END)?;
-    Ok(Some((Kind::Bloom, Object::large(bloom))))
+    Ok(Object::large(bloom))
 }
 
 fn number<N: TryFrom<u64>>(input: &mut Input<'_>) -> Result<N, Cause> {
@@ -62,18 +57,4 @@ fn number<N: TryFrom<u64>>(input: &mut Input<'_>) -> Result<N, Cause> {
 
 fn expect(input: &mut Input<'_>, tag: u64) -> Result<(), Cause> {
     if input.length()? == tag { Ok(()) } else { Err(DAMAGED) }
-}
-
-/// Six bits for each character of the name, as in URL-safe Base64, and ten for the version.
-const fn module_id(name: &[u8; 9], version: u64) -> u64 {
-    let (mut id, mut at) = (0, 0);
-    while at < name.len() {
-        let digit = match name[at] {
-            letter @ b'a'..=b'z' => letter - b'a' + 26,
-            b'-' => 62,
-            _ => panic!("the name has only small letters and hyphens"),
-        };
-        (id, at) = (id << 6 | digit as u64, at + 1);
-    }
-    id << 10 | version
 }

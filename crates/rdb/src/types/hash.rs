@@ -3,7 +3,7 @@
 //! Version 11 has no place for a field's deadline. A hash that has any is written as Redis 7.4
 //! or as Valkey 9 writes it.
 
-use skerry_store::hash::{HashMut, HashRef};
+use skerry_store::hash::{HashBuilder, HashRef};
 use skerry_store::{Body, Object, Packing, Time};
 
 use super::WriteValue;
@@ -79,30 +79,27 @@ pub(super) fn read(
     input: &mut Input<'_>,
     packing: &Packing,
 ) -> Result<Object, Cause> {
-    let mut object = Object::empty();
-    let hash = &mut HashMut::new(&mut object, packing);
     let earliest = match value_type {
         EXPIRING | EXPIRING_LISTPACK => i64::from_le_bytes(input.array()?),
         _ => 0,
     };
     match value_type {
-        ZIPMAP => add_all(hash, &zipmap::entries(&input.owned_string()?)?, 2)?,
-        ZIPLIST => add_all(hash, &ziplist::entries(&input.owned_string()?)?, 2)?,
-        LISTPACK => add_all(hash, &listpack::entries(&input.owned_string()?)?, 2)?,
-        EXPIRING_LISTPACK => add_all(hash, &listpack::entries(&input.owned_string()?)?, 3)?,
-        _ => read_fields(hash, value_type, earliest, input)?,
+        ZIPMAP => from_entries(&zipmap::entries(&input.owned_string()?)?, 2, packing),
+        ZIPLIST => from_entries(&ziplist::entries(&input.owned_string()?)?, 2, packing),
+        LISTPACK => from_entries(&listpack::entries(&input.owned_string()?)?, 2, packing),
+        EXPIRING_LISTPACK => from_entries(&listpack::entries(&input.owned_string()?)?, 3, packing),
+        _ => read_fields(value_type, earliest, input, packing),
     }
-    Ok(object)
 }
 
 fn read_fields(
-    hash: &mut HashMut<'_>,
     value_type: u8,
     earliest: i64,
     input: &mut Input<'_>,
-) -> Result<(), Cause> {
+    packing: &Packing,
+) -> Result<Object, Cause> {
     let (count, mut field, mut value) = (input.length()?, Vec::new(), Vec::new());
-    hash.prepare_for(count as usize);
+    let mut hash = HashBuilder::new(packing, count as usize);
     for _ in 0..count {
         let mut deadline = None;
         if value_type == EXPIRING
@@ -115,30 +112,27 @@ fn read_fields(
         if value_type == VALKEY_EXPIRING {
             deadline = Some(i64::from_le_bytes(input.array()?)).filter(|&at| at != -1);
         }
-        add(hash, &field, &value, deadline)?;
+        hash.add(&field, &value, checked(deadline)?);
     }
-    Ok(())
+    hash.build().ok_or(DAMAGED)
 }
 
 /// Each field takes `width` entries: its name, its value, and perhaps its deadline.
-fn add_all(hash: &mut HashMut<'_>, entries: &[Entry<'_>], width: usize) -> Result<(), Cause> {
+fn from_entries(entries: &[Entry<'_>], width: usize, packing: &Packing) -> Result<Object, Cause> {
     if !entries.len().is_multiple_of(width) {
         return Err(DAMAGED);
     }
-    hash.prepare_for(entries.len() / width);
-    entries.chunks(width).try_for_each(|field| {
+    let mut hash = HashBuilder::new(packing, entries.len() / width);
+    for field in entries.chunks(width) {
         let deadline = field.get(2).map(|at| at.integer().ok_or(DAMAGED)).transpose()?;
-        add(hash, &field[0].bytes(), &field[1].bytes(), deadline.filter(|&at| at != 0))
-    })
+        hash.add(&field[0].bytes(), &field[1].bytes(), checked(deadline.filter(|&at| at != 0))?);
+    }
+    hash.build().ok_or(DAMAGED)
 }
 
-fn add(
-    hash: &mut HashMut<'_>,
-    field: &[u8],
-    value: &[u8],
-    deadline: Option<i64>,
-) -> Result<(), Cause> {
-    let is_sound = deadline.is_none_or(|at| at >= 0)
-        && hash.insert(field, value, deadline.map(|at| Time(at.min(LATEST))));
-    if is_sound { Ok(()) } else { Err(DAMAGED) }
+fn checked(deadline: Option<i64>) -> Result<Option<Time>, Cause> {
+    match deadline {
+        Some(..0) => Err(DAMAGED),
+        _ => Ok(deadline.map(|at| Time(at.min(LATEST)))),
+    }
 }

@@ -15,6 +15,8 @@ use crate::{Cause, Flavor};
 
 /// The type byte of a string.
 pub(crate) const STRING: u8 = 0;
+/// That of Redis 8.8's arrays.
+const ARRAY: u8 = 28;
 
 /// Writes what follows a value's type byte and key.
 pub(crate) type WriteValue = fn(&mut Output<'_>, Body<'_>);
@@ -33,7 +35,7 @@ pub(crate) fn writer(kind: Kind, body: Body<'_>, flavor: Flavor) -> (u8, WriteVa
     }
 }
 
-/// Reads what follows a value's type byte and key. `None` if Skerry does not have that type.
+/// Reads what follows a value's type byte and key.
 ///
 /// The input may come from any client, through `RESTORE`: whatever is returned is well formed.
 pub(crate) fn read(
@@ -41,8 +43,8 @@ pub(crate) fn read(
     flavor: Flavor,
     input: &mut Input<'_>,
     packing: &Packing,
-) -> Result<Option<(Kind, Object)>, Cause> {
-    Ok(Some(match (value_type, flavor) {
+) -> Result<(Kind, Object), Cause> {
+    Ok(match (value_type, flavor) {
         (STRING, _) => (Kind::String, Object::Bytes(input.owned_string()?)),
         (list::PLAIN | list::ZIPLIST | list::ZIPLISTS | list::NODES, _) => {
             (Kind::List, list::read(value_type, input, packing)?)
@@ -55,7 +57,7 @@ pub(crate) fn read(
         | (sorted_set::ZIPLIST | sorted_set::LISTPACK, _) => {
             (Kind::SortedSet, sorted_set::read(value_type, input, packing)?)
         }
-        (bloom::MODULE, _) => return bloom::read(input),
+        (bloom::MODULE, _) => (Kind::Bloom, bloom::read(input)?),
         (hash::PLAIN | hash::ZIPMAP | hash::ZIPLIST | hash::LISTPACK, _)
         | (hash::EXPIRING | hash::EXPIRING_LISTPACK, Flavor::Redis)
         | (hash::VALKEY_EXPIRING, Flavor::Valkey) => {
@@ -64,6 +66,7 @@ pub(crate) fn read(
         (set::PLAIN | set::INTSET | set::LISTPACK, _) => {
             (Kind::Set, set::read(value_type, input, packing)?)
         }
-        _ => return Ok(None),
-    }))
+        (ARRAY, Flavor::Redis) => return Err(Cause::Unsupported("arrays (ARSET)".into())),
+        _ => return Err(Cause::Unsupported(format!("values of RDB type {value_type}").into())),
+    })
 }

@@ -1,6 +1,6 @@
 //! Sets.
 
-use skerry_store::set::{SetMut, SetRef};
+use skerry_store::set::{SetBuilder, SetRef};
 use skerry_store::{Body, Object, Packing};
 
 use crate::Cause;
@@ -23,27 +23,30 @@ pub(super) fn read(
     input: &mut Input<'_>,
     packing: &Packing,
 ) -> Result<Object, Cause> {
-    let mut object = Object::empty();
-    let mut set = SetMut::new(&mut object, packing);
-    let mut add = |member: &[u8]| set.insert(member).then_some(()).ok_or(Cause::Damaged("a set"));
-    match value_type {
+    let from_entries = |members: &mut dyn ExactSizeIterator<Item = Entry<'_>>| {
+        let mut set = SetBuilder::new(packing, members.len());
+        members.for_each(|member| set.add(&member.bytes()));
+        set.build()
+    };
+    let mut string = Vec::new();
+    let set = match value_type {
         INTSET => {
-            for number in intset::entries(&input.owned_string()?)? {
-                add(&Entry::Integer(number).bytes())?;
-            }
+            input.string(&mut string)?;
+            from_entries(&mut intset::entries(&string)?.into_iter().map(Entry::Integer))
         }
         LISTPACK => {
-            for member in listpack::entries(&input.owned_string()?)? {
-                add(&member.bytes())?;
-            }
+            input.string(&mut string)?;
+            from_entries(&mut listpack::entries(&string)?.into_iter())
         }
         _ => {
-            let mut member = Vec::new();
-            for _ in 0..input.length()? {
-                input.string(&mut member)?;
-                add(&member)?;
+            let count = input.length()?;
+            let mut set = SetBuilder::new(packing, count as usize);
+            for _ in 0..count {
+                input.string(&mut string)?;
+                set.add(&string);
             }
+            set.build()
         }
-    }
-    Ok(object)
+    };
+    set.ok_or(Cause::Damaged("a set"))
 }

@@ -1,7 +1,7 @@
 //! Sorted sets.
 
 use skerry_protocol::number::parse_double_leniently;
-use skerry_store::sorted_set::{SortedSetMut, SortedSetRef};
+use skerry_store::sorted_set::{self, SortedSetRef};
 use skerry_store::{Body, Object, Packing};
 
 use crate::Cause;
@@ -31,14 +31,19 @@ pub(super) fn read(
     input: &mut Input<'_>,
     packing: &Packing,
 ) -> Result<Object, Cause> {
-    let mut object = Object::empty();
-    let mut set = SortedSetMut::new(&mut object, packing);
+    // The members end to end, and the length and score of each.
+    let (mut members, mut scores) = (Vec::new(), Vec::new());
+    let mut add = |member: &[u8], score: f64| {
+        members.extend_from_slice(member);
+        scores.push((member.len(), score));
+        if score.is_nan() { Err(DAMAGED) } else { Ok(()) }
+    };
     if let ZIPLIST | LISTPACK = value_type {
         let decode = if value_type == ZIPLIST { ziplist::entries } else { listpack::entries };
         for pair in decode(&input.owned_string()?)?.chunks(2) {
             match pair {
-                [member, Entry::Integer(score)] => add(&mut set, &member.bytes(), *score as f64)?,
-                [member, Entry::Bytes(score)] => add(&mut set, &member.bytes(), parse(score)?)?,
+                [member, Entry::Integer(score)] => add(&member.bytes(), *score as f64)?,
+                [member, Entry::Bytes(score)] => add(&member.bytes(), parse(score)?)?,
                 _ => return Err(DAMAGED),
             }
         }
@@ -50,19 +55,14 @@ pub(super) fn read(
                 TEXT_SCORES => text_score(input)?,
                 _ => f64::from_le_bytes(input.array()?),
             };
-            add(&mut set, &member, score)?;
+            add(&member, score)?;
         }
     }
-    Ok(object)
-}
-
-fn add(set: &mut SortedSetMut<'_>, member: &[u8], score: f64) -> Result<(), Cause> {
-    let mut is_sound = !score.is_nan();
-    set.update(member, |old| {
-        is_sound &= old.is_none();
-        is_sound.then_some(score)
-    });
-    if is_sound { Ok(()) } else { Err(DAMAGED) }
+    let mut rest = &members[..];
+    let entries = scores
+        .into_iter()
+        .map(|(len, score)| (rest.split_off(..len).expect("each member has been added"), score));
+    sorted_set::try_build(entries.collect(), packing).ok_or(DAMAGED)
 }
 
 /// A length and that much text. The three greatest lengths are values themselves.

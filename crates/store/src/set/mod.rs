@@ -11,6 +11,8 @@ use fastrand::Rng;
 use integers::Integers;
 use skerry_protocol::number::parse_integer;
 
+use crate::dict::DictBuilder;
+use crate::sieve::Sieve;
 use crate::strings::{self, Strings};
 use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Structure};
 
@@ -218,6 +220,56 @@ impl<'a> SetMut<'a> {
         SetRef::new(self.object.body()).for_each(|member| _ = dict.insert(member, &[], None));
         dict.insert(newcomer, &[], None);
         *self.object = Object::large(LargeSet(dict));
+    }
+}
+
+/// Makes a set of members that are all known, faster than inserting them would.
+#[derive(Debug)]
+pub struct SetBuilder<'a> {
+    packing: &'a Packing,
+    small: Object,
+    seen: Sieve,
+    /// Whether the count allows the set to be packed as strings.
+    is_few: bool,
+    large: Option<DictBuilder>,
+    has_repeat: bool,
+}
+
+impl<'a> SetBuilder<'a> {
+    /// For `len` members. Nothing is reserved for them.
+    #[inline]
+    pub fn new(packing: &'a Packing, len: usize) -> SetBuilder<'a> {
+        let is_few = len <= packing.set_entries;
+        let large = (!is_few && len > packing.set_integers).then(|| DictBuilder::new(len));
+        let (small, seen) = (Object::empty(), Sieve::default());
+        SetBuilder { packing, small, seen, is_few, large, has_repeat: false }
+    }
+
+    #[inline]
+    pub fn add(&mut self, member: &[u8]) {
+        if let Some(large) = &mut self.large {
+            return large.add(member, &[], None);
+        }
+        let is_new = self.is_few && self.seen.is_surely_new(member);
+        match &mut self.small {
+            Object::Bytes(packed)
+                if is_new
+                    && member.len() <= self.packing.set_value
+                    && Integers::new(packed).is_none() =>
+            {
+                strings::push(packed, &[member]);
+            }
+            small => self.has_repeat |= !SetMut::new(small, self.packing).insert(member),
+        }
+    }
+
+    /// `None` if a member came twice.
+    #[inline]
+    pub fn build(self) -> Option<Object> {
+        match self.large {
+            Some(large) => Some(Object::large(LargeSet(large.build()?))),
+            None => (!self.has_repeat).then_some(self.small),
+        }
     }
 }
 

@@ -17,6 +17,8 @@ use fastrand::Rng;
 
 use self::run::Run;
 use self::tree::Tree;
+use crate::dict::DictBuilder;
+use crate::sieve::Sieve;
 use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure};
 
 /// A member and its score.
@@ -156,7 +158,8 @@ impl<'a> SortedSetMut<'a> {
                 if rank.is_some() || may_pack(self.packing, run.len() + 1, member.len()) {
                     run::put(packed, (member, without_negative_zero(score)), rank);
                 } else {
-                    let mut large = Large::new(&self.read().iter().collect::<Vec<_>>());
+                    let mut large =
+                        Large::new(&self.read().iter().collect::<Vec<_>>()).expect(DISTINCT);
                     large.update(member, |_| Some(score));
                     *self.object = Object::large(large);
                 }
@@ -205,15 +208,26 @@ impl<'a> SortedSetMut<'a> {
 }
 
 /// Makes a set, in the form that suits it, of distinct members in any order.
-pub fn build(mut entries: Vec<Entry<'_>>, packing: &Packing) -> Object {
+pub fn build(entries: Vec<Entry<'_>>, packing: &Packing) -> Object {
+    try_build(entries, packing).expect(DISTINCT)
+}
+
+/// The same, or `None` if a member comes twice.
+pub fn try_build(mut entries: Vec<Entry<'_>>, packing: &Packing) -> Option<Object> {
     entries.sort_unstable_by(order);
     let longest = entries.iter().map(|(member, _)| member.len()).max();
     if longest.is_some_and(|longest| !may_pack(packing, entries.len(), longest)) {
-        return Object::large(Large::new(&entries));
+        return Large::new(&entries).map(Object::large);
     }
+    let mut seen = Sieve::default();
+    let has_repeat = entries.iter().enumerate().any(|(at, (member, _))| {
+        !seen.is_surely_new(member) && entries[..at].iter().any(|(other, _)| other == member)
+    });
     let entries = entries.iter().map(|&(member, score)| (member, without_negative_zero(score)));
-    Object::Bytes(run::build(entries))
+    (!has_repeat).then(|| Object::Bytes(run::build(entries)))
 }
+
+const DISTINCT: &str = "the members are distinct";
 
 /// The order of the entries in a set.
 #[inline]
@@ -310,12 +324,11 @@ struct Large {
 }
 
 impl Large {
-    fn new(sorted: &[Entry<'_>]) -> Large {
-        let mut scores = Dict::default();
-        for (member, score) in sorted {
-            scores.insert(member, &score.to_le_bytes(), None);
-        }
-        Large { scores, order: Tree::new(sorted) }
+    /// `None` if a member comes twice.
+    fn new(sorted: &[Entry<'_>]) -> Option<Large> {
+        let mut scores = DictBuilder::new(sorted.len());
+        sorted.iter().for_each(|(member, score)| scores.add(member, &score.to_le_bytes(), None));
+        Some(Large { scores: scores.build()?, order: Tree::new(sorted) })
     }
 
     #[inline]

@@ -20,15 +20,18 @@ pub(super) struct Directory<H> {
 }
 
 impl<H: Holder> Directory<H> {
-    pub(super) fn new(only: Segment) -> Directory<H> {
+    /// The segments must together cover every position.
+    pub(super) fn new(parts: impl IntoIterator<Item = (Extent, Segment)>) -> Directory<H> {
+        let (extents, segments): (Vec<_>, Vec<_>) =
+            parts.into_iter().map(|(extent, segment)| (extent, H::hold(segment))).unzip();
         let mut directory = Directory {
-            routes: vec![0],
-            segments: Vec::new(),
-            extents: Vec::new(),
+            routes: vec![0; 1 << extents.iter().map(|extent| extent.depth).max().unwrap_or(0)],
+            len: segments.iter().map(|segment| segment.get().len()).sum(),
+            segments,
+            extents,
             schedule: Schedule::default(),
-            len: only.len(),
         };
-        directory.attach(Extent::ALL, H::hold(only));
+        (0..directory.segments.len()).for_each(|index| directory.enter(index));
         directory
     }
 

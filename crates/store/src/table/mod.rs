@@ -4,6 +4,7 @@
 //! range of positions. A position means the same however the table has been split or merged since,
 //! so it serves as the cursor of `SCAN` and of snapshots.
 
+mod bulk;
 mod directory;
 mod index;
 mod record;
@@ -12,6 +13,8 @@ mod segment;
 
 use std::mem;
 
+pub use bulk::Duplicate;
+pub(crate) use bulk::{Built, Bulk};
 use directory::Directory;
 pub(crate) use record::Meta;
 pub use record::Record;
@@ -66,6 +69,14 @@ impl<H: Holder> Default for Table<H> {
 }
 
 impl<H: Holder> Table<H> {
+    /// Takes segments that together cover every position.
+    pub(crate) fn assemble(mut built: impl ExactSizeIterator<Item = Built>) -> Table<H> {
+        match built.len() {
+            1 => Table(Shape::One(H::hold(built.next().expect("it has one").segment))),
+            _ => Table(Shape::Many(Directory::new(built.map(|it| (it.extent, it.segment))))),
+        }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         match &self.0 {
@@ -222,7 +233,7 @@ impl<H: Holder> Table<H> {
     #[cold]
     fn split(&mut self, position: u32) {
         if let Shape::One(only) = &mut self.0 {
-            self.0 = Shape::Many(Directory::new(mem::take(only).release()));
+            self.0 = Shape::Many(Directory::new([(Extent::ALL, mem::take(only).release())]));
         }
         if let Shape::Many(directory) = &mut self.0 {
             directory.split(directory.route(position));
@@ -248,6 +259,11 @@ pub(crate) struct Extent {
 
 impl Extent {
     const ALL: Extent = Extent { start: 0, depth: 0 };
+
+    /// One of `count` equal parts, which is a power of two.
+    fn nth(index: usize, count: usize) -> Extent {
+        Extent { start: (((index as u64) << 32) / count as u64) as u32, depth: count.ilog2() as u8 }
+    }
 
     /// The first position after it, unless it is the last.
     pub(crate) fn next(self) -> Option<u32> {

@@ -62,6 +62,8 @@ pub(super) struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    pub(super) const MAX_SIZE: usize = HEADER + 2 * MAX_INLINE + ACCESS_LEN + DEADLINE_LEN;
+
     #[inline(always)]
     pub(super) fn size(&self) -> usize {
         size(self.header())
@@ -237,7 +239,10 @@ pub(super) fn set_access(bytes: &mut [u8], Access(access): Access) {
 }
 
 pub(super) fn clear_captured(bytes: &mut [u8]) {
-    bytes[0] &= !CAPTURED;
+    // As above: most records have no mark, and their lines stay clean.
+    if bytes[0] & CAPTURED != 0 {
+        bytes[0] &= !CAPTURED;
+    }
 }
 
 #[inline(always)]

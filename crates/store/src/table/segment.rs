@@ -59,6 +59,14 @@ impl Segment {
         }
     }
 
+    /// An empty segment for records of these sizes, unless they are too much for one.
+    pub(super) fn with_room_for(sizes: impl ExactSizeIterator<Item = usize>) -> Option<Segment> {
+        let records = Some(sizes.len()).filter(|&records| records <= MAX_RECORDS)?;
+        let bytes = Some(sizes.sum()).filter(|&bytes| bytes <= MAX_BYTES)?;
+        // Searches are longer in an index that is at its capacity.
+        Some(Segment::with_capacity(records + records / 8, bytes))
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len.into()
@@ -137,6 +145,21 @@ impl Segment {
                 _ => self.put_object(hash, key, old, meta, object),
             },
         }
+    }
+
+    /// Moves in the record at the start of `bytes`, whose key must be new, and takes its value out
+    /// of `objects` if it is there.
+    #[inline(always)]
+    pub(super) fn adopt(&mut self, hash: Hash, bytes: &[u8], objects: &mut [Object]) {
+        let object = Record::new(bytes, objects).value_object();
+        let object = object.map(|index| mem::take(&mut objects[index]));
+        let record = Record::new(bytes, objects);
+        if object.is_none() && record.key_object().is_none() {
+            self.next_deadline = self.next_deadline.min(record.deadline().unwrap_or(Time::NEVER));
+            return self.allot(hash, record.size()).copy_from_slice(&bytes[..record.size()]);
+        }
+        let content = object.map_or_else(|| Content::Bytes(record.body().bytes()), Content::Object);
+        self.put(hash, record.key(), None, record.meta(), content);
     }
 
     /// Replaces the bytes of a value and nothing else, if nothing else differs.
@@ -342,7 +365,12 @@ impl Segment {
             _ => self.add_object(Object::Bytes(key.to_vec())),
         };
         let draft = Draft { key, value, meta };
-        let size = draft.size();
+        draft.write(self.allot(hash, draft.size()));
+    }
+
+    /// Enters a new record in the index, and returns its place, which must be filled at once.
+    #[inline(always)]
+    fn allot(&mut self, hash: Hash, size: usize) -> &mut [u8] {
         if usize::from(self.arena_end) + size > self.arena.len() {
             let needed = usize::from(self.live_bytes) + size;
             // Where gaps are being made, leave room for more before the next repacking.
@@ -351,11 +379,12 @@ impl Segment {
         if self.len() == self.index.capacity() {
             self.reindex(self.len() * 3 / 2 + 1);
         }
-        draft.write(&mut self.arena[self.arena_end.into()..]);
-        self.index.insert(hash, self.arena_end);
-        self.arena_end = self.arena_end.checked_add(size as u16).expect("segments split in time");
+        let start = self.arena_end;
+        self.index.insert(hash, start);
+        self.arena_end = start.checked_add(size as u16).expect("segments split in time");
         self.live_bytes += size as u16;
         self.len += 1;
+        &mut self.arena[start.into()..self.arena_end.into()]
     }
 
     /// Takes a record out and leaves a gap. Returns its value's object, if it had one.
@@ -414,13 +443,8 @@ impl Segment {
 
     fn drain_into(mut self, targets: &mut [Segment], choose: impl Fn(Hash) -> usize) {
         for offset in self.index.offsets() {
-            let index = self.at(offset).value_object();
-            let object = index.map(|index| mem::take(&mut self.objects[index]));
-            let record = self.at(offset);
-            let content =
-                object.map_or_else(|| Content::Bytes(record.body().bytes()), Content::Object);
-            let hash = Hash::of(record.key());
-            targets[choose(hash)].put(hash, record.key(), None, record.meta(), content);
+            let hash = Hash::of(self.at(offset).key());
+            targets[choose(hash)].adopt(hash, &self.arena[offset.into()..], &mut self.objects);
         }
     }
 }

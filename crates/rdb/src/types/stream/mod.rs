@@ -76,7 +76,7 @@ pub(super) fn read(input: &mut Input<'_>, version: u8) -> Result<Object, Cause> 
         // Two settings and two statistics lie around the producers, and mean nothing without any.
         _ = (input.length()?, input.length()?);
         if input.length()? > 0 {
-            return Err(Cause::Unsupported("a stream with idempotent producers (XADD IDMP)"));
+            return Err(Cause::Unsupported("idempotent producers of streams (XADD IDMP)".into()));
         }
         _ = (input.length()?, input.length()?);
     }
@@ -136,7 +136,7 @@ fn read_group(input: &mut Input<'_>, version: u8, entries: &Entries) -> Result<G
         }
     }
     if version >= RELEASING && input.length()? > 0 {
-        return Err(Cause::Unsupported("a stream with released entries (XNACK)"));
+        return Err(Cause::Unsupported("released entries of streams (XNACK)".into()));
     }
     if unowned.is_empty() { Ok(group) } else { Err(BAD_PENDING) }
 }
