@@ -37,7 +37,7 @@ class Cluster:
 def running_cluster(skerry: Path, folder: Path) -> Iterator[Cluster]:
     output = folder / "up.log"
     with claimed_ports() as port, output.open("w") as log:
-        command = [str(skerry), "up", "--supervised", f"--dir={folder}", f"--port={port}"]
+        command = [str(skerry), "up", "--lifeline", f"--dir={folder}", f"--port={port}"]
         # A node that is starved by the load generator must not be taken for dead.
         command.append("--down-after-milliseconds=10000")
         # Leaving this block closes its input, which stops it.

@@ -5,6 +5,7 @@
 mod bench;
 mod blocking;
 mod clients;
+mod configuration;
 mod failover;
 mod harness;
 mod node;

@@ -9,7 +9,7 @@ use std::{io, process, thread};
 use rustix::process::{Signal, getpid, kill_process};
 
 /// The hidden flag that tells a process that its standard input is a lifeline.
-pub(crate) const FLAG: &str = "supervised";
+pub(crate) const FLAG: &str = "lifeline";
 
 /// How long a process may take to stop cleanly.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);

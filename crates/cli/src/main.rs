@@ -10,7 +10,7 @@ mod status;
 mod up;
 
 use std::process::{self, ExitCode};
-use std::{io, panic};
+use std::{env, io, panic};
 
 use anyhow::Result;
 use clap::Parser;
@@ -31,7 +31,7 @@ struct Cli {
     command: Command,
     /// Stop when standard input closes
     #[arg(long = lifeline::FLAG, global = true, hide = true)]
-    supervised: bool,
+    lifeline: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -55,19 +55,19 @@ enum Command {
 fn main() -> ExitCode {
     abort_on_panic();
     raise_open_file_limit();
-    run(Cli::parse()).unwrap_or_else(|error| {
+    run(Cli::parse_from(flags::shield_addresses(env::args_os()))).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    if cli.supervised {
+    if cli.lifeline {
         lifeline::hold()?;
     }
     match cli.command {
         Command::Up(args) => block_on(up::run(args))??,
-        Command::Node(args) => skerry_node::run(args.load()?)?,
+        Command::Node(args) => run_node(args.load()?)?,
         Command::Sentinel(args) => skerry_sentinel::run(args.load()?)?,
         Command::Proxy(args) => skerry_proxy::run(args.load()?)?,
         Command::Status(args) => block_on(status::show(args))??,
@@ -75,6 +75,16 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Bench(args) => bench::run(*args)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whoever reads the log file must find there why the node ended.
+fn run_node(settings: NodeSettings) -> Result<()> {
+    let has_log_file = settings.logfile.is_some();
+    skerry_node::run(settings).inspect_err(|error| {
+        if has_log_file {
+            tracing::error!("{error:#}");
+        }
+    })
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use skerry_protocol::command::{CommandId, ConnectionCommand, Flags};
+use skerry_protocol::command::{CommandId, ConnectionCommand, Flags, ServerCommand};
 
 use crate::session::Caller;
 use crate::{ClientId, Context, Request};
@@ -52,6 +52,10 @@ pub(crate) fn redacted<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a [u
             CommandId::Connection(ConnectionCommand::Auth) => at > 0,
             CommandId::Connection(ConnectionCommand::Hello) => {
                 at > 2 && (is_auth(at - 1) || is_auth(at - 2))
+            }
+            CommandId::Server(ServerCommand::ConfigSet) => {
+                let is_password = |name: &str| args[at - 1].eq_ignore_ascii_case(name.as_bytes());
+                at > 2 && ["masterauth", "primaryauth", "requirepass"].into_iter().any(is_password)
             }
             _ => false,
         };

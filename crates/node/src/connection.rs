@@ -28,6 +28,7 @@ pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
     loop {
         let (stream, peer) = process::accept(&listener).await;
+        let Some(stream) = node.protected_mode.admit(stream, peer) else { continue };
         tokio::spawn(serve(node.clone(), stream, peer));
     }
 }

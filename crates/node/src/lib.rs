@@ -6,14 +6,17 @@
 mod busy;
 mod commands;
 mod connection;
+mod directives;
 mod housekeeping;
 mod log;
 mod membership;
 mod memory;
 mod node;
 mod persistence;
+mod protected_mode;
 mod relay;
 mod replication;
+mod service;
 mod settings;
 mod startup;
 mod upcoming;

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::NodeSettings;
 use crate::log::{Log, Position, Reign};
+use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
 use crate::replication::MasterLink;
 use crate::upcoming::Upcoming;
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) started: Instant,
     /// Copies of what is in the core, for those that must not wait for it.
     pub(crate) request_limits: RwLock<RequestLimits>,
+    pub(crate) protected_mode: ProtectedMode,
     pub(crate) key_count: AtomicU64,
     /// Held while a snapshot is taken, since only one can be.
     pub(crate) snapshot_turn: Arc<tokio::sync::Mutex<()>>,
@@ -88,6 +90,7 @@ impl Node {
             layout,
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
+            protected_mode: ProtectedMode::new(settings.protected_mode),
             key_count: AtomicU64::new(0),
             snapshot_turn: Arc::default(),
             scripts: engine.script_watch(),

@@ -1,30 +1,40 @@
 //! A node's settings.
 
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use skerry_engine::{KeyspaceEvents, Limits};
-use skerry_net::process::LogLevel;
+use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Layout, Packing};
 
 use crate::persistence::{FileName, Fsync, SaveRules};
+use crate::service::Supervisor;
 
 skerry_net::settings! {
     /// What a node can be told.
     pub struct NodeSettings {
         /// The port for clients and replicas. A cluster member also uses the port 10000 above it.
         port: u16 = "6379", fixed;
-        /// The addresses to listen on.
-        bind: Vec<IpAddr> = "127.0.0.1", fixed;
+        /// The addresses to listen on. `*` and `::*` are all of IPv4 and of IPv6. One that starts
+        /// with `-` is skipped if the machine lacks it.
+        bind: Vec<BindAddress> = "127.0.0.1", fixed;
+        /// Whether clients from other machines are turned away. A `redis.conf` implies `yes`.
+        protected_mode: bool = "no", live;
         /// The data folder. One process uses it at a time.
         dir: PathBuf = ".", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
+        /// The file to log to, instead of standard error. A relative path is in the data folder.
+        logfile: Option<PathBuf> = "", fixed;
+        /// A file that holds the process id while the node runs. A relative path is in the data
+        /// folder.
+        pidfile: Option<PathBuf> = "", fixed;
+        /// Whether systemd is told when the node is ready. `auto` tells it if it is listening.
+        supervised: Supervisor = "no", fixed;
         /// The threads that read, parse and write. Commands still run one at a time.
         io_threads: NonZeroUsize = "1", fixed;
         /// The number of databases, up to 1024. A sharded node has one, whatever this says.
@@ -42,7 +52,7 @@ skerry_net::settings! {
         /// The user as which a standalone replica signs in to a Redis or Valkey master.
         masteruser: Option<String> = "", live, aliases ["primaryuser"];
         /// Its password.
-        masterauth: Option<String> = "", live, aliases ["primaryauth"];
+        masterauth: Option<String> = "", live + Secret, aliases ["primaryauth"];
         /// How much of the log is kept in memory. A replica that reconnects resumes from this, or
         /// from the append-only file.
         repl_backlog_size: ByteSize = "16mb", live;
@@ -58,9 +68,9 @@ skerry_net::settings! {
         /// The most input that one client may have waiting, from 1mb to 2gb.
         client_query_buffer_limit: ByteSize = "1gb", live;
         /// How many microseconds a command must take to enter the slow log. Negative for never.
-        slowlog_log_slower_than: i64 = "10000", live;
+        slowlog_log_slower_than: i64 = "10000", live, aliases ["commandlog-execution-slower-than"];
         /// How many entries the slow log keeps.
-        slowlog_max_len: usize = "128", live;
+        slowlog_max_len: usize = "128", live, aliases ["commandlog-slow-execution-max-len"];
         /// Which changes to keys are published, as letters. `K` and `E` choose the keyspace and
         /// keyevent channels, and `g$lshzxetdnm` the classes of event. `A` is all but the last two.
         notify_keyspace_events: EventLetters = "", live;
@@ -104,7 +114,7 @@ skerry_net::settings! {
         maxmemory_policy: NoEviction = "noeviction", live;
         /// When to save a snapshot: after so many seconds, if there have been so many changes. With
         /// any rule, one is also saved on shutdown. Empty for never.
-        save: SaveRules = "3600 1 300 100 60 10000", live;
+        save: SaveRules = "3600 1 300 100 60 10000", live + Repeated;
         /// The snapshot's name in the data folder.
         dbfilename: FileName = "dump.rdb", fixed;
         /// Whether writes are refused while snapshots fail, if `appendonly` is off and there are
@@ -125,21 +135,34 @@ skerry_net::settings! {
         appendfilename: FileName = "appendonly.aof", fixed;
         /// For this start only: cut a damaged append-only file at this place, which the message
         /// about the damage names. Later writes are given up.
-        truncate_log_at: Option<String> = "", fixed;
+        truncate_log_at: Option<String> = "", fixed + OneStart;
         /// For how many seconds a master that is stopping waits for its replicas to catch up.
         shutdown_timeout: Seconds = "10", live;
     }
+    dialect = crate::directives::REDIS_CONF;
 }
 
 const MAX_DATABASES: usize = 1024;
 
 impl NodeSettings {
+    /// Fails if a node could not start with these, and says where the faulty one was set.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        self.check().map_err(|(name, why)| self.provenance.blame(name, why))
+    }
+
     /// Checks what a value's type does not. The error is a setting's name and its fault.
     pub(crate) fn check(&self) -> Result<(), (&'static str, &'static str)> {
         let is_sane = |ByteSize(size)| (1 << 20..=1 << 31).contains(&size);
         let size_fault = "argument must be between 1048576 and 2147483648 inclusive";
         let is_member = !self.sentinels.is_empty();
+        let is_exposed = self.bind.iter().any(|address| !address.ip.is_loopback());
         let faults = [
+            (self.port == 0, "port", "it cannot be 0: TCP is the only way to reach a node"),
+            (
+                self.protected_mode && is_member && is_exposed,
+                "protected-mode",
+                "a cluster member serves all who reach it: bind it to loopback, or set this to no",
+            ),
             (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
             (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
             (self.lua_memory_limit.0 < 1 << 20, "lua-memory-limit", "it must be at least 1mb"),
@@ -172,7 +195,8 @@ impl NodeSettings {
 
     /// Where others reach this node, if that can be told.
     pub(crate) fn address(&self) -> Option<Address> {
-        let bound = self.bind.first().filter(|ip| !ip.is_unspecified()).map(IpAddr::to_string);
+        let bound = self.bind.first().map(|first| first.ip).filter(|ip| !ip.is_unspecified());
+        let bound = bound.map(|ip| ip.to_string());
         let host = self.announce_host.clone().or(bound).filter(|host| Address::is_host(host))?;
         Some(Address::new(host, self.port))
     }

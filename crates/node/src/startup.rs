@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use skerry_net::process::{self, DataFolder};
 use skerry_store::Bin;
 use tokio::net::TcpListener;
@@ -10,17 +10,18 @@ use tokio::runtime::Builder;
 
 use crate::membership::Membership;
 use crate::node::Node;
-use crate::{NodeSettings, busy, connection, housekeeping};
+use crate::{NodeSettings, busy, connection, housekeeping, service};
 
 /// Room for a script that nests calls, and within them tables or source, as deeply as it may.
 const IO_STACK: usize = 32 << 20;
 
 /// Runs a node until it is asked to stop.
 pub fn run(settings: NodeSettings) -> Result<()> {
-    process::init_logging(settings.loglevel);
-    settings.check().map_err(|(name, why)| anyhow!("cannot use the setting `{name}`: {why}"))?;
+    settings.validate()?;
+    service::start_log(&settings)?;
     let folder = DataFolder::open(&settings.dir)?;
     let listeners = process::listen(&settings.bind, settings.port)?;
+    let _pid_file = service::PidFile::write(&settings);
 
     let control = Builder::new_current_thread().enable_all().build()?;
     let io = Builder::new_multi_thread()
@@ -54,6 +55,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         }
     }
     tracing::info!("listening on port {}", settings.port);
+    service::report_ready(settings.supervised);
 
     let outcome = control.block_on(async {
         let take_part = async {

@@ -1,10 +1,9 @@
 //! What an operator can set.
 
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 
 use anyhow::ensure;
-use skerry_net::process::LogLevel;
+use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::{ByteSize, Millis};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
@@ -15,7 +14,7 @@ skerry_net::settings! {
         /// The port for clients. The port 10000 above it serves the topology.
         port: u16 = "7100", fixed;
         /// The addresses to listen on.
-        bind: Vec<IpAddr> = "127.0.0.1", fixed;
+        bind: Vec<BindAddress> = "127.0.0.1", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
         /// The client address of one or more members of the cluster.

@@ -1,12 +1,11 @@
 //! A sentinel's settings.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use skerry_net::process::LogLevel;
+use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::Millis;
 use skerry_protocol::Address;
 
@@ -19,7 +18,7 @@ skerry_net::settings! {
         /// The port in this sentinel's address. It serves gRPC 10000 above it.
         port: u16 = "26379", fixed;
         /// The IP addresses to listen on.
-        bind: Vec<IpAddr> = "127.0.0.1", fixed;
+        bind: Vec<BindAddress> = "127.0.0.1", fixed;
         /// The folder that holds this sentinel's id and its Raft log.
         dir: PathBuf = ".", fixed;
         /// How much to log.

@@ -49,7 +49,7 @@ pub(crate) struct Outcome {
 impl Process {
     pub(crate) fn start(command: &mut Command) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.arg("--supervised").stdin(Stdio::piped());
+        command.arg("--lifeline").stdin(Stdio::piped());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         Process { child: command.spawn().unwrap(), stdout, stderr }
     }
@@ -92,7 +92,7 @@ impl Drop for Process {
         if let Ok(None) = self.child.try_wait() {
             self.signal(Signal::CONT);
         }
-        // This closes its input, which a supervised process takes as the order to stop.
+        // This closes its input, which a process on a lifeline takes as the order to stop.
         let _ = self.child.wait();
     }
 }

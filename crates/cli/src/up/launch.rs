@@ -6,15 +6,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use skerry_net::process::listen;
-use skerry_net::settings::{Assignment, Settings};
+use skerry_net::process::{BindAddress, listen};
+use skerry_net::settings::{self, Assignment, Settings};
 use skerry_node::NodeSettings;
 use skerry_protocol::Address;
 
 use super::layout::{Layout, Role, Seat};
 
-/// Settings of a node that follow from the layout.
-pub(super) const DECIDED_BY_UP: [&str; 3] = ["sentinels", "cluster-enabled", "replicaof"];
+/// Settings of a node that follow from the layout, or from being run by `up`.
+pub(super) const DECIDED_BY_UP: [&str; 6] =
+    ["sentinels", "cluster-enabled", "replicaof", "logfile", "pidfile", "supervised"];
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 2] = ["port", "dir"];
 const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
@@ -26,24 +27,34 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub(super) struct Launch {
     /// By each setting's own name, never by an alias.
     given: BTreeMap<String, String>,
-    bind: Vec<IpAddr>,
+    /// What every node has in common.
+    node: NodeSettings,
 }
 
 impl Launch {
     pub(super) fn new(flags: &[(String, String)]) -> Result<Launch> {
-        let (mut node, mut given) = (NodeSettings::default(), BTreeMap::new());
-        for assignment in Assignment::gather(None, flags)? {
-            assignment.apply(&mut node)?;
-            let Assignment { name, value, origin } = assignment;
-            let name = NodeSettings::find(&name).map_or(name, |setting| setting.name());
+        let mut assignments = Assignment::outside_files(flags)?;
+        assignments.retain(|assignment| !FLAGS_OF_UP.contains(&assignment.name.as_str()));
+        let mut node: NodeSettings = settings::resolve(&assignments)?;
+        let mut given = BTreeMap::new();
+        for Assignment { name, origin, .. } in assignments {
+            let setting = NodeSettings::find(&name);
+            let name = setting.map_or(name, |setting| setting.name());
             ensure!(
                 !DECIDED_BY_UP.contains(&name.as_str()),
                 "`{name}` {origin} cannot be passed to the nodes: `skerry up` decides it"
             );
-            given.insert(name, value);
+            given.extend(setting.map(|setting| (name, (setting.get)(&node))));
         }
-        given.retain(|name, _| !FLAGS_OF_UP.contains(&name.as_str()));
-        Ok(Launch { given, bind: node.bind })
+        // Any sentinel will do to have the settings checked as a member's.
+        node.sentinels = vec![Address::new(LOOPBACK.to_string(), 1)];
+        node.validate()?;
+        Ok(Launch { given, node })
+    }
+
+    /// What to say of the Redis directives that were given, which the nodes are not told of.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.node.provenance.warnings()
     }
 
     /// The arguments of `skerry` that fill `seat`.
@@ -84,8 +95,8 @@ impl Launch {
 
     /// Where this machine reaches `seat`.
     pub(super) fn address(&self, seat: &Seat) -> Address {
-        let ip = match self.bind(seat).first() {
-            Some(&ip) if !ip.is_unspecified() => ip,
+        let ip = match self.bind(seat).first().map(|first| first.ip) {
+            Some(ip) if !ip.is_unspecified() => ip,
             Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
             _ => LOOPBACK,
         };
@@ -96,13 +107,13 @@ impl Launch {
     pub(super) fn check_ports(&self, layout: Layout) -> Result<()> {
         for seat in layout.seats() {
             for port in [seat.port, seat.port + Address::GRPC_PORT_OFFSET] {
-                listen(self.bind(&seat), port)?;
+                listen(&self.bind(&seat), port)?;
             }
         }
         Ok(())
     }
 
-    fn bind(&self, seat: &Seat) -> &[IpAddr] {
-        if seat.role == Role::Sentinel { &[LOOPBACK] } else { &self.bind }
+    fn bind(&self, seat: &Seat) -> Vec<BindAddress> {
+        if seat.role == Role::Sentinel { vec![LOOPBACK.into()] } else { self.node.bind.clone() }
     }
 }

@@ -46,7 +46,7 @@ pub(crate) struct UpArgs {
 
 fn hide_if_decided_by_up(flag: clap::Arg) -> clap::Arg {
     let decided = flag.get_long().is_some_and(|name| DECIDED_BY_UP.contains(&name));
-    flag.hide(decided)
+    if decided { flag.hide(true) } else { flag }
 }
 
 pub(crate) async fn run(args: UpArgs) -> Result<()> {
@@ -107,6 +107,7 @@ impl LocalCluster {
     /// Checks all that can be checked before a process starts or the folder is tied to a layout.
     fn prepare(args: &UpArgs) -> Result<LocalCluster> {
         let launch = Launch::new(&args.settings.given)?;
+        launch.warnings().for_each(say);
         let folder = DataFolder::open(&args.dir)?;
         let stored = folder.read_json(LAYOUT_FILE)?;
         let layout = args.layout.resolve(stored);

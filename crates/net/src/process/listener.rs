@@ -1,12 +1,15 @@
 //! Listening for connections, and accepting them through hard times.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
+
+use crate::settings::SettingValue;
 
 /// Room for the crowd that reconnects after a failover. The kernel may lower it.
 const BACKLOG: i32 = 16_384;
@@ -14,11 +17,61 @@ const BACKLOG: i32 = 16_384;
 /// How long to leave a listener alone when the process is short of descriptors or memory.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
+/// An address to listen on, written as in Redis: an IP address, a host name, `*` for all of IPv4
+/// or `::*` for all of IPv6. After a `-`, it is skipped if this machine does not have it.
+#[derive(Clone, Debug)]
+pub struct BindAddress {
+    pub ip: IpAddr,
+    written: String,
+}
+
+impl From<IpAddr> for BindAddress {
+    fn from(ip: IpAddr) -> BindAddress {
+        BindAddress { ip, written: ip.to_string() }
+    }
+}
+
+impl SettingValue for BindAddress {
+    const FORM: &'static str = "IP";
+
+    fn parse(text: &str) -> Result<BindAddress, String> {
+        let ip = match text.strip_prefix('-').unwrap_or(text) {
+            "*" => Ipv4Addr::UNSPECIFIED.into(),
+            "::*" => Ipv6Addr::UNSPECIFIED.into(),
+            host => {
+                let found = (host, 0).to_socket_addrs().into_iter().flatten();
+                let first = found.map(|address| address.ip()).min_by_key(IpAddr::is_ipv6);
+                first.ok_or_else(|| format!("{host:?} is not an IP address or a known host"))?
+            }
+        };
+        Ok(BindAddress { ip, written: text.to_owned() })
+    }
+
+    fn render(&self) -> String {
+        self.written.clone()
+    }
+}
+
 /// Opens a non-blocking listener on `port` of each address in `bind`.
-pub fn listen(bind: &[IpAddr], port: u16) -> Result<Vec<TcpListener>> {
-    ensure!(!bind.is_empty(), "cannot listen on port {port}: `bind` names no address");
-    let addresses = bind.iter().map(|&ip| SocketAddr::new(ip, port));
-    addresses.map(|at| open(at).with_context(|| format!("cannot listen on {at}"))).collect()
+pub fn listen(bind: &[BindAddress], port: u16) -> Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for BindAddress { ip, written } in bind {
+        let at = SocketAddr::new(*ip, port);
+        match open(at) {
+            Err(error) if written.starts_with('-') && is_unavailable(&error) => {
+                tracing::info!("not listening on {at}: {error}");
+            }
+            opened => listeners.push(opened.with_context(|| format!("cannot listen on {at}"))?),
+        }
+    }
+    ensure!(!listeners.is_empty(), "cannot listen on port {port}: `bind` names no usable address");
+    Ok(listeners)
+}
+
+/// Whether the machine lacks an address, or its whole family.
+fn is_unavailable(error: &io::Error) -> bool {
+    let lacks = [Errno::ADDRNOTAVAIL, Errno::AFNOSUPPORT, Errno::PROTONOSUPPORT, Errno::NOPROTOOPT];
+    Errno::from_io_error(error).is_some_and(|errno| lacks.contains(&errno))
 }
 
 fn open(address: SocketAddr) -> io::Result<TcpListener> {
@@ -60,23 +113,37 @@ pub async fn accept(listener: &tokio::net::TcpListener) -> (TcpStream, SocketAdd
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
     use super::*;
 
-    const LOOPBACK: [IpAddr; 1] = [IpAddr::V4(Ipv4Addr::LOCALHOST)];
+    fn bind(text: &str) -> Vec<BindAddress> {
+        SettingValue::parse(text).unwrap()
+    }
+
+    #[test]
+    fn only_an_optional_address_may_be_missing() {
+        // This one is reserved for documentation, so no machine has it.
+        assert_eq!(listen(&bind("127.0.0.1 -192.0.2.1"), 0).unwrap().len(), 1);
+        assert!(listen(&bind("127.0.0.1 192.0.2.1"), 0).is_err());
+        assert!(listen(&bind("-192.0.2.1"), 0).is_err());
+    }
+
+    #[test]
+    fn stars_and_names_stand_for_addresses() {
+        let ips = Vec::from_iter(bind("* -::* localhost").iter().map(|it| it.ip.to_string()));
+        assert_eq!(ips, ["0.0.0.0", "::", "127.0.0.1"]);
+    }
 
     #[test]
     fn a_busy_port_is_named() {
-        let first = listen(&LOOPBACK, 0).unwrap();
+        let first = listen(&bind("127.0.0.1"), 0).unwrap();
         let address = first[0].local_addr().unwrap();
-        let error = format!("{:#}", listen(&LOOPBACK, address.port()).unwrap_err());
+        let error = format!("{:#}", listen(&bind("-127.0.0.1"), address.port()).unwrap_err());
         assert!(error.starts_with(&format!("cannot listen on {address}: ")), "{error}");
     }
 
     #[tokio::test]
     async fn accepted_connections_send_without_delay() {
-        let listener = listen(&LOOPBACK, 0).unwrap().remove(0);
+        let listener = listen(&bind("127.0.0.1"), 0).unwrap().remove(0);
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (stream, peer) = accept(&listener).await;

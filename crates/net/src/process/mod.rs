@@ -5,8 +5,8 @@ mod listener;
 mod logging;
 
 pub use folder::DataFolder;
-pub use listener::{accept, listen};
-pub use logging::{LogLevel, init_logging};
+pub use listener::{BindAddress, accept, listen};
+pub use logging::{LogLevel, init_logging, init_logging_to};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Completes on SIGTERM or Ctrl-C. Until it is first polled, those signals end the process.

@@ -4,16 +4,28 @@
 //! and a table that describes it. Files, variables, flags, `CONFIG`, `--help` and the reference
 //! page all go through that table, so they cannot disagree about a name, a type or a default.
 
+mod dialect;
+mod file;
+mod include;
+mod rewrite;
 mod source;
+#[cfg(test)]
+mod tests;
 mod value;
 
-pub use source::{Assignment, Origin, VARIABLE_PREFIX, load};
+pub use dialect::{Absent, Dialect, Directive, Loss};
+pub use rewrite::rewrite;
+pub use source::{Assignment, Origin, Provenance, VARIABLE_PREFIX, load, resolve};
 pub use value::{ByteSize, Millis, Seconds, SettingValue};
 
 /// The settings of one role. Implemented by [`settings!`](crate::settings!).
 pub trait Settings: Clone + Default + 'static {
     /// One row for each field, in the order of declaration.
     const TABLE: &'static [Setting<Self>];
+    const DIALECT: Dialect = Dialect::PLAIN;
+
+    fn provenance(&self) -> &Provenance;
+    fn provenance_mut(&mut self) -> &mut Provenance;
 
     /// The setting with this name or alias, in any letter case.
     fn find(name: &str) -> Option<&'static Setting<Self>> {
@@ -35,9 +47,23 @@ pub struct Setting<S> {
     pub several_words: bool,
     /// Whether `CONFIG SET` may change it.
     pub live: bool,
+    pub quirk: Option<Quirk>,
     pub get: fn(&S) -> String,
+    /// See [`SettingValue::arguments`].
+    pub arguments: fn(&S) -> String,
     /// Changes nothing if it fails.
     pub set: fn(&mut S, &str) -> Result<(), String>,
+}
+
+/// A way in which a setting is unlike most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quirk {
+    /// Its value appears in no error and no log.
+    Secret,
+    /// Its lines in a `redis.conf`, and its flags, add up. An empty one clears those before it.
+    Repeated,
+    /// A rewritten file never has it.
+    OneStart,
 }
 
 impl<S> Setting<S> {
@@ -54,7 +80,8 @@ impl<S> Setting<S> {
 /// Declares a struct of settings and implements [`Settings`] for it.
 ///
 /// A field's doc comment is its help. Its default is written as a user would type it. It is
-/// `live` if `CONFIG SET` may change it, and otherwise `fixed`.
+/// `live` if `CONFIG SET` may change it, and otherwise `fixed`. A [`Quirk`] may follow, as in
+/// `live + Secret`. The struct may be followed by `dialect = ...;`, which gives its [`Dialect`].
 ///
 /// ```
 /// use skerry_net::settings::{ByteSize, Settings};
@@ -75,27 +102,30 @@ impl<S> Setting<S> {
 macro_rules! settings {
     (@is_live live) => { true };
     (@is_live fixed) => { false };
+    (@quirk) => { None };
+    (@quirk $quirk:ident) => { Some($crate::settings::Quirk::$quirk) };
     (
         $(#[$meta:meta])*
         $vis:vis struct $name:ident {$(
             $(#[doc = $help:literal])+
-            $field:ident: $type:ty = $default:literal, $change:ident
+            $field:ident: $type:ty = $default:literal, $change:ident $(+ $quirk:ident)?
                 $(, aliases [$($alias:literal),+])?;
         )*}
+        $(dialect = $dialect:expr;)?
     ) => {
         $(#[$meta])*
         #[derive(Clone, Debug)]
-        $vis struct $name {$(
-            $(#[doc = $help])+
-            $vis $field: $type,
-        )*}
+        $vis struct $name {
+            $($(#[doc = $help])+ $vis $field: $type,)*
+            $vis provenance: $crate::settings::Provenance,
+        }
 
         impl Default for $name {
             fn default() -> Self {
                 Self {$(
                     $field: $crate::settings::SettingValue::parse($default)
                         .expect(concat!("the default of ", stringify!($field), " is valid")),
-                )*}
+                )* provenance: Default::default() }
             }
         }
 
@@ -109,13 +139,24 @@ macro_rules! settings {
                     form: <$type as $crate::settings::SettingValue>::FORM,
                     several_words: <$type as $crate::settings::SettingValue>::SEVERAL_WORDS,
                     live: $crate::settings!(@is_live $change),
+                    quirk: $crate::settings!(@quirk $($quirk)?),
                     get: |settings| $crate::settings::SettingValue::render(&settings.$field),
+                    arguments: |it| $crate::settings::SettingValue::arguments(&it.$field),
                     set: |settings, text| {
                         settings.$field = $crate::settings::SettingValue::parse(text)?;
                         Ok(())
                     },
                 },
             )*];
+            $(const DIALECT: $crate::settings::Dialect = $dialect;)?
+
+            fn provenance(&self) -> &$crate::settings::Provenance {
+                &self.provenance
+            }
+
+            fn provenance_mut(&mut self) -> &mut $crate::settings::Provenance {
+                &mut self.provenance
+            }
         }
     };
 }

@@ -3,7 +3,6 @@
 //! Spellings and errors are those of Redis's `CONFIG SET`, which passes these errors on to clients.
 
 use std::fmt::Display;
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -17,9 +16,28 @@ pub trait SettingValue: Sized {
     const FORM: &'static str = "VALUE";
     /// Whether a value may be spread over several arguments of a flag.
     const SEVERAL_WORDS: bool = false;
+    /// How a `redis.conf` says that there is no such value.
+    const NONE: &'static str = "";
 
     fn parse(text: &str) -> Result<Self, String>;
     fn render(&self) -> String;
+
+    /// What follows the name on a line of a `redis.conf`.
+    fn arguments(&self) -> String {
+        as_arguments(&self.render(), Self::SEVERAL_WORDS)
+    }
+}
+
+fn as_arguments(text: &str, several_words: bool) -> String {
+    let is_plain = |c: char| match c {
+        ' ' => several_words,
+        _ => !c.is_ascii_control() && !"\"'\\".contains(c),
+    };
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else {
+        format!("\"{}\"", text.as_bytes().escape_ascii())
+    }
 }
 
 impl SettingValue for bool {
@@ -147,22 +165,11 @@ impl SettingValue for PathBuf {
     }
 }
 
-impl SettingValue for IpAddr {
-    const FORM: &'static str = "IP";
-
-    fn parse(text: &str) -> Result<IpAddr, String> {
-        text.parse().map_err(|_| format!("{text:?} is not an IP address"))
-    }
-
-    fn render(&self) -> String {
-        self.to_string()
-    }
-}
-
 /// Written `host:port`, or `host port` as in Redis's `replicaof`.
 impl SettingValue for Address {
     const FORM: &'static str = "HOST:PORT";
     const SEVERAL_WORDS: bool = true;
+    const NONE: &'static str = "no one";
 
     fn parse(text: &str) -> Result<Address, String> {
         let address = match text.split_whitespace().collect::<Vec<_>>()[..] {
@@ -175,6 +182,10 @@ impl SettingValue for Address {
     fn render(&self) -> String {
         self.to_string()
     }
+
+    fn arguments(&self) -> String {
+        format!("{} {}", self.host, self.port)
+    }
 }
 
 /// Empty text means none.
@@ -183,11 +194,16 @@ impl<T: SettingValue> SettingValue for Option<T> {
     const SEVERAL_WORDS: bool = T::SEVERAL_WORDS;
 
     fn parse(text: &str) -> Result<Option<T>, String> {
-        (!text.is_empty()).then(|| T::parse(text)).transpose()
+        let is_none = text.is_empty() || text.eq_ignore_ascii_case(T::NONE);
+        (!is_none).then(|| T::parse(text)).transpose()
     }
 
     fn render(&self) -> String {
         self.as_ref().map(T::render).unwrap_or_default()
+    }
+
+    fn arguments(&self) -> String {
+        self.as_ref().map_or_else(|| as_arguments(T::NONE, true), T::arguments)
     }
 }
 
@@ -209,7 +225,7 @@ impl<T: SettingValue> SettingValue for Vec<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::LogLevel;
+    use crate::process::{BindAddress, LogLevel};
 
     #[track_caller]
     fn reads_as<T: SettingValue>(typed: &str, rendered: &str) {
@@ -235,7 +251,8 @@ mod tests {
         reads_as::<Address>("::1 6379", "[::1]:6379");
         reads_as::<Option<Address>>("", "");
         reads_as::<Vec<Address>>("a:1, b:2,c:3", "a:1 b:2 c:3");
-        reads_as::<Vec<IpAddr>>("127.0.0.1  ::1", "127.0.0.1 ::1");
+        reads_as::<Option<Address>>("NO ONE", "");
+        reads_as::<Vec<BindAddress>>("127.0.0.1  -::1 * -::*", "127.0.0.1 -::1 * -::*");
     }
 
     #[test]

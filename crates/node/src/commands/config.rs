@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skerry_engine::{Context, Outcome};
-use skerry_net::settings::Settings;
+use skerry_net::settings::{self, Loss, Settings};
 use skerry_protocol::resp::Args;
 use skerry_protocol::{CommandError, excerpt, glob};
 
@@ -27,15 +27,10 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     if !args.len().is_multiple_of(2) {
         return Err(CommandError::SYNTAX);
     }
-    let refusal = |name: &str, why: &str| -> CommandError {
-        format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {why}").into()
-    };
     let (mut changes, mut seen) = (Vec::new(), BTreeSet::new());
     for (name, value) in args.pairs_from(2) {
         let name = excerpt(name);
-        let row = NodeSettings::find(&name).ok_or_else(|| {
-            format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'")
-        })?;
+        let row = NodeSettings::find(&name).ok_or_else(|| no_such_setting(&name, value))?;
         // What `CONFIG GET` returns can always be set again.
         let is_unchanged = (row.get)(&call.server.settings).as_bytes() == value;
         if !row.live && !is_unchanged {
@@ -50,12 +45,14 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     for (name, row, value) in changes {
         (row.set)(&mut settings, &String::from_utf8_lossy(value))
             .map_err(|why| refusal(&name, &why))?;
+        settings.provenance.forget(&row.name());
     }
     settings.check().map_err(|(name, why)| refusal(name, why))?;
 
     cx.services.limits = settings.engine_limits();
     cx.review_interest();
     cx.db.keyspace.packing = settings.packing();
+    call.node.protected_mode.set(settings.protected_mode);
     *call.node.request_limits.write() = settings.request_limits();
     call.node.log.configure(&settings);
     call.server.settings = settings;
@@ -64,11 +61,35 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     Ok(())
 }
 
+fn refusal(name: &str, why: &str) -> CommandError {
+    format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {why}").into()
+}
+
+fn no_such_setting(name: &str, value: &[u8]) -> CommandError {
+    match NodeSettings::DIALECT.find(name).map(|it| it.loss(&String::from_utf8_lossy(value))) {
+        None => {
+            format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'").into()
+        }
+        Some(Loss::Nothing) => refusal(name, "it has no effect in Skerry"),
+        Some(Loss::Surprise(why) | Loss::Protection(why)) => {
+            refusal(name, &format!("it has no effect: {why}"))
+        }
+    }
+}
+
 pub(super) fn reset_stats(call: &Call<'_>, cx: &mut Context<'_>) {
     (cx.services.stats, cx.db.stats, call.node.log.state().syncs) = Default::default();
     cx.reply.ok();
 }
 
-pub(super) fn rewrite(_: &Call<'_>, _: &mut Context<'_>) -> Outcome {
-    Err("ERR The server is running without a config file".into())
+pub(super) fn rewrite(call: &Call<'_>, cx: &mut Context<'_>) -> Outcome {
+    if call.server.settings.provenance.file().is_none() {
+        return Err("ERR The server is running without a config file".into());
+    }
+    settings::rewrite(&call.server.settings).map_err(|error| {
+        tracing::warn!("{error:#}");
+        format!("ERR Rewriting config file: {error:#}")
+    })?;
+    cx.reply.ok();
+    Ok(())
 }

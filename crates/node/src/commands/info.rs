@@ -42,6 +42,7 @@ fn server(view: &View<'_>, info: &mut Info) {
     info.process(mode, settings.port, view.node.started.elapsed().as_secs())
         .field("run_id", view.node.incarnation)
         .field("server_time_usec", since_unix_epoch().as_micros())
+        .field("config_file", settings.provenance.file().unwrap_or("".as_ref()).display())
         .field("io_threads_active", u8::from(settings.io_threads.get() > 1));
 }
 

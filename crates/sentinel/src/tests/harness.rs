@@ -182,7 +182,8 @@ impl Node {
     pub(super) fn restart(&mut self) {
         self.kill();
         *self.report.lock() = empty_run(self.member().node);
-        let listeners = process::listen(&[LOOPBACK], self.address().grpc().unwrap().port).unwrap();
+        let listeners =
+            process::listen(&[LOOPBACK.into()], self.address().grpc().unwrap().port).unwrap();
         let report = self.report.clone();
         self.running = Some(Process::spawn(|stop| {
             let runtime =
