@@ -6,13 +6,19 @@ mod bench;
 mod blocking;
 mod clients;
 mod configuration;
+#[cfg(target_os = "linux")]
+mod crashes;
+#[cfg(target_os = "linux")]
+mod disk_faults;
 mod failover;
 mod harness;
 mod node;
 mod operator;
+mod persistence;
 mod proxy;
 mod pubsub;
 mod replication;
+mod resync;
 mod scripts;
 mod standalone_replicas;
 mod startup;

@@ -376,9 +376,10 @@ impl Dataset {
         self.stats.changes += 1;
     }
 
-    /// Declares that the running command has changed whole databases.
-    pub(crate) fn changed_wholesale(&mut self) {
+    /// Declares that the running command has changed whole databases, with this many keys.
+    pub(crate) fn changed_wholesale(&mut self, keys: usize) {
         self.has_changed = true;
+        self.stats.changes += keys.max(1) as u64;
     }
 
     /// Logs a command in place of the running one, which is not deterministic or not needed whole.

@@ -34,7 +34,7 @@ impl Effects {
     }
 
     #[inline]
-    pub(crate) fn is_replicated(&self) -> bool {
+    pub fn is_replicated(&self) -> bool {
         self.is_replicated
     }
 

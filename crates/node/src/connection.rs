@@ -9,18 +9,18 @@ use std::time::Duration;
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CommandId, ServerCommand};
+use skerry_protocol::command::{Command, CommandId, Flags, ServerCommand};
 use skerry_store::Time;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use crate::busy;
-use crate::commands::{Call, Errand};
+use crate::commands::{Call, Errand, Wanted};
 use crate::log::Position;
 use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
 use crate::wire::{Event, Wire};
+use crate::{busy, persistence};
 
 /// How long a client that is being hung up on has to take its last replies.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
@@ -76,8 +76,16 @@ struct Executed {
     position: Position,
     /// Whether the replies must wait until that is committed.
     awaits_commit: bool,
+    outruns_snapshot: bool,
     /// What the batch has published for other nodes.
     messages: Vec<Message>,
+}
+
+enum Awaited<T> {
+    Done(T),
+    TimeUp,
+    /// The client has left, or has been killed.
+    Gone,
 }
 
 impl Connection {
@@ -116,8 +124,11 @@ impl Connection {
             if executed.awaits_commit {
                 self.commit(executed.position, flow).await?;
             }
+            if executed.outruns_snapshot {
+                Box::pin(self.node.let_snapshot_catch_up()).await;
+            }
             if let Some(errand) = executed.errand {
-                flow = Box::pin(self.run_errand(errand, executed.position)).await?;
+                flow = Box::pin(self.run_errand(errand, executed.position, flow)).await?;
             }
             match flow {
                 Flow::Close => return Ok(()),
@@ -156,32 +167,40 @@ impl Connection {
         if let Some(missed) = missed.take() {
             core.engine.catch_up(*client, *missed);
         }
-        // A replica's greeting reveals no data, and the commit may be waiting for that very replica.
-        let is_greeting = node.identity.is_some()
-            && !wire.batch.is_empty()
-            && wire.batch.commands().all(is_replica_greeting)
-            && !core.engine.services.clients.has_mail(*client);
+        let (services, changes) = (&core.engine.services, core.engine.db.stats.changes);
+        // A replica's greeting reveals no data, and the commit may be waiting for that very
+        // replica. Nor does anything else while all reads are barred.
+        let reveals_nothing =
+            (services.bar.as_ref().is_some_and(|bar| bar.flags.contains(Flags::READONLY))
+                || !wire.batch.is_empty() && wire.batch.commands().all(is_replica_greeting))
+                && !services.clients.has_mail(*client);
+        let awaits_commit =
+            services.duty.is_master() && core.engine.db.effects.is_recording() && !reveals_nothing;
         node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);
         core.server.review_memory_if_due(&mut core.engine.services);
-        if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_))) {
-            node.follow_standalone(core, master);
+        if errand.is_some() {
+            if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_)))
+            {
+                node.follow_standalone(core, master);
+            }
+            persistence::tend(node, core);
         }
-        let leads_shard = node.identity.is_some() && core.engine.services.duty.is_master();
         Ok(Executed {
             flow,
             errand,
             position: core.server.position,
-            awaits_commit: leads_shard && !is_greeting,
+            awaits_commit,
+            outruns_snapshot: core.engine.db.stats.changes != changes && core.outruns_snapshot(),
             messages: core.engine.services.outbox.as_mut().map(std::mem::take).unwrap_or_default(),
         })
     }
 
-    /// If this fails the commands have run, but a successor may not have them. Hanging up is then
-    /// the only answer that neither promises that it does nor invites running them again.
+    /// If this fails the commands have run, but a successor or the disk may not have them. Hanging
+    /// up is then the only answer that neither promises that it does nor invites running them again.
     async fn commit(&mut self, position: Position, flow: Flow) -> io::Result<()> {
         let (input_limit, is_blocked) = (self.input_limit(), matches!(flow, Flow::Block(_)));
         tokio::select! {
@@ -191,10 +210,25 @@ impl Connection {
         }
     }
 
-    async fn run_errand(&mut self, errand: Errand, position: Position) -> io::Result<Flow> {
+    async fn run_errand(
+        &mut self,
+        errand: Errand,
+        position: Position,
+        flow: Flow,
+    ) -> io::Result<Flow> {
         match errand {
-            Errand::Follow(_) => unreachable!("it was done while the engine was held"),
-            Errand::Wait { replicas, deadline } => self.wait(replicas, position, deadline).await,
+            Errand::Follow(_) | Errand::Tend => Ok(flow),
+            Errand::Wait { wanted, deadline } => self.wait(wanted, position, deadline).await,
+            Errand::Await { done, failure } => {
+                match self.await_answer(done, Time::NEVER).await? {
+                    Awaited::Done(Ok(Ok(()))) => self.wire.reply.ok(),
+                    Awaited::Done(Ok(Err(why))) => {
+                        self.wire.reply.error(format!("{failure} {why}"))
+                    }
+                    _ => return Ok(Flow::Close),
+                }
+                Ok(Flow::Continue)
+            }
             Errand::Feed(request) => {
                 self.wire.flush().await?;
                 replication::feed(&self.node, &mut self.wire, &self.hello, request).await;
@@ -203,34 +237,56 @@ impl Connection {
         }
     }
 
-    /// `WAIT`.
-    async fn wait(&mut self, wanted: usize, target: Position, deadline: Time) -> io::Result<Flow> {
-        let node = self.node.clone();
-        if node.log.count_holding(target.offset) < wanted {
-            replication::ask_for_acknowledgements(&node, &mut *node.lock().await);
+    /// `WAIT` and `WAITAOF`.
+    async fn wait(&mut self, wanted: Wanted, target: Position, deadline: Time) -> io::Result<Flow> {
+        let (node, offset) = (self.node.clone(), target.offset);
+        if !wanted.is_met(&node.log, offset) {
+            wanted.hasten(&node, &mut *node.lock().await, offset);
         }
-        loop {
+        let is_met = async {
             tokio::select! {
                 biased;
-                () = node.log.reign_over(target.reign) => {
-                    self.wire.reply.error(CommandError::ROLE_CHANGED.as_str());
-                    return Ok(Flow::Close);
-                }
-                () = node.log.held_by(wanted, target.offset) => break,
+                () = node.log.reign_over(target.reign) => false,
+                () = node.log.progressed(|| wanted.is_met(&node.log, offset)) => true,
+            }
+        };
+        match self.await_answer(is_met, deadline).await? {
+            Awaited::Done(true) | Awaited::TimeUp => {
+                wanted.reply(&node.log, offset, &mut self.wire.reply)
+            }
+            Awaited::Done(false) => {
+                self.wire.reply.error(CommandError::ROLE_CHANGED.as_str());
+                return Ok(Flow::Close);
+            }
+            Awaited::Gone => return Ok(Flow::Close),
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// Keeps the client waiting, and sends it its earlier replies meanwhile.
+    async fn await_answer<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        deadline: Time,
+    ) -> io::Result<Awaited<T>> {
+        let mut work = pin!(work);
+        let awaited = loop {
+            tokio::select! {
+                biased;
+                answer = &mut work => break Awaited::Done(answer),
                 event = self.stay_blocked(deadline) => {
-                    if event? == Event::End || !node.lock().await.engine.services.clients.is_alive(self.client) {
-                        return Ok(Flow::Close);
+                    if event? == Event::End || !self.node.lock().await.engine.services.clients.is_alive(self.client) {
+                        break Awaited::Gone;
                     }
                     if deadline <= now() {
-                        break;
+                        break Awaited::TimeUp;
                     }
                 }
             }
-        }
-        self.wire.reply.count(node.log.count_holding(target.offset));
+        };
         // The engine has yet to learn that the wait is over, and may have mail.
         self.wire.bell.ring();
-        Ok(Flow::Continue)
+        Ok(awaited)
     }
 
     fn input_limit(&self) -> usize {

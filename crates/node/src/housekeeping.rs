@@ -1,11 +1,11 @@
-//! What a node does unasked: removing expired keys, and pinging its replicas.
+//! What a node does unasked: removing expired keys, saving, and pinging its replicas.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::node::Node;
-use crate::replication;
+use crate::{persistence, replication};
 
 const PERIOD: Duration = Duration::from_millis(50);
 /// The longest that expiry keeps the engine from clients.
@@ -19,6 +19,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             let keys_are_due = expire(|| core.engine.expire_some());
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
+            persistence::tend(&node, core);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {
                 last_ping = Instant::now();

@@ -3,6 +3,7 @@
 //! Connections and replication run on the I/O threads. Heartbeats and calls to the sentinels run on
 //! the main thread, which never takes the engine, so a slow command is not mistaken for a death.
 
+mod aof;
 mod busy;
 mod commands;
 mod connection;
@@ -18,6 +19,7 @@ mod relay;
 mod replication;
 mod service;
 mod settings;
+mod shutdown;
 mod startup;
 mod upcoming;
 mod wire;

@@ -69,21 +69,36 @@ impl Membership {
     }
 
     /// Runs on a thread that never takes the engine. What needs the engine is spawned on `io`.
-    pub(crate) async fn run(self, node: Arc<Node>, folder: &DataFolder, io: &Handle) -> Result<()> {
+    ///
+    /// It registers only once the data is `loaded`, so that its reports tell what it holds.
+    pub(crate) async fn run(
+        self,
+        node: Arc<Node>,
+        folder: &DataFolder,
+        io: &Handle,
+        loaded: impl Future<Output = ()>,
+    ) -> Result<()> {
         let Membership { mut stored, identity, sentinels, grpc } = self;
         let (me, topology) = (identity.member, sentinels.follow());
         let (proposer, proposals) = watch::channel(None);
         let reporting = node.clone();
         let report = Arc::new(move || {
             let (log, keys) = (reporting.log.state(), reporting.key_count.load(Ordering::Relaxed));
-            NodeReport { member: me, epoch: log.epoch, offset: log.backlog.end(), keys }
+            NodeReport {
+                member: me,
+                epoch: log.epoch,
+                log_epoch: log.history.epoch,
+                offset: log.backlog.end(),
+                keys,
+            }
         });
+        io.spawn(obey(node, me, topology.clone(), proposer));
         let take_part = async {
+            loaded.await;
             let cluster = register(&sentinels, &identity).await;
             if stored.cluster.replace(cluster).is_none() {
                 folder.write_json(FILE, &stored)?;
             }
-            io.spawn(obey(node, me, topology.clone(), proposer));
             propose(&sentinels, proposals).await
         };
         tokio::try_join!(serve_member(grpc, topology.clone(), Some(report)), take_part).map(drop)

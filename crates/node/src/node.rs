@@ -8,14 +8,16 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use skerry_engine::{Duty, Engine, ScriptWatch, SlotSet};
+use skerry_engine::{Duty, Engine, ScriptWatch};
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
 use tokio::sync::Notify;
 
 use crate::NodeSettings;
+use crate::aof::Mark;
 use crate::log::{Log, Position, Reign};
+use crate::persistence::{Chores, Files};
 use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
 use crate::replication::MasterLink;
@@ -23,6 +25,9 @@ use crate::upcoming::Upcoming;
 
 /// How long a thread blocks for the engine before it goes back to serving its sockets.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(1);
+
+/// The most old values that wait for a snapshot's thread before writers are made to wait too.
+const MAX_ARREARS: usize = 32 << 20;
 
 pub(crate) struct Node {
     core: Mutex<Core>,
@@ -37,11 +42,13 @@ pub(crate) struct Node {
     pub(crate) request_limits: RwLock<RequestLimits>,
     pub(crate) protected_mode: ProtectedMode,
     pub(crate) key_count: AtomicU64,
-    /// Held while a snapshot is taken, since only one can be.
-    pub(crate) snapshot_turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held while a snapshot is taken, since only one can be. It is taken before the core.
+    pub(crate) files: Arc<tokio::sync::Mutex<Files>>,
     pub(crate) scripts: Arc<ScriptWatch>,
     pub(crate) upcoming: Upcoming,
+    /// Ends the process.
     pub(crate) shutdown: Notify,
+    pub(crate) shutdown_aborted: Notify,
 }
 
 /// Who a cluster member is, and where others reach it.
@@ -67,6 +74,8 @@ pub(crate) struct Server {
     pub(crate) master: Option<MasterLink>,
     /// Where the log ends.
     pub(crate) position: Position,
+    pub(crate) chores: Chores,
+    pub(crate) is_snapshotting: bool,
     pub(crate) input_at_memory_review: u64,
 }
 
@@ -74,11 +83,14 @@ impl Node {
     pub(crate) fn new(settings: NodeSettings, identity: Option<Identity>, bin: Bin) -> Node {
         let layout = settings.layout();
         let databases = if layout == Layout::BySlot { 1 } else { settings.databases.get() };
-        let duty = if identity.is_some() { Duty::Idle } else { Duty::Master(SlotSet::all()) };
         let mut keyspace = Keyspace::new(layout, databases, bin);
         keyspace.packing = settings.packing();
-        let mut engine =
-            Engine::new(keyspace, duty, settings.engine_limits(), Box::new(since_unix_epoch));
+        let mut engine = Engine::new(
+            keyspace,
+            Duty::Loading,
+            settings.engine_limits(),
+            Box::new(since_unix_epoch),
+        );
         engine.services.outbox = identity.is_some().then(Vec::new);
         Node {
             log: Log::new(&settings),
@@ -92,10 +104,11 @@ impl Node {
             request_limits: RwLock::new(settings.request_limits()),
             protected_mode: ProtectedMode::new(settings.protected_mode),
             key_count: AtomicU64::new(0),
-            snapshot_turn: Arc::default(),
+            files: Arc::new(Files::new(&settings).into()),
             scripts: engine.script_watch(),
             upcoming: Upcoming::default(),
             shutdown: Notify::new(),
+            shutdown_aborted: Notify::new(),
             core: Mutex::new(Core {
                 engine,
                 server: Server {
@@ -103,6 +116,8 @@ impl Node {
                     topology: Arc::default(),
                     epoch: Epoch::default(),
                     master: None,
+                    chores: Chores::new(),
+                    is_snapshotting: false,
                     input_at_memory_review: 0,
                     position: Position { reign: Reign::default(), offset: Offset::default() },
                 },
@@ -127,6 +142,12 @@ impl Node {
         if self.scripts.is_long() { None } else { self.core.try_lock_for(PATIENCE) }
     }
 
+    pub(crate) async fn let_snapshot_catch_up(&self) {
+        while self.lock().await.outruns_snapshot() {
+            tokio::time::sleep(PATIENCE).await;
+        }
+    }
+
     /// For threads that serve no sockets.
     pub(crate) fn lock_blocking(&self) -> MutexGuard<'_, Core> {
         self.core.lock()
@@ -145,6 +166,26 @@ impl Node {
     /// Appends bytes that are not the engine's effects.
     pub(crate) fn append(&self, core: &mut Core, bytes: &[u8]) {
         core.server.position.offset = self.log.append(bytes);
+    }
+}
+
+impl Core {
+    /// Whether another node may have a log that this one's agrees with.
+    pub(crate) fn has_history(&self) -> bool {
+        self.engine.db.effects.is_replicated() || self.server.position.offset > Offset::default()
+    }
+
+    /// Has the engine go on from where the log has been restarted.
+    pub(crate) fn resume_log_at(&mut self, mark: &Mark) {
+        self.engine.db.effects.set_selected_db(Some(mark.db));
+        self.engine.db.effects.start_recording();
+        self.server.position.offset = mark.offset;
+    }
+
+    /// Whether writes have saved so much for a snapshot that they must let it catch up.
+    #[inline]
+    pub(crate) fn outruns_snapshot(&self) -> bool {
+        self.server.is_snapshotting && self.engine.db.keyspace.snapshot_arrears() > MAX_ARREARS
     }
 }
 

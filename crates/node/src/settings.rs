@@ -11,7 +11,7 @@ use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Layout, Packing};
 
-use crate::persistence::{FileName, Fsync, SaveRules};
+use crate::persistence::{FileName, Fsync, RdbFlavor, SaveRules};
 use crate::service::Supervisor;
 
 skerry_net::settings! {
@@ -117,6 +117,9 @@ skerry_net::settings! {
         save: SaveRules = "3600 1 300 100 60 10000", live + Repeated;
         /// The snapshot's name in the data folder.
         dbfilename: FileName = "dump.rdb", fixed;
+        /// Which server must be able to load a snapshot that has hash fields with deadlines. Both load
+        /// any other.
+        rdb_flavor: RdbFlavor = "redis", live;
         /// Whether writes are refused while snapshots fail, if `appendonly` is off and there are
         /// `save` rules.
         stop_writes_on_bgsave_error: bool = "yes", live;

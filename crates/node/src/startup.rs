@@ -1,19 +1,29 @@
 //! Starts a node, and stops it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 use skerry_net::process::{self, DataFolder};
 use skerry_store::Bin;
 use tokio::net::TcpListener;
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::membership::Membership;
 use crate::node::Node;
-use crate::{NodeSettings, busy, connection, housekeeping, service};
+use crate::shutdown::{self, Stop};
+use crate::{NodeSettings, busy, connection, housekeeping, persistence, service};
 
 /// Room for a script that nests calls, and within them tables or source, as deeply as it may.
 const IO_STACK: usize = 32 << 20;
+/// Clients wait for a load that is no longer than this, rather than be told that it is under way.
+const BRIEF_LOAD: Duration = Duration::from_secs(1);
 
 /// Runs a node until it is asked to stop.
 pub fn run(settings: NodeSettings) -> Result<()> {
@@ -36,7 +46,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         tracing::warn!("freed memory will return to the system slowly: {error}");
     }
     let (bin, garbage) = Bin::new();
-    std::thread::Builder::new().name("free".into()).spawn(|| garbage.into_iter().for_each(drop))?;
+    thread::Builder::new().name("free".into()).spawn(|| garbage.into_iter().for_each(drop))?;
 
     let membership = {
         let _in_control = control.enter();
@@ -44,35 +54,78 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     };
     let identity = membership.as_ref().map(Membership::identity);
     let node = Arc::new(Node::new(settings.clone(), identity, bin));
-    {
+    let syncing = node.clone();
+    thread::Builder::new().name("sync".into()).spawn(move || syncing.log.keep_syncing())?;
+    let listeners = {
         let _in_io = io.enter();
-        if let Some(master) = settings.replicaof {
-            node.follow_standalone(&mut node.lock_blocking(), Some(master));
-        }
-        tokio::spawn(housekeeping::run(node.clone()));
-        for listener in listeners {
-            tokio::spawn(connection::accept(node.clone(), TcpListener::from_std(listener)?));
-        }
+        // A file that outgrows its limit is then an error, like a full disk, and not a death.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
+        listeners.into_iter().map(TcpListener::from_std).collect::<Result<Vec<_>, _>>()?
+    };
+    let (announce_loaded, loaded) = watch::channel(false);
+    let loaded = || {
+        let mut loaded = loaded.clone();
+        async move { _ = loaded.wait_for(|&is_loaded| is_loaded).await }
+    };
+    for listener in listeners {
+        let (node, loaded) = (node.clone(), loaded());
+        io.spawn(async move {
+            let _ = timeout(BRIEF_LOAD, loaded).await;
+            connection::accept(node, listener).await;
+        });
     }
-    tracing::info!("listening on port {}", settings.port);
-    service::report_ready(settings.supervised);
 
     let outcome = control.block_on(async {
+        let start = async {
+            let starting = node.clone();
+            io.spawn_blocking(move || start(&starting, &settings)).await??;
+            announce_loaded.send_replace(true);
+            std::future::pending().await
+        };
         let take_part = async {
             match membership {
-                Some(membership) => membership.run(node.clone(), &folder, io.handle()).await,
+                Some(membership) => {
+                    membership.run(node.clone(), &folder, io.handle(), loaded()).await
+                }
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
-            () = process::stop_requested() => Ok(()),
+            biased;
+            never = obey_signals(&node, io.handle()) => match never {},
             () = node.shutdown.notified() => Ok(()),
             never = busy::keep_watch(&node) => match never {},
+            ended = start => ended,
             ended = take_part => ended,
         }
     });
     tracing::info!("stopping");
+    let closed = node.log.close().context("the append-only file was not left whole");
     // The process is about to end, which frees everything faster than destructors would.
     std::mem::forget((node, io, control));
-    outcome
+    outcome.and(closed)
+}
+
+/// Loads the data, and takes up a role.
+fn start(node: &Arc<Node>, settings: &NodeSettings) -> Result<()> {
+    persistence::load(node, settings)?;
+    let core = &mut *node.lock_blocking();
+    match node.identity {
+        Some(_) => node.stand_by(core),
+        None => node.follow_standalone(core, settings.replicaof.clone()),
+    }
+    persistence::tend(node, core);
+    tokio::spawn(persistence::keep_log(node.clone()));
+    tokio::spawn(housekeeping::run(node.clone()));
+    tracing::info!("ready on port {}", settings.port);
+    service::report_ready(settings.supervised);
+    Ok(())
+}
+
+async fn obey_signals(node: &Arc<Node>, io: &Handle) -> Infallible {
+    loop {
+        process::stop_requested().await;
+        let _in_io = io.enter();
+        drop(shutdown::request(node, Stop::default()));
+    }
 }

@@ -33,6 +33,9 @@ pub(crate) fn tell(change: &Change, topology: &Topology) {
         Change::Promote(Succession { shard, epoch, successor, .. }) => {
             info!("promoted {} to master of {shard}, in epoch {}", at(successor), epoch.next());
         }
+        Change::Recover(Succession { shard, epoch, successor, .. }) => {
+            info!("{shard} goes on from the log of {}, in epoch {}", at(successor), epoch.next());
+        }
         Change::StartAfresh(Succession { shard, epoch, successor, .. }) => warn!(
             "{shard} lost its data when all of its copies restarted: \
              it starts empty on {}, in epoch {}",

@@ -5,6 +5,8 @@
 
 mod client;
 mod cluster;
+#[cfg(target_os = "linux")]
+mod disk;
 mod node;
 mod ports;
 mod process;
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
 pub(crate) use cluster::Cluster;
+#[cfg(target_os = "linux")]
+pub(crate) use disk::Disk;
 pub(crate) use node::Node;
 pub(crate) use ports::{Ports, address};
 pub(crate) use process::{Outcome, Process, skerry};
@@ -33,13 +37,14 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// Polls until `attempt` yields a value.
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
     loop {
         if let Some(value) = attempt() {
             return value;
         }
         assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(pause);
+        pause = Duration::from_millis(20).min(2 * pause);
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Client, Ports, Process, address, skerry, wait_until};
+use super::{Client, Outcome, Ports, Process, Signal, address, skerry, wait_until};
 
 pub(crate) struct Node {
     pub(crate) process: Process,
@@ -14,21 +14,57 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Starts `skerry node` with `args`, and waits until it listens.
+    /// Starts `skerry node` with `args`, and waits until it serves.
     pub(crate) fn start(args: &[&str]) -> Node {
         Node::start_with(skerry(&["node"]).args(args))
     }
 
     /// The same, for a `skerry node` command that needs more than arguments.
     pub(crate) fn start_with(command: &mut Command) -> Node {
-        let (ports, folder) = (Ports::claim(), TempDir::new().unwrap());
-        command.args(["--port", &ports.first.to_string()]).arg("--dir").arg(folder.path());
-        let mut node = Node { process: Process::start(command), folder, ports };
-        wait_until("the node listens", || {
-            node.process.assert_running();
-            TcpStream::connect(address(node.port())).is_ok()
-        });
+        Node::start_in(TempDir::new().unwrap(), command)
+    }
+
+    /// The same, on a data folder that has been prepared.
+    pub(crate) fn start_in(folder: TempDir, command: &mut Command) -> Node {
+        let ports = Ports::claim();
+        let mut node = Node { process: launch(command, &ports, &folder), folder, ports };
+        node.wait_until_ready();
         node
+    }
+
+    /// Ends the process with `signal`, and returns how it ended.
+    pub(crate) fn stop(&mut self, signal: Signal) -> Outcome {
+        self.process.signal(signal);
+        self.process.wait()
+    }
+
+    /// Runs another process on the same port and folder, once the last has ended.
+    pub(crate) fn start_again(&mut self, args: &[&str]) {
+        self.launch_again(skerry(&["node"]).args(args));
+        self.wait_until_ready();
+    }
+
+    /// The same, without waiting for it to serve.
+    pub(crate) fn launch_again(&mut self, command: &mut Command) {
+        self.process = launch(command, &self.ports, &self.folder);
+    }
+
+    /// All that is printed by a start that must fail.
+    #[track_caller]
+    pub(crate) fn refusal_to_start(&mut self, args: &[&str]) -> String {
+        self.launch_again(skerry(&["node"]).args(args));
+        self.process.wait().failure()
+    }
+
+    pub(crate) fn wait_until_ready(&mut self) {
+        wait_until("the node serves", || {
+            self.process.assert_running();
+            TcpStream::connect(address(self.port())).is_ok_and(|_| {
+                let mut client = self.client();
+                client.send(&["PING"]);
+                client.receive().is_some_and(|reply| !reply.starts_with(b"-LOADING"))
+            })
+        });
     }
 
     pub(crate) fn port(&self) -> u16 {
@@ -38,4 +74,10 @@ impl Node {
     pub(crate) fn client(&self) -> Client {
         Client::connect(self.port())
     }
+}
+
+fn launch(command: &mut Command, ports: &Ports, folder: &TempDir) -> Process {
+    Process::start(
+        command.args(["--port", &ports.first.to_string()]).arg("--dir").arg(folder.path()),
+    )
 }

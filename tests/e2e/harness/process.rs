@@ -70,6 +70,10 @@ impl Process {
         Outcome { status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
+    pub(crate) fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     #[track_caller]
     pub(crate) fn assert_running(&mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the process has exited");
@@ -79,7 +83,7 @@ impl Process {
         fs::read_to_string(&self.stdout).unwrap()
     }
 
-    fn stderr(&self) -> String {
+    pub(crate) fn stderr(&self) -> String {
         fs::read_to_string(&self.stderr).unwrap()
     }
 }

@@ -12,7 +12,16 @@ fn healthy() -> Status {
         (member.node, Node { incarnation: member.incarnation, address, down: false })
     };
     let report = |member: Member, offset| {
-        (member.node, NodeReport { member, epoch: Epoch(2), offset: Offset(offset), keys: 7 })
+        (
+            member.node,
+            NodeReport {
+                member,
+                epoch: Epoch(2),
+                log_epoch: Epoch(2),
+                offset: Offset(offset),
+                keys: 7,
+            },
+        )
     };
     let shard = Shard {
         name: "one".to_owned(),

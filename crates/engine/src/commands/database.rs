@@ -37,12 +37,13 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) 
     {
         return Err(CommandError::SYNTAX);
     }
+    let keys = cx.db.keyspace.key_count();
     for db in dbs {
         cx.services.announce_replacement(cx.db, db, None);
         cx.db.keyspace.flush(db);
     }
     cx.services.invalidate_everything();
-    cx.db.changed_wholesale();
+    cx.db.changed_wholesale(keys - cx.db.keyspace.key_count());
     cx.reply.ok();
     Ok(())
 }
@@ -62,7 +63,7 @@ pub(super) fn swap(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
     cx.db.keyspace.swap(first, second);
     cx.services.invalidate_everything();
-    cx.db.changed_wholesale();
+    cx.db.changed_wholesale(0);
     cx.reply.ok();
     Ok(())
 }

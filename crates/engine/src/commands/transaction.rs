@@ -163,6 +163,7 @@ fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
         let refusal = host.refuse(&cx.services.duty, slot);
         return Err(if slot.is_some() { refusal } else { aborted(&refusal) });
     }
+    cx.services.pass(transaction.flags).map_err(|refusal| aborted(&refusal))?;
     if is_touched {
         cx.reply.null_array();
         return Ok(());

@@ -33,7 +33,7 @@ pub(super) fn load(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
     let library = Library::load(&cx.services.vm(), code, patience(cx))?;
     cx.services.scripts.libraries.replace(library.into())?;
-    cx.db.changed_wholesale();
+    cx.db.changed_silently();
     cx.reply.bulk(name);
     Ok(())
 }
@@ -137,7 +137,7 @@ pub(super) fn stats(cx: &mut Context<'_>) {
 }
 
 fn changed(cx: &mut Context<'_>) -> Outcome {
-    cx.db.changed_wholesale();
+    cx.db.changed_silently();
     cx.reply.ok();
     Ok(())
 }

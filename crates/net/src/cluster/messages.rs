@@ -13,6 +13,8 @@ pub struct NodeReport {
     pub member: Member,
     /// The newest epoch that it has acted on, or 0 if it has no role yet.
     pub epoch: Epoch,
+    /// The epoch in which its log ends, or 0 if it has never held a shard's log.
+    pub log_epoch: Epoch,
     pub offset: Offset,
     pub keys: u64,
 }

@@ -150,6 +150,7 @@ impl From<&NodeReport> for proto::NodeReport {
         Self {
             member: Some((&report.member).into()),
             epoch: report.epoch.0,
+            log_epoch: report.log_epoch.0,
             offset: report.offset.0,
             keys: report.keys,
         }
@@ -163,6 +164,7 @@ impl TryFrom<proto::NodeReport> for NodeReport {
         Ok(Self {
             member: required(report.member, "member")?,
             epoch: Epoch(report.epoch),
+            log_epoch: Epoch(report.log_epoch),
             offset: Offset(report.offset),
             keys: report.keys,
         })

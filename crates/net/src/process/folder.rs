@@ -51,28 +51,12 @@ impl DataFolder {
         &self.path
     }
 
-    /// The contents of the file `name`, or `None` if there is no such file.
     pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let path = self.path.join(name);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
-        };
-        let value = serde_json::from_slice(&bytes);
-        value.map(Some).with_context(|| format!("{} is damaged", path.display()))
+        read_json(&self.path.join(name))
     }
 
-    /// Replaces the file `name` durably. A crash leaves either the old contents or the new.
     pub fn write_json<T: Serialize>(&self, name: &str, value: &T) -> Result<()> {
-        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.new")));
-        let replace = || -> io::Result<()> {
-            let mut file = File::create(&draft)?;
-            file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        replace().with_context(|| format!("cannot write {}", path.display()))
+        write_json(&self.path.join(name), value)
     }
 
     /// Signs the lock, and proves that new files can be made: an old lock file may stay writable
@@ -86,8 +70,38 @@ impl DataFolder {
     }
 }
 
+/// The contents of a file, or `None` if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let value = serde_json::from_slice(&bytes);
+    value.map(Some).with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Replaces a file durably. A crash leaves either the old contents or the new.
+pub fn write_json<T: Serialize>(path: &Path, value: &T) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    let replace = || -> io::Result<()> {
+        let mut file = File::create(&draft)?;
+        file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        sync_folder(path.parent().expect("a file is in a folder"))
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes it durable which files a folder has.
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
 fn open_lock_file(folder: &Path) -> io::Result<File> {
+    let made: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
     fs::create_dir_all(folder)?;
+    made.iter().filter_map(|folder| folder.parent()).try_for_each(sync_folder)?;
     File::options().read(true).append(true).create(true).open(folder.join(LOCK_FILE))
 }
 

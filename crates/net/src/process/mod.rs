@@ -4,7 +4,7 @@ mod folder;
 mod listener;
 mod logging;
 
-pub use folder::DataFolder;
+pub use folder::{DataFolder, read_json, sync_folder, write_json};
 pub use listener::{BindAddress, accept, listen};
 pub use logging::{LogLevel, init_logging, init_logging_to};
 use tokio::signal::unix::{SignalKind, signal};

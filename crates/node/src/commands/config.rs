@@ -78,7 +78,10 @@ fn no_such_setting(name: &str, value: &[u8]) -> CommandError {
 }
 
 pub(super) fn reset_stats(call: &Call<'_>, cx: &mut Context<'_>) {
+    // The `save` rules go by the count of changes.
+    let changes = cx.db.stats.changes;
     (cx.services.stats, cx.db.stats, call.node.log.state().syncs) = Default::default();
+    cx.db.stats.changes = changes;
     cx.reply.ok();
 }
 

@@ -55,10 +55,8 @@ fn clients(view: &View<'_>, info: &mut Info) {
 }
 
 fn persistence(view: &View<'_>, info: &mut Info) {
-    info.field("loading", u8::from(view.services.duty == Duty::Idle))
-        .field("rdb_changes_since_last_save", view.db.stats.changes)
-        .field("rdb_bgsave_in_progress", u8::from(view.db.keyspace.is_snapshotting()))
-        .field("aof_enabled", 0);
+    info.field("loading", u8::from(matches!(view.services.duty, Duty::Idle | Duty::Loading)));
+    view.server.chores.report(view.node, view.db.stats.changes, info);
 }
 
 fn counters(view: &View<'_>, info: &mut Info) {
@@ -83,7 +81,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
 
 fn replication(view: &View<'_>, info: &mut Info) {
     let log = view.node.log.state();
-    let (start, end) = (log.backlog.start().0, log.backlog.end().0);
+    let (start, end) = (log.start().0, log.backlog.end().0);
     info.field("role", if view.server.master.is_some() { "slave" } else { "master" });
     if let Some(link) = &view.server.master {
         let silence = link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
@@ -106,7 +104,7 @@ fn replication(view: &View<'_>, info: &mut Info) {
         info.field(format!("slave{index}"), line);
     }
     // Redis counts these offsets from one.
-    let parent = log.history.parent.map(|(id, fork)| (id, fork.0 as i64 + 1));
+    let parent = log.history.ancestors.first().map(|&(id, fork)| (id, fork.0 as i64 + 1));
     let (parent, fork) = parent.unwrap_or((ReplicationId::default(), -1));
     info.field("master_replid", log.history.id)
         .field("master_replid2", parent)

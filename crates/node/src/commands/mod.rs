@@ -3,19 +3,23 @@
 mod cluster;
 mod config;
 mod info;
+mod persistence;
 mod relay;
 mod replication;
+mod wait;
 
 use std::sync::Arc;
 
-use skerry_engine::parse::keyword;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
 use skerry_protocol::command::{ServerCommand, reply_help};
 use skerry_protocol::handshake::SKERRY_VERSION;
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, CommandError, Slot};
 
+pub(crate) use wait::Wanted;
+
 use crate::node::{Node, Server, since_unix_epoch};
+use crate::persistence::Done;
 use crate::replication::{FeedRequest, ReplicaHello};
 
 /// The node, as one batch of one connection sees it.
@@ -31,8 +35,12 @@ pub(crate) struct Call<'a> {
 pub(crate) enum Errand {
     /// Follow this master, or none.
     Follow(Option<Address>),
-    /// Reply to `WAIT`.
-    Wait { replicas: usize, deadline: skerry_store::Time },
+    /// Begin whatever chore is now due.
+    Tend,
+    /// Reply `OK` when a chore is done, or else `failure` and the cause.
+    Await { done: Done, failure: &'static str },
+    /// Reply to `WAIT` or `WAITAOF`.
+    Wait { wanted: Wanted, deadline: skerry_store::Time },
     /// Become a replication link.
     Feed(FeedRequest),
 }
@@ -57,9 +65,8 @@ impl Call<'_> {
             ModuleList => cx.reply.array(0),
             Lolwut => cx.reply.text(&format!("Skerry ver. {SKERRY_VERSION}\n")),
             ConfigGet => config::get(self, cx, args),
-            ConfigSet => config::set(self, cx, args)?,
+            ConfigSet => persistence::configure(self, cx, args)?,
             ConfigRewrite => config::rewrite(self, cx)?,
-            BgRewriteAof | BgSave | LastSave | Save | WaitAof => return Err(CommandError::SYNTAX),
             ConfigResetStat => config::reset_stats(self, cx),
             Info => info::report(self, cx, args),
             Time => {
@@ -67,22 +74,18 @@ impl Call<'_> {
                 cx.reply
                     .bulks([time.as_secs(), time.subsec_micros().into()].map(|n| n.to_string()));
             }
-            Shutdown => {
-                if args
-                    .from(1)
-                    .any(|mode| !matches!(&*keyword(mode), b"nosave" | b"now" | b"force"))
-                {
-                    return Err(CommandError::SYNTAX);
-                }
-                self.node.shutdown.notify_one();
-                cx.session.flow = Flow::Close;
-            }
+            Shutdown => persistence::shut_down(self, cx, args)?,
+            Save => persistence::save(self, cx),
+            BgSave => persistence::save_in_background(self, cx, args)?,
+            BgRewriteAof => persistence::rewrite(self, cx)?,
+            LastSave => cx.reply.integer(self.server.chores.last_save.as_secs() as i64),
             ReplicaOf | SlaveOf => replication::replica_of(self, cx, args)?,
             ReplConf => replication::configure(self, cx, args)?,
             PSync | Sync => replication::sync(self, cx, args)?,
             Relay => relay::receive(self, cx, args)?,
             Role => replication::role(self, cx),
-            Wait => replication::wait(self, cx, args)?,
+            Wait => wait::for_replicas(self, cx, args)?,
+            WaitAof => wait::for_disks(self, cx, args)?,
         }
         Ok(())
     }
@@ -101,7 +104,7 @@ impl Host for Call<'_> {
     }
 
     fn refuse(&self, duty: &Duty, slot: Option<Slot>) -> CommandError {
-        let Some(slot) = slot else {
+        let Some(slot) = slot.filter(|_| *duty != Duty::Loading) else {
             return CommandError::new(match duty {
                 Duty::Idle | Duty::Loading => "LOADING Redis is loading the dataset in memory",
                 _ => "READONLY You can't write against a read only replica.",

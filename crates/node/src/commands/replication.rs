@@ -1,6 +1,6 @@
 //! The commands by which replication is set up and watched.
 
-use skerry_engine::parse::{integer, keyword, timeout_millis};
+use skerry_engine::parse::{integer, keyword};
 use skerry_engine::{ClientKind, Context, Outcome};
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::Args;
@@ -107,18 +107,4 @@ pub(super) fn role(call: &Call<'_>, cx: &mut Context<'_>) {
             reply.bulks([host, &port.to_string(), &offset.to_string()]);
         }
     }
-}
-
-pub(super) fn wait(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    if !cx.services.duty.is_master() {
-        return Err("ERR WAIT cannot be used with replica instances.".into());
-    }
-    let replicas = integer(&args[1])?.max(0) as usize;
-    let deadline = timeout_millis(&args[2], cx.db.now())?;
-    if cx.may_block() {
-        call.leave(cx, Errand::Wait { replicas, deadline });
-    } else {
-        cx.reply.count(call.node.log.count_holding(call.server.position.offset));
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The recent bytes of the log.
 
 use std::collections::VecDeque;
+use std::io;
 
 use skerry_protocol::Offset;
 
@@ -28,12 +29,9 @@ impl Backlog {
         self.end
     }
 
-    /// Whether everything from `offset` on is here.
-    pub(super) fn reaches(&self, offset: Offset) -> bool {
-        (self.start..=self.end).contains(&offset)
-    }
-
-    pub(super) fn append(&mut self, mut bytes: &[u8]) {
+    /// Returns whether it has grown by a block.
+    pub(super) fn append(&mut self, mut bytes: &[u8]) -> bool {
+        let blocks = self.blocks.len();
         self.end.0 += bytes.len() as u64;
         while !bytes.is_empty() {
             if self.blocks.back().is_none_or(|last| last.len() == BLOCK) {
@@ -44,6 +42,7 @@ impl Backlog {
             last.extend_from_slice(fitting);
             bytes = rest;
         }
+        self.blocks.len() > blocks
     }
 
     /// Drops the blocks that end at or before `offset`.
@@ -54,11 +53,19 @@ impl Backlog {
         }
     }
 
-    /// The bytes from `offset` on, in pieces. The backlog must reach it.
-    pub(super) fn pieces_from(&self, offset: Offset) -> impl Iterator<Item = &[u8]> {
-        let skipped = (offset.0 - self.start.0) as usize;
-        let mut within = skipped % BLOCK;
-        self.blocks.range(skipped / BLOCK..).map(move |block| &block[std::mem::take(&mut within)..])
+    /// Adds to `out` the bytes between two offsets.
+    pub(super) fn copy(&self, from: Offset, to: Offset, out: &mut Vec<u8>) -> io::Result<()> {
+        if from < self.start || to > self.end {
+            return Err(io::Error::other("that part of the log is no longer in memory"));
+        }
+        let [mut at, end] = [from, to].map(|offset| (offset.0 - self.start.0) as usize);
+        while at < end {
+            let block = &self.blocks[at / BLOCK][at % BLOCK..];
+            let piece = &block[..block.len().min(end - at)];
+            out.extend_from_slice(piece);
+            at += piece.len();
+        }
+        Ok(())
     }
 }
 
@@ -70,14 +77,17 @@ mod tests {
     fn every_offset_that_is_kept_reads_back_what_was_appended() {
         let written: Vec<u8> = (0..3 * BLOCK).map(|n| (n % 251) as u8).collect();
         let mut backlog = Backlog::starting_at(Offset(7));
-        written.chunks(50_001).for_each(|piece| backlog.append(piece));
+        written.chunks(50_001).for_each(|piece| _ = backlog.append(piece));
         backlog.trim(Offset(7 + BLOCK as u64 + 1));
 
-        assert!(!backlog.reaches(Offset(6 + BLOCK as u64)));
-        assert!(!backlog.reaches(backlog.end().next()));
+        let copy = |from: usize, to| {
+            let mut out = Vec::new();
+            backlog.copy(Offset(7 + from as u64), to, &mut out).map(|()| out).ok()
+        };
+        assert_eq!(copy(BLOCK - 1, backlog.end()), None);
+        assert_eq!(copy(BLOCK, backlog.end().next()), None);
         for skipped in [BLOCK, BLOCK + 1, 2 * BLOCK - 1, 2 * BLOCK, 3 * BLOCK] {
-            let pieces: Vec<_> = backlog.pieces_from(Offset(7 + skipped as u64)).collect();
-            assert!(pieces.concat() == written[skipped..]);
+            assert!(copy(skipped, backlog.end()).unwrap() == written[skipped..]);
         }
     }
 }

@@ -57,6 +57,12 @@ impl InSync {
         awaited.map(|(_, replica)| replica.acknowledged).fold(end, Offset::min)
     }
 
+    /// Whether the sentinels may have a set with no replica in it, so that this node's disk is all
+    /// that a promise can rest on.
+    pub(super) fn may_be_alone(&self) -> bool {
+        self.members.len() == 1 || self.proposed.as_ref().is_some_and(|set| set.len() == 1)
+    }
+
     pub(super) fn link(&mut self, member: Member) {
         self.replicas.entry(member).or_default().links += 1;
     }

@@ -1,31 +1,57 @@
 //! The one log: the effect of every write, as RESP, at a byte offset.
 //!
-//! A master's log is what its engine did, and a replica's is a copy of its master's. Followers read
-//! it at their own pace. On a cluster master, their acknowledgements decide what is *committed*,
-//! and no reply leaves before all that preceded it is.
+//! A master's log is what its engine did, and a replica's is a copy of its master's. Its end is in
+//! memory. The append-only file and followers each read it at their own pace, and how far they have
+//! got decides what is *committed*. No reply leaves a master before all that preceded it is.
+//!
+//! Locks are taken in this order: the engine, the writer, the state.
 
+mod archive;
 mod backlog;
+mod disk;
+mod followers;
 mod history;
 mod in_sync;
+mod reserve;
+mod spill;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
+use archive::Archive;
 use backlog::Backlog;
-use history::History;
+pub(crate) use disk::Fault;
+use disk::{Disk, Writer};
+use followers::Follower;
+pub(crate) use followers::{Acknowledgement, FollowerId, SyncCounts};
+pub(crate) use history::History;
 pub(crate) use in_sync::InSync;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use skerry_net::cluster::InSyncChange;
-use skerry_protocol::{Address, Epoch, Member, Offset, ReplicationId, Topology};
+use skerry_protocol::{Epoch, Member, Offset, ReplicationId, Topology};
 use tokio::sync::{Notify, watch};
 
 use crate::NodeSettings;
+use crate::aof::Mark;
+use crate::persistence::Fsync;
+
+/// How far memory may outgrow `repl-backlog-size` while followers' share is being moved to disk.
+const MAX_UNSPILLED: u64 = 256 << 20;
 
 pub(crate) struct Log {
     state: Mutex<LogState>,
-    commit: watch::Sender<Position>,
-    acknowledgements: Notify,
+    writer: Mutex<Writer>,
+    commit: watch::Sender<Commit>,
+    /// How much of the log is known to be on this node's disk.
+    synced: watch::Sender<Offset>,
+    /// A follower has acknowledged more, or more has been synced.
+    progress: Notify,
+    /// There is something for [`Log::write_when_due`].
+    unwritten: Notify,
+    /// There is something for [`Log::keep_syncing`].
+    disk_work: Condvar,
+    data_folder: PathBuf,
 }
 
 /// Counts the roles that this process has had. What was begun in one reign is void in the next.
@@ -38,6 +64,23 @@ pub(crate) struct Position {
     pub(crate) offset: Offset,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Commit {
+    reign: Reign,
+    offset: Offset,
+    /// The disk has failed, so there is no telling when more will be.
+    is_stuck: bool,
+}
+
+/// What a node is during a reign, as far as its log cares.
+#[derive(Debug)]
+pub(crate) enum Part {
+    /// A replica, or a member without a role.
+    Follower,
+    Standalone,
+    ShardMaster(InSync),
+}
+
 pub(crate) struct LogState {
     pub(crate) backlog: Backlog,
     pub(crate) history: History,
@@ -45,50 +88,47 @@ pub(crate) struct LogState {
     pub(crate) epoch: Epoch,
     pub(crate) followers: BTreeMap<FollowerId, Follower>,
     pub(crate) syncs: SyncCounts,
-    /// Set on a cluster master.
-    in_sync: Option<InSync>,
+    /// The bytes that this process has added to segments of the append-only file.
+    pub(crate) bytes_written: u64,
+    part: Part,
+    archive: Archive,
+    /// Set while there is an append-only file.
+    disk: Option<Disk>,
     last_follower: FollowerId,
-    /// How many bytes are kept at least, and at most.
-    retention: [u64; 2],
+    policy: Policy,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct FollowerId(u64);
-
-pub(crate) struct Follower {
-    pub(crate) address: Address,
-    /// Set if it is a replica of this shard, and so may be in sync.
-    pub(crate) member: Option<Member>,
-    /// What it has last acknowledged, and when. `None` until it has loaded its snapshot.
-    pub(crate) acknowledged: Option<(Offset, Instant)>,
-    /// The first byte that it has not been sent.
-    next: Offset,
-    more: Arc<Notify>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct SyncCounts {
-    pub(crate) full: u64,
-    pub(crate) partial: u64,
-    pub(crate) partial_refused: u64,
+#[derive(Clone, Copy, Debug)]
+struct Policy {
+    fsync: Fsync,
+    backlog_size: u64,
+    max_lag: u64,
 }
 
 impl Log {
     pub(crate) fn new(settings: &NodeSettings) -> Log {
         let state = LogState {
             backlog: Backlog::default(),
-            history: History::new(ReplicationId::random()),
+            history: History::new(ReplicationId::random(), Epoch::default()),
             epoch: Epoch::default(),
             followers: BTreeMap::new(),
             syncs: SyncCounts::default(),
-            in_sync: None,
+            bytes_written: 0,
+            part: Part::Follower,
+            archive: Archive::default(),
+            disk: None,
             last_follower: FollowerId::default(),
-            retention: retention(settings),
+            policy: Policy::new(settings),
         };
         Log {
             state: Mutex::new(state),
+            writer: Mutex::default(),
             commit: watch::Sender::default(),
-            acknowledgements: Notify::new(),
+            synced: watch::Sender::default(),
+            progress: Notify::new(),
+            unwritten: Notify::new(),
+            disk_work: Condvar::new(),
+            data_folder: settings.dir.clone(),
         }
     }
 
@@ -97,31 +137,41 @@ impl Log {
     }
 
     pub(crate) fn configure(&self, settings: &NodeSettings) {
-        self.state().retention = retention(settings);
+        let state = &mut *self.state();
+        state.policy = Policy::new(settings);
+        self.advance_commit(state);
     }
 
     /// Returns where the log now ends. The caller holds the engine.
     pub(crate) fn append(&self, bytes: &[u8]) -> Offset {
         let state = &mut *self.state();
-        state.backlog.append(bytes);
-        let end = state.backlog.end();
-        let [wished, bound] = state.retention.map(|size| Offset(end.0.saturating_sub(size)));
-        let unsent =
-            state.followers.values().map(|follower| follower.next).fold(wished, Offset::min);
-        state.backlog.trim(unsent.max(bound));
-        state.followers.values().for_each(|follower| follower.more.notify_one());
-        self.advance_commit(state);
-        end
+        let was_written = state.disk.as_ref().map(|disk| disk.written == state.backlog.end());
+        if state.backlog.append(bytes) {
+            self.trim_backlog(state);
+        }
+        match was_written {
+            // A replica writes by itself, once it has applied all that it has received.
+            Some(_) if matches!(state.part, Part::Follower) => {}
+            Some(true) => self.unwritten.notify_one(),
+            Some(false) => {}
+            None => {
+                state.wake_followers();
+                self.advance_commit(state);
+            }
+        }
+        state.backlog.end()
     }
 
     /// Begins a new role. Followers are cut off, and those who wait for a commit are refused.
     /// The caller holds the engine.
-    pub(crate) fn begin_reign(&self, epoch: Epoch, in_sync: Option<InSync>) -> Reign {
+    pub(crate) fn begin_reign(&self, epoch: Epoch, part: Part) -> Reign {
         let state = &mut *self.state();
         state.cut_followers();
-        (state.epoch, state.in_sync) = (epoch, in_sync);
+        (state.epoch, state.part) = (epoch, part);
         let reign = Reign(self.commit.borrow().reign.0 + 1);
-        self.commit.send_replace(Position { reign, offset: Offset::default() });
+        self.commit.send_replace(Commit { reign, ..Commit::default() });
+        self.advance_commit(state);
+        self.unwritten.notify_one();
         reign
     }
 
@@ -132,12 +182,32 @@ impl Log {
     /// Waits until the log is committed up to `position`.
     #[inline]
     pub(crate) async fn committed(&self, position: Position) -> Result<(), &'static str> {
-        let is_decided = |c: &Position| c.reign != position.reign || c.offset >= position.offset;
-        let mut commit = *self.commit.borrow();
-        if !is_decided(&commit) {
-            commit = *self.commit.subscribe().wait_for(is_decided).await.expect("the log is alive");
+        let verdict = |commit: &Commit| match commit {
+            _ if commit.reign != position.reign => Some(Err("this node is no longer the master")),
+            _ if commit.offset >= position.offset => Some(Ok(())),
+            _ => commit.is_stuck.then_some(Err("its writes cannot be stored")),
+        };
+        if let Some(verdict) = verdict(&self.commit.borrow()) {
+            return verdict;
         }
-        (commit.reign == position.reign).then_some(()).ok_or("this node is no longer the master")
+        let mut commits = self.commit.subscribe();
+        let commit = commits.wait_for(|commit| verdict(commit).is_some()).await;
+        verdict(&commit.expect("the log is alive")).expect("it was awaited")
+    }
+
+    pub(crate) fn commit_offset(&self) -> Offset {
+        self.commit.borrow().offset
+    }
+
+    /// Waits until `is_enough` holds of what followers have acknowledged and what is synced.
+    pub(crate) async fn progressed(&self, mut is_enough: impl FnMut() -> bool) {
+        loop {
+            let progress = self.progress.notified();
+            if is_enough() {
+                return;
+            }
+            progress.await;
+        }
     }
 
     /// Goes on under a new id. Followers reconnect, which is how they learn it.
@@ -147,88 +217,26 @@ impl Log {
         state.cut_followers();
     }
 
-    /// Forgets the log, and starts over at `offset` of history `id`.
-    pub(crate) fn restart(&self, id: ReplicationId, offset: Offset) {
+    /// Makes the log a prefix of no other, so that only a snapshot can bring this node up to date.
+    pub(crate) fn disown(&self) {
         let state = &mut *self.state();
-        (state.history, state.backlog) = (History::new(id), Backlog::starting_at(offset));
+        state.history = History::new(ReplicationId::random(), state.history.epoch);
         state.cut_followers();
     }
 
-    /// Copies to `out` the next bytes for a follower, up to about `most`, once there are any.
-    pub(crate) async fn read(
-        &self,
-        id: FollowerId,
-        out: &mut Vec<u8>,
-        most: usize,
-    ) -> Result<(), &'static str> {
-        out.clear();
-        loop {
-            let more = {
-                let state = &mut *self.state();
-                let follower =
-                    state.followers.get_mut(&id).ok_or("this node's history has changed")?;
-                if !state.backlog.reaches(follower.next) {
-                    return Err("it lags by more than repl-backlog-limit");
-                }
-                for piece in state.backlog.pieces_from(follower.next) {
-                    out.extend_from_slice(piece);
-                    if out.len() >= most {
-                        break;
-                    }
-                }
-                follower.next.0 += out.len() as u64;
-                if !out.is_empty() {
-                    return Ok(());
-                }
-                follower.more.clone()
-            };
-            more.notified().await;
-            // Let every connection that is ready add its writes, so that they share a round trip.
-            tokio::task::yield_now().await;
-        }
-    }
-
-    pub(crate) fn acknowledge(&self, id: FollowerId, offset: Offset) {
-        let state = &mut *self.state();
-        let Some(follower) = state.followers.get_mut(&id) else { return };
-        let offset = offset.min(follower.next);
-        let is_first = follower.acknowledged.replace((offset, Instant::now())).is_none();
-        if let (Some(member), Some(in_sync)) = (follower.member, &mut state.in_sync) {
-            if is_first {
-                in_sync.link(member);
-            }
-            in_sync.acknowledge(member, offset);
-            self.advance_commit(state);
-        }
-        self.acknowledgements.notify_waiters();
-    }
-
-    pub(crate) fn remove_follower(&self, id: FollowerId) {
-        let state = &mut *self.state();
-        if let Some(Follower { member: Some(member), acknowledged: Some(_), .. }) =
-            state.followers.remove(&id)
-            && let Some(in_sync) = &mut state.in_sync
-        {
-            in_sync.unlink(member);
-        }
-    }
-
-    /// The number of followers that have acknowledged `offset`.
-    pub(crate) fn count_holding(&self, offset: Offset) -> usize {
-        let holds =
-            |follower: &&Follower| follower.acknowledged.is_some_and(|(at, _)| at >= offset);
-        self.state().followers.values().filter(holds).count()
-    }
-
-    /// Waits until `count` followers have acknowledged `offset`.
-    pub(crate) async fn held_by(&self, count: usize, offset: Offset) {
-        loop {
-            let acknowledged = self.acknowledgements.notified();
-            if self.count_holding(offset) >= count {
-                return;
-            }
-            acknowledged.await;
-        }
+    /// Forgets the log and its files, and starts over at `mark`. The caller holds the engine.
+    pub(crate) fn restart(&self, mark: &Mark) {
+        let mut writer = self.writer.lock();
+        let mut state = self.state();
+        *writer = Writer::default();
+        (state.history, state.backlog) = (mark.history.clone(), Backlog::starting_at(mark.offset));
+        state.cut_followers();
+        let files = (state.disk.take(), std::mem::take(&mut state.archive));
+        self.synced.send_replace(Offset::default());
+        self.commit.send_modify(|commit| commit.offset = Offset::default());
+        self.advance_commit(&mut state);
+        drop(state);
+        drop(files);
     }
 
     /// On a cluster master, brings the in-sync rules up to date with the topology and the time.
@@ -241,7 +249,11 @@ impl Log {
         patience: Duration,
     ) -> Option<InSyncChange> {
         let state = &mut *self.state();
-        let (in_sync, shard) = (state.in_sync.as_mut()?, topology.shard_of(me.node)?);
+        let (Part::ShardMaster(in_sync), Some(shard)) =
+            (&mut state.part, topology.shard_of(me.node))
+        else {
+            return None;
+        };
         in_sync.observe(shard);
         let is_up =
             |member: Member| topology.is_up(member) && shard.replicas.contains(&member.node);
@@ -251,42 +263,61 @@ impl Log {
         pending
     }
 
-    fn advance_commit(&self, state: &LogState) {
-        let Some(in_sync) = &state.in_sync else { return };
-        let offset = in_sync.committed(state.backlog.end());
-        if offset > self.commit.borrow().offset {
-            self.commit.send_modify(|commit| commit.offset = offset);
+    /// Also asks for a sync, if that is what the commit waits for.
+    fn advance_commit(&self, state: &mut LogState) {
+        let must_sync = state.must_sync();
+        let stored = match &mut state.disk {
+            Some(disk) => {
+                if must_sync && disk.want_synced(disk.written) {
+                    self.disk_work.notify_one();
+                }
+                disk.stored(must_sync)
+            }
+            None => state.backlog.end(),
+        };
+        let offset = match &state.part {
+            Part::ShardMaster(in_sync) => in_sync.committed(stored),
+            Part::Follower | Part::Standalone => stored,
+        };
+        let (is_stuck, old) = (state.is_stuck(), *self.commit.borrow());
+        let new = Commit { offset: offset.max(old.offset), is_stuck, ..old };
+        if new != old {
+            self.commit.send_replace(new);
         }
+    }
+
+    /// Keeps in memory `repl-backlog-size`, and whatever is needed and is not on disk.
+    fn trim_backlog(&self, state: &mut LogState) {
+        let wished = Offset(state.backlog.end().0.saturating_sub(state.policy.backlog_size));
+        let followed = state.first_unarchived().map_or(wished, |needed| needed.min(wished));
+        if spill::is_due(followed, wished) {
+            self.disk_work.notify_one();
+        }
+        let kept = followed.max(Offset(wished.0.saturating_sub(MAX_UNSPILLED)));
+        state.backlog.trim(state.disk.as_ref().map_or(kept, |disk| kept.min(disk.written)));
     }
 }
 
 impl LogState {
-    /// Whether a follower whose log of history `id` ends at `end` can go on from there.
-    pub(crate) fn can_resume(&self, id: ReplicationId, end: Offset) -> bool {
-        self.history.includes(id, end) && self.backlog.reaches(end)
+    /// The first offset from which the whole log can be read.
+    pub(crate) fn start(&self) -> Offset {
+        self.archive.reach_back(self.backlog.start())
     }
 
-    /// Starts keeping the log from `next` on for a follower.
-    pub(crate) fn add_follower(
-        &mut self,
-        address: Address,
-        member: Option<Member>,
-        next: Offset,
-    ) -> FollowerId {
-        self.last_follower.0 += 1;
-        let follower = Follower { address, member, acknowledged: None, next, more: Arc::default() };
-        self.followers.insert(self.last_follower, follower);
-        self.last_follower
-    }
-
-    fn cut_followers(&mut self) {
-        std::mem::take(&mut self.followers)
-            .values()
-            .for_each(|follower| follower.more.notify_one());
+    /// Whether a write counts as stored here only once it is synced.
+    fn must_sync(&self) -> bool {
+        match (self.policy.fsync, &self.part) {
+            (Fsync::Always, _) | (Fsync::Auto, Part::Standalone) => true,
+            (Fsync::Auto, Part::ShardMaster(in_sync)) => in_sync.may_be_alone(),
+            (Fsync::Auto, Part::Follower) | (Fsync::EverySecond | Fsync::Never, _) => false,
+        }
     }
 }
 
-fn retention(settings: &NodeSettings) -> [u64; 2] {
-    let size = settings.repl_backlog_size.0;
-    [size, settings.repl_backlog_limit.0.max(size)]
+impl Policy {
+    fn new(settings: &NodeSettings) -> Policy {
+        let backlog_size = settings.repl_backlog_size.0;
+        let max_lag = settings.repl_backlog_limit.0.max(backlog_size);
+        Policy { fsync: settings.appendfsync, backlog_size, max_lag }
+    }
 }

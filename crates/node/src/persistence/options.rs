@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use skerry_net::settings::{Seconds, SettingValue};
+use skerry_rdb::Flavor;
 
 skerry_net::choice! {
     /// When the append-only file is synced.
@@ -12,6 +13,23 @@ skerry_net::choice! {
         Always = "always",
         EverySecond = "everysec",
         Never = "no",
+    }
+}
+
+skerry_net::choice! {
+    /// Whose format a snapshot takes where Redis's and Valkey's differ.
+    pub enum RdbFlavor {
+        Redis = "redis",
+        Valkey = "valkey",
+    }
+}
+
+impl From<RdbFlavor> for Flavor {
+    fn from(setting: RdbFlavor) -> Flavor {
+        match setting {
+            RdbFlavor::Redis => Flavor::Redis,
+            RdbFlavor::Valkey => Flavor::Valkey,
+        }
     }
 }
 

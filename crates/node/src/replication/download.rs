@@ -1,6 +1,6 @@
 //! Receives a master's snapshot, and loads it as it arrives, beside the data that is being served.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,9 +11,16 @@ use tokio::time::timeout;
 use tokio_util::io::SyncIoBridge;
 
 use crate::node::now;
+use crate::persistence::IncomingBase;
 
 const PIECE: usize = 256 * 1024;
 const PIPE: usize = 4 * PIECE;
+
+pub(super) struct Download {
+    pub(super) keyspace: Keyspace,
+    pub(super) extras: Extras,
+    pub(super) copy: Option<IncomingBase>,
+}
 
 /// How the end of a snapshot is recognised.
 pub(super) enum Framing {
@@ -31,19 +38,21 @@ impl Framing {
     }
 }
 
-/// Reads a snapshot, and nothing after it, into the empty `keyspace`.
+/// Reads a snapshot, and nothing after it, into the empty `keyspace`, and into `copy` too.
 pub(super) async fn download(
     master: &mut (impl AsyncRead + Unpin),
     framing: Framing,
     mut keyspace: Keyspace,
+    copy: Option<IncomingBase>,
     patience: Duration,
-) -> Result<(Keyspace, Extras)> {
+) -> Result<Download> {
     let (pipe_in, pipe_out) = tokio::io::duplex(PIPE);
-    let mut source = SyncIoBridge::new(pipe_out);
+    let mut source = Tee { source: SyncIoBridge::new(pipe_out), copy };
     let loader = tokio::task::spawn_blocking(move || {
         let extras = skerry_rdb::load(&mut source, &mut keyspace, now())?;
-        io::copy(&mut source, &mut io::sink())?;
-        anyhow::Ok((keyspace, extras))
+        io::copy(&mut source.source, &mut io::sink())?;
+        source.copy.as_mut().map(|copy| copy.finish(extras.len)).transpose()?;
+        anyhow::Ok(Download { keyspace, extras, copy: source.copy })
     });
     receive(master, framing, pipe_in, patience).await?;
     loader.await?.context("cannot load the master's snapshot")
@@ -77,5 +86,17 @@ async fn receive(
             // The loader has given up, and has the reason.
             return Ok(());
         }
+    }
+}
+
+struct Tee<R> {
+    source: R,
+    copy: Option<IncomingBase>,
+}
+
+impl<R: Read> Read for Tee<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.source.read(buffer)?;
+        self.copy.as_mut().map(|copy| copy.write_all(&buffer[..len])).transpose().map(|_| len)
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use skerry_protocol::resp::Requests;
+use skerry_protocol::resp::{Args, Requests};
 use skerry_protocol::{Address, Member, Offset, ReplicationId};
+use skerry_rdb::Flavor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -14,11 +15,11 @@ use tokio::time::timeout;
 use super::ReplicaHello;
 use super::hello::parse;
 use super::spool::Spool;
-use crate::log::{FollowerId, Reign};
+use crate::log::{Acknowledgement, FollowerId, Reign};
 use crate::node::Node;
 use crate::wire::Wire;
 
-const WRITE_SIZE: usize = 256 * 1024;
+const WRITE_SIZE: u64 = 256 * 1024;
 /// How often a replica that waits for its snapshot is sent a sign of life.
 const KEEPALIVE: Duration = Duration::from_secs(1);
 
@@ -83,7 +84,7 @@ impl Feed<'_> {
     async fn resume(&mut self, writer: &mut WriteHalf<'_>) -> Result<bool> {
         let Some((id, end)) = self.request.resume else { return Ok(false) };
         let current = {
-            let core = self.node.lock().await;
+            let mut core = self.node.lock().await;
             ensure!(core.server.position.reign == self.request.reign, "this node's role changed");
             let mut log = self.node.log.state();
             // Until it records effects, a node's log says nothing about its data.
@@ -92,6 +93,7 @@ impl Feed<'_> {
                 return Ok(false);
             }
             log.syncs.partial += 1;
+            core.engine.db.effects.start_replicating();
             self.follower = Some(log.add_follower(self.address.clone(), self.member(), end));
             log.history.id
         };
@@ -101,15 +103,20 @@ impl Feed<'_> {
     }
 
     async fn sync_in_full(&mut self, writer: &mut WriteHalf<'_>) -> Result<()> {
-        let turn = self.keeping_alive(writer, self.node.snapshot_turn.clone().lock_owned()).await?;
+        let turn = self.keeping_alive(writer, self.node.files.clone().lock_owned()).await?;
         let (mut spool, id, offset) = {
             let core = &mut *self.node.lock().await;
             ensure!(core.server.position.reign == self.request.reign, "this node's role changed");
-            let spool = Spool::begin(self.node, core, turn).context("cannot spool a snapshot")?;
+            if !self.hello.wants_snapshot_only {
+                core.engine.db.effects.start_replicating();
+            }
+            let flavor =
+                if self.hello.takes_valkey_format { Flavor::Valkey } else { Flavor::Redis };
+            let spool =
+                Spool::begin(self.node, core, turn, flavor).context("cannot spool a snapshot")?;
             let (mut log, offset) = (self.node.log.state(), core.server.position.offset);
             log.syncs.full += 1;
             if !self.hello.wants_snapshot_only {
-                core.engine.db.effects.start_replicating();
                 self.follower = Some(log.add_follower(self.address.clone(), self.member(), offset));
             }
             (spool, log.history.id, offset)
@@ -138,11 +145,7 @@ impl Feed<'_> {
     async fn send_log(&self, writer: &mut WriteHalf<'_>) -> Result<()> {
         let (follower, mut bytes) = (self.follower(), Vec::new());
         loop {
-            self.node
-                .log
-                .read(follower, &mut bytes, WRITE_SIZE)
-                .await
-                .map_err(|why| anyhow!(why))?;
+            self.node.log.read(follower, &mut bytes, WRITE_SIZE).await?;
             writer.write_all(&bytes).await?;
         }
     }
@@ -164,10 +167,15 @@ impl Feed<'_> {
             input.parse(usize::MAX)?;
             let is_ack = |word: &[u8]| word.eq_ignore_ascii_case(b"ack");
             let acks = input.iter().filter(|args| args.len() >= 3 && is_ack(&args[1]));
-            let latest = acks.filter_map(|args| parse(&args[2])).max();
+            let read = |args: Args<'_>| {
+                let synced = args.get(4).filter(|_| args[3].eq_ignore_ascii_case(b"fack"));
+                let synced = synced.and_then(parse).map(Offset);
+                Some(Acknowledgement { stored: Offset(parse(&args[2])?), synced })
+            };
+            let latest = acks.filter_map(read).next_back();
             input.consume(input.len());
-            if let Some(offset) = latest {
-                self.node.log.acknowledge(self.follower(), Offset(offset));
+            if let Some(latest) = latest {
+                self.node.log.acknowledge(self.follower(), latest);
                 return Ok(());
             }
             // Any byte is a sign of life: while it loads, Redis sends only empty lines.

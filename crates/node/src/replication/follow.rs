@@ -10,14 +10,16 @@ use skerry_protocol::resp::{RequestLimits, encode_request};
 use skerry_protocol::{Address, Offset, ReplicationId};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, interval, sleep, timeout};
 
-use super::download::{Framing, download};
-use super::hello::parse;
-use super::spool::STREAM_DB;
-use super::{Credentials, record};
-use crate::log::Reign;
+use super::Credentials;
+use super::download::{Download, Framing, download};
+use super::record::Record;
+use crate::aof::Mark;
+use crate::log::{Acknowledgement, Reign};
 use crate::node::{Core, Node};
+use crate::persistence::{IncomingBase, Turn, mark_from_aux};
 use crate::wire::Bell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,6 +29,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// After a failed full sync, which has cost the master a snapshot.
 const PAUSE_AFTER_SYNC: Duration = Duration::from_secs(1);
+/// A Valkey master sends hash-field deadlines only to a replica that claims to be this new.
+const VALKEY_VERSION: &str = "9.0.0";
 /// Room for a reply of the handshake. Longer reads bypass the buffer.
 const MAX_LINE: usize = 1024;
 
@@ -94,7 +98,7 @@ fn link_of(core: &mut Core) -> &mut MasterLink {
 
 /// One connection to the master.
 struct Attempt<'a> {
-    node: &'a Node,
+    node: &'a Arc<Node>,
     reign: Reign,
     link: &'a MasterLink,
     client: Option<ClientId>,
@@ -104,6 +108,7 @@ type Stream = BufReader<TcpStream>;
 
 impl<'a> Attempt<'a> {
     async fn run(&mut self, bell: Arc<Bell>) -> Result<std::convert::Infallible> {
+        self.check_disk()?;
         let connect = TcpStream::connect((&*self.link.address.host, self.link.address.port));
         let stream = timeout(CONNECT_TIMEOUT, connect).await.context("it does not answer")??;
         stream.set_nodelay(true)?;
@@ -122,7 +127,13 @@ impl<'a> Attempt<'a> {
             encode_request(&mut bytes, &request);
             stream.write_all(&bytes).await?;
             answer = read_line(&mut stream, patience).await?;
-            ensure!(answer.starts_with('+'), "it answered {} with {answer:?}", request[0]);
+            // Redis does not know this option of Valkey's.
+            let is_optional = request[1] == "version";
+            ensure!(
+                answer.starts_with('+') || is_optional,
+                "it answered {} with {answer:?}",
+                request[0]
+            );
         }
         match answer.split(' ').collect::<Vec<_>>()[..] {
             ["+CONTINUE"] => {}
@@ -144,7 +155,13 @@ impl<'a> Attempt<'a> {
         Ok(core)
     }
 
-    fn handshake(&self, core: &Core) -> [Vec<String>; 2] {
+    /// A replica that cannot store the log takes none of it.
+    fn check_disk(&self) -> Result<()> {
+        let fault = self.node.log.state().fault().cloned();
+        fault.map_or(Ok(()), |fault| Err(fault).context("the append-only file takes no writes"))
+    }
+
+    fn handshake(&self, core: &Core) -> Vec<Vec<String>> {
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
         let port = core.server.settings.port.to_string();
         let mut hello =
@@ -158,7 +175,7 @@ impl<'a> Attempt<'a> {
                 &credentials,
             ]));
         }
-        let psync = if core.engine.db.effects.is_recording() {
+        let psync = if core.has_history() {
             // PSYNC counts bytes from one.
             let (id, wanted) =
                 (self.node.log.state().history.id, core.server.position.offset.next());
@@ -166,11 +183,20 @@ impl<'a> Attempt<'a> {
         } else {
             words(&["PSYNC", "?", "-1"])
         };
-        [hello, psync]
+        if self.link.credentials.is_some() {
+            return vec![hello, psync];
+        }
+        let settings = &core.server.settings;
+        let auth = settings.masterauth.iter().map(|password| {
+            let user = settings.masteruser.iter();
+            ["AUTH".to_owned()].iter().chain(user).chain([password]).cloned().collect()
+        });
+        auth.chain([hello, words(&["REPLCONF", "version", VALKEY_VERSION]), psync]).collect()
     }
 
     async fn resume(&self, id: ReplicationId) -> Result<()> {
-        let core = self.lock().await?;
+        let mut core = self.lock().await?;
+        core.engine.db.effects.start_replicating();
         let is_new = self.node.log.state().history.id != id;
         if is_new {
             self.node.log.fork(id);
@@ -187,26 +213,24 @@ impl<'a> Attempt<'a> {
         offset: Offset,
         patience: Duration,
     ) -> Result<()> {
-        let empty = {
+        let (empty, copy) = {
             let mut core = self.lock().await?;
             link_of(&mut core).state = LinkState::Syncing;
-            core.engine.db.keyspace.empty_like()
+            let is_stored = self.node.log.state().is_stored();
+            let copy = is_stored.then(|| IncomingBase::create(&core.server.settings)).transpose();
+            (core.engine.db.keyspace.empty_like(), copy.context("cannot store a snapshot")?)
         };
         let line = read_line(stream, patience).await?;
         let framing =
             Framing::parse(&line).with_context(|| format!("it sent {line:?} for a snapshot"))?;
-        let (keyspace, extras) = download(stream, framing, empty, patience).await?;
-        let stream_db = extras.aux.get(STREAM_DB).and_then(|db| parse(db));
-        ensure!(stream_db.is_none_or(|db| db < keyspace.dbs().len()), "it has more databases");
-        let keys = keyspace.key_count();
+        let download = download(stream, framing, empty, copy, patience).await?;
+        let mark = mark_from_aux(&download.extras.aux, Some((id, offset))).expect("it has a place");
+        ensure!(mark.db < download.keyspace.dbs().len(), "it has more databases");
 
-        let mut core = self.lock().await?;
-        core.engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
-        core.engine.replace_data(keyspace);
-        core.engine.db.effects.set_selected_db(stream_db);
-        core.engine.db.effects.start_replicating();
-        self.node.log.restart(id, offset);
-        core.server.position.offset = offset;
+        let keys = download.keyspace.key_count();
+        let (node, reign, turn) =
+            (self.node.clone(), self.reign, self.node.files.clone().lock_owned().await);
+        spawn_blocking(move || take_over(&node, reign, turn, download, &mark)).await??;
         tracing::info!("loaded a snapshot of {keys} keys at offset {offset}");
         Ok(())
     }
@@ -217,19 +241,19 @@ impl<'a> Attempt<'a> {
         client: ClientId,
         patience: Duration,
     ) -> Result<std::convert::Infallible> {
-        let mut applied = {
+        {
             let mut core = self.lock().await?;
             core.engine.set_duty(Duty::Replica(self.link.slots.clone()), false);
             let link = link_of(&mut core);
             (link.state, link.last_heard) = (LinkState::Up, Some(Instant::now()));
-            core.server.position.offset
-        };
+        }
         let mut batch = Batch::new(self.node.layout);
         // What the master has accepted is not this node's to refuse.
         batch.requests.set_limits(RequestLimits::NONE);
-        let (mut ticks, mut last_heard, mut ack) =
-            (interval(ACK_PERIOD), Instant::now(), Vec::new());
+        let (mut ticks, mut last_heard) = (interval(ACK_PERIOD), Instant::now());
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (log, mut message) = (&self.node.log, Vec::new());
+        let mut synced = log.watch_synced();
         loop {
             tokio::select! {
                 biased;
@@ -238,32 +262,95 @@ impl<'a> Attempt<'a> {
                     last_heard = Instant::now();
                     batch.fill_from_log()?;
                     while !batch.is_empty() {
-                        applied = self.apply(client, &mut batch, last_heard).await?;
+                        if self.apply(client, &mut batch, last_heard).await? {
+                            self.node.let_snapshot_catch_up().await;
+                        }
                         batch.fill_from_log()?;
                     }
                 }
+                _ = synced.changed() => {}
                 _ = ticks.tick() => ensure!(last_heard.elapsed() < patience, "it has fallen silent"),
             }
-            ack.clear();
-            encode_request(&mut ack, &["REPLCONF", "ACK", itoa::Buffer::new().format(applied.0)]);
-            stream.write_all(&ack).await?;
+            if !log.write_out() {
+                self.check_disk()?;
+            }
+            let acknowledgement =
+                log.acknowledgement(self.reign).context("this node's role changed")?;
+            encode_acknowledgement(&mut message, acknowledgement);
+            stream.write_all(&message).await?;
         }
     }
 
-    /// Applies and consumes a batch. Returns where the log then ends.
-    async fn apply(&self, client: ClientId, batch: &mut Batch, heard: Instant) -> Result<Offset> {
-        let core = &mut *self.lock().await?;
-        if let Err(error) = core.engine.apply(client, batch, record::is_effect) {
+    /// Applies and consumes a batch. Returns whether that outruns a snapshot.
+    async fn apply(&self, client: ClientId, batch: &mut Batch, heard: Instant) -> Result<bool> {
+        let (core, log) = (&mut *self.lock().await?, &self.node.log);
+        let (mut epoch, mut is_asked) = (None, false);
+        let applied = core.engine.apply(client, batch, |record| {
+            let record = Record::of(record);
+            match record {
+                Record::Epoch(opened) => epoch = Some(opened),
+                Record::RequestForAcknowledgement => is_asked = true,
+                Record::Effect | Record::Filler => {}
+            }
+            record == Record::Effect
+        });
+        if let Err(error) = applied {
             // The data now matches no offset of any history, so only a snapshot can mend it.
-            self.node.log.restart(ReplicationId::random(), core.server.position.offset);
+            log.disown();
+            drop(core.server.chores.rewrite.request());
             bail!("cannot apply its log: {error}");
         }
         let count = batch.requests.len();
         self.node.append(core, batch.requests.received(count));
         batch.consume(count);
+        epoch.inspect(|&epoch| log.state().history.epoch = epoch);
+        if is_asked {
+            log.hasten_sync(core.server.position.offset);
+        }
         link_of(core).last_heard = Some(heard);
-        Ok(core.server.position.offset)
+        Ok(core.outruns_snapshot())
     }
+}
+
+/// Replaces the node's data, on disk and in memory together, with a master's snapshot.
+fn take_over(
+    node: &Node,
+    reign: Reign,
+    mut turn: Turn,
+    download: Download,
+    mark: &Mark,
+) -> Result<()> {
+    let Download { keyspace, extras, copy } = download;
+    let outcome = (|| {
+        let core = &mut *node.lock_blocking();
+        ensure!(core.server.position.reign == reign, "this node's role changed");
+        let is_stored = node.log.state().is_stored();
+        let copy = copy.filter(|_| is_stored);
+        ensure!(copy.is_some() == is_stored, "appendonly was turned on meanwhile");
+        let old_libraries: Vec<_> = core.engine.libraries().map(<[u8]>::to_vec).collect();
+        core.engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
+        match copy {
+            Some(copy) => copy
+                .install(node, &mut turn, mark)
+                .inspect_err(|_| _ = core.engine.replace_libraries(&old_libraries))?,
+            None => node.log.restart(mark),
+        }
+        core.engine.db.stats.changes += keyspace.key_count() as u64 + 1;
+        core.engine.replace_data(keyspace);
+        core.resume_log_at(mark);
+        core.engine.db.effects.start_replicating();
+        Ok(())
+    })();
+    node.tidy_files(&turn);
+    outcome
+}
+
+fn encode_acknowledgement(out: &mut Vec<u8>, Acknowledgement { stored, synced }: Acknowledgement) {
+    let [mut first, mut second] = [itoa::Buffer::new(); 2];
+    let (stored, fack) = (first.format(stored.0), second.format(synced.unwrap_or_default().0));
+    let words = ["REPLCONF", "ACK", stored, "FACK", fack];
+    out.clear();
+    encode_request(out, &words[..if synced.is_some() { 5 } else { 3 }]);
 }
 
 /// The next line that is not empty. A master sends empty ones while it prepares a snapshot.

@@ -16,6 +16,8 @@ pub(crate) struct ReplicaHello {
     /// It expects the replication id along with `+CONTINUE`.
     pub(super) takes_new_id: bool,
     pub(super) wants_snapshot_only: bool,
+    /// It has stated a version, which only Valkey does, and one that has hash-field deadlines.
+    pub(super) takes_valkey_format: bool,
     pub(crate) credentials: Option<Credentials>,
 }
 
@@ -45,7 +47,11 @@ impl ReplicaHello {
             (b"capa", b"eof") => self.takes_end_mark = true,
             (b"capa", b"psync2") => self.takes_new_id = true,
             // Offers that a master may ignore.
-            (b"capa" | b"version", _) => {}
+            (b"capa", _) => {}
+            (b"version", _) => {
+                let major = value.split(|&byte| byte == b'.').next().and_then(parse::<u32>);
+                self.takes_valkey_format = major >= Some(9);
+            }
             (b"rdb-only", flag) => self.wants_snapshot_only = flag == b"1",
             (name, _) if name == Credentials::OPTION.as_bytes() => {
                 self.credentials = Some(parse(value).ok_or("ERR malformed member credentials")?);
@@ -58,7 +64,7 @@ impl ReplicaHello {
     }
 }
 
-pub(super) fn parse<T: FromStr>(text: &[u8]) -> Option<T> {
+pub(crate) fn parse<T: FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 

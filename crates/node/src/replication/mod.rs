@@ -13,5 +13,5 @@ mod spool;
 
 pub(crate) use feed::{FeedRequest, feed};
 pub(crate) use follow::{LinkState, MasterLink};
-pub(crate) use hello::{Credentials, ReplicaHello};
-pub(crate) use record::{ask_for_acknowledgements, ping_replicas};
+pub(crate) use hello::{Credentials, ReplicaHello, parse};
+pub(crate) use record::{ask_for_acknowledgements, is_effect, ping_replicas};

@@ -6,16 +6,21 @@ use skerry_engine::RESERVED_CHANNEL;
 use skerry_protocol::Epoch;
 use skerry_protocol::resp::{Args, encode_request};
 
+use super::parse;
 use crate::node::{Core, Node};
 
 /// Opens an epoch. Until this is committed, so is nothing that the new master inherited.
 pub(super) fn open_epoch(node: &Node, core: &mut Core, epoch: Epoch) {
+    node.log.state().history.epoch = epoch;
     append(node, core, &[b"PUBLISH", RESERVED_CHANNEL, format!("epoch {epoch}").as_bytes()]);
 }
 
 /// Shows replicas that a quiet master is alive.
 pub(crate) fn ping_replicas(node: &Node, core: &mut Core) {
-    append_for_replicas(node, core, &[b"PING"]);
+    // A node that is stopping must stay where its snapshot and its replicas are.
+    if !core.engine.services.holds_writes() {
+        append_for_replicas(node, core, &[b"PING"]);
+    }
 }
 
 /// Skerry's replicas acknowledge unasked, and Redis's only once a second.
@@ -23,16 +28,40 @@ pub(crate) fn ask_for_acknowledgements(node: &Node, core: &mut Core) {
     append_for_replicas(node, core, &[b"REPLCONF", b"GETACK", b"*"]);
 }
 
-/// Whether a record is for the engine. A transaction's bounds are not: it is applied in one go.
-pub(super) fn is_effect(record: Args<'_>) -> bool {
-    let is = |name: &str| record[0].eq_ignore_ascii_case(name.as_bytes());
-    let is_own = is("publish") && record.get(1) == Some(RESERVED_CHANNEL);
-    !is_own && !["ping", "replconf", "multi", "exec"].into_iter().any(is)
+/// What a record of the log is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Record {
+    /// It is for the engine.
+    Effect,
+    Epoch(Epoch),
+    RequestForAcknowledgement,
+    /// A ping, or a transaction's bound: those are not needed, since it is applied in one go.
+    Filler,
+}
+
+impl Record {
+    pub(super) fn of(record: Args<'_>) -> Record {
+        let is = |name: &str| record[0].eq_ignore_ascii_case(name.as_bytes());
+        if is("publish") && record.get(1) == Some(RESERVED_CHANNEL) {
+            let epoch = record.get(2).and_then(|text| parse(text.strip_prefix(b"epoch ")?));
+            epoch.map_or(Record::Filler, |epoch| Record::Epoch(Epoch(epoch)))
+        } else if is("replconf") {
+            Record::RequestForAcknowledgement
+        } else if ["ping", "multi", "exec"].into_iter().any(is) {
+            Record::Filler
+        } else {
+            Record::Effect
+        }
+    }
+}
+
+pub(crate) fn is_effect(record: Args<'_>) -> bool {
+    Record::of(record) == Record::Effect
 }
 
 fn append_for_replicas(node: &Node, core: &mut Core, record: &[&[u8]]) {
     let has_replicas = !node.log.state().followers.is_empty();
-    if has_replicas && core.engine.services.duty.is_master() {
+    if has_replicas && core.engine.services.duty.is_master() && node.log.state().fault().is_none() {
         append(node, core, record);
     }
 }

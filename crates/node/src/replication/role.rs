@@ -7,13 +7,14 @@ use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
 
 use super::follow::{self, MasterLink};
 use super::{Credentials, record};
-use crate::log::InSync;
+use crate::log::{InSync, Part};
 use crate::node::{Core, Node};
 
 impl Node {
     /// `REPLICAOF`: follows `master`, or with `None`, becomes a master.
     pub(crate) fn follow_standalone(self: &Arc<Node>, core: &mut Core, master: Option<Address>) {
-        if core.server.master.as_ref().map(|link| &link.address) == master.as_ref() {
+        let followed = core.server.master.as_ref().map(|link| &link.address);
+        if followed == master.as_ref() && core.engine.services.duty != Duty::Loading {
             return;
         }
         core.server.settings.replicaof.clone_from(&master);
@@ -21,17 +22,22 @@ impl Node {
             Some(master) => {
                 // As in Redis, it serves what it has until it has something better.
                 let duty = Duty::Replica(SlotSet::all());
-                self.begin_reign(core, duty, Epoch::default(), None);
+                self.begin_reign(core, duty, Epoch::default(), Part::Follower);
                 self.start_following(core, MasterLink::new(master, SlotSet::all(), None));
             }
-            None => self.start_leading(core, SlotSet::all(), Epoch::default(), None),
+            None => self.start_leading(core, SlotSet::all(), Epoch::default(), Part::Standalone),
         }
     }
 
     /// Becomes the master of `shard`. All that it has acknowledged as a replica it has applied, and
     /// from here on it acknowledges nothing, so the old master can commit nothing more.
     pub(crate) fn lead_shard(&self, core: &mut Core, shard: &Shard) {
-        self.start_leading(core, SlotSet::new(&shard.slots), shard.epoch, Some(InSync::new(shard)));
+        self.start_leading(
+            core,
+            SlotSet::new(&shard.slots),
+            shard.epoch,
+            Part::ShardMaster(InSync::new(shard)),
+        );
         core.engine.db.effects.start_replicating();
         record::open_epoch(self, core, shard.epoch);
     }
@@ -44,26 +50,24 @@ impl Node {
         master: Address,
         credentials: Credentials,
     ) {
-        self.begin_reign(core, Duty::Idle, shard.epoch, None);
+        self.begin_reign(core, Duty::Idle, shard.epoch, Part::Follower);
         let link = MasterLink::new(master, SlotSet::new(&shard.slots), Some(credentials));
         self.start_following(core, link);
     }
 
     /// Gives up any role.
     pub(crate) fn stand_by(&self, core: &mut Core) {
-        self.begin_reign(core, Duty::Idle, Epoch::default(), None);
+        self.begin_reign(core, Duty::Idle, Epoch::default(), Part::Follower);
     }
 
-    fn start_leading(
-        &self,
-        core: &mut Core,
-        slots: SlotSet,
-        epoch: Epoch,
-        in_sync: Option<InSync>,
-    ) {
-        self.begin_reign(core, Duty::Master(slots), epoch, in_sync);
+    fn start_leading(&self, core: &mut Core, slots: SlotSet, epoch: Epoch, part: Part) {
+        self.begin_reign(core, Duty::Master(slots), epoch, part);
         // Another node may yet write different bytes at the next offsets of the old history.
-        self.log.fork(ReplicationId::random());
+        if core.has_history() {
+            self.log.fork(ReplicationId::random())
+        } else {
+            self.log.disown()
+        }
         core.engine.db.effects.set_selected_db(None);
         tracing::info!("now the master, from offset {}", core.server.position.offset);
     }
@@ -74,10 +78,10 @@ impl Node {
         core.server.master = Some(link);
     }
 
-    fn begin_reign(&self, core: &mut Core, duty: Duty, epoch: Epoch, in_sync: Option<InSync>) {
+    fn begin_reign(&self, core: &mut Core, duty: Duty, epoch: Epoch, part: Part) {
         let was_replicated = self.identity.is_some() && core.engine.services.duty.is_master();
         core.engine.set_duty(duty, was_replicated);
-        core.server.position.reign = self.log.begin_reign(epoch, in_sync);
+        core.server.position.reign = self.log.begin_reign(epoch, part);
         (core.server.epoch, core.server.master) = (epoch, None);
     }
 }

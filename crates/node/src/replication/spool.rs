@@ -8,20 +8,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
-use skerry_rdb::Writer;
-use skerry_store::Part;
-use tokio::sync::{OwnedMutexGuard, watch};
+use skerry_rdb::Flavor;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::node::{Core, Node};
+use crate::persistence::{Snapshot, Turn};
 
-/// How many segments are copied each time the engine is taken: some tens of microseconds' worth.
-const SEGMENTS_PER_STEP: usize = 16;
 const READ_SIZE: u64 = 1 << 20;
-
-/// The database that the log has selected at the snapshot's offset.
-pub(super) const STREAM_DB: &str = "repl-stream-db";
 
 pub(super) struct Spool {
     file: Arc<File>,
@@ -35,29 +29,15 @@ impl Spool {
     pub(super) fn begin(
         node: &Arc<Node>,
         core: &mut Core,
-        turn: OwnedMutexGuard<()>,
+        turn: Turn,
+        flavor: Flavor,
     ) -> io::Result<Spool> {
         let file = Arc::new(tempfile::tempfile_in(&core.server.settings.dir)?);
-        let stream_db = core.engine.db.effects.selected_db().unwrap_or(0);
-        let aux = [
-            ("redis-ver", REDIS_VERSION.to_owned()),
-            ("skerry-ver", SKERRY_VERSION.to_owned()),
-            (STREAM_DB, stream_db.to_string()),
-        ];
         let (progress, written) = watch::channel(0);
-        let mut writer = Writer::new(
-            SpoolWriter { file: file.clone(), progress },
-            &aux,
-            &core.engine.db.keyspace,
-            skerry_rdb::Flavor::Redis,
-        );
-        let libraries: Vec<_> = core.engine.libraries().map(<[u8]>::to_vec).collect();
-
-        core.engine.db.keyspace.begin_snapshot();
-        let node = node.clone();
+        let sink = SpoolWriter { file: file.clone(), progress };
+        let (snapshot, node) = (Snapshot::begin(node, core, &turn, sink, flavor), node.clone());
         let writer = spawn_blocking(move || {
-            libraries.iter().for_each(|code| writer.write_library(code));
-            let outcome = write_snapshot(&node, writer);
+            let outcome = snapshot.write(&node).map(drop);
             drop(turn);
             outcome
         });
@@ -83,19 +63,6 @@ impl Spool {
         self.read = written.min(from + READ_SIZE);
         let (file, mut bytes) = (self.file.clone(), vec![0; (self.read - from) as usize]);
         spawn_blocking(move || file.read_exact_at(&mut bytes, from).map(|()| Some(bytes))).await?
-    }
-}
-
-fn write_snapshot(node: &Node, mut writer: Writer<'_>) -> io::Result<()> {
-    let mut outcome = Ok(());
-    // The walk goes on to its end even after a failure, since that is what clears its marks.
-    loop {
-        let step = node.lock_blocking().engine.db.keyspace.step_snapshot(SEGMENTS_PER_STEP);
-        let write = |part: &Part| writer.write_part(part);
-        outcome = outcome.and_then(|()| step.parts.iter().try_for_each(write));
-        if step.is_last {
-            return outcome.and_then(|()| writer.finish());
-        }
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) enum Change {
     },
     /// Replaces a master that is gone with a member of its in-sync set.
     Promote(Succession),
+    /// Starts a shard again from the longest log, after every member of its in-sync set has restarted.
+    Recover(Succession),
     /// Starts a shard again, empty, after every member of its in-sync set has lost its data.
     StartAfresh(Succession),
 }
@@ -71,7 +73,9 @@ pub(crate) fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome,
         Change::InSync(change) => change_in_sync(topology, change)?,
         Change::Mark { member, down } => mark(topology, *member, *down),
         Change::Promote(succession) => promote(topology, succession),
-        Change::StartAfresh(succession) => start_afresh(topology, succession),
+        Change::Recover(succession) | Change::StartAfresh(succession) => {
+            restart(topology, succession)
+        }
     };
     if !applied {
         return Ok(Outcome::Ignored);
@@ -133,7 +137,7 @@ fn promote(topology: &mut Topology, succession: &Succession) -> bool {
     true
 }
 
-fn start_afresh(topology: &mut Topology, succession: &Succession) -> bool {
+fn restart(topology: &mut Topology, succession: &Succession) -> bool {
     let Some(index) = vacant_shard(topology, succession) else { return false };
     if !topology.shards[index].in_sync.iter().all(|&member| is_superseded(topology, member)) {
         return false;

@@ -2,11 +2,12 @@
 //!
 //! These are only proposals. A committed Raft entry is what makes a master.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use skerry_net::cluster::NodeReport;
-use skerry_protocol::{Address, Member, NodeId, Shard, Topology};
+use skerry_protocol::{Address, Epoch, Member, NodeId, Shard, Topology};
 
 use super::change::{Change, Succession};
 use super::detector::Verdict;
@@ -82,14 +83,14 @@ pub(crate) fn successor(
     answers: &Answers,
 ) -> Result<Change, Wait> {
     if survivors(topology, shard).next().is_none() {
-        return start_afresh(topology, shard, answers);
+        return recover(topology, shard, answers);
     }
     let reports = candidates(topology, shard).filter_map(|member| match answers.get(&member)? {
         Answer::Report(report) => Some(report),
         Answer::Absent => None,
     });
     // Any of them is safe. The one furthest ahead lets the others resume without a full sync.
-    match reports.max_by_key(|report| (report.epoch, report.offset)) {
+    match reports.max_by_key(|report| (report.log_epoch, report.offset)) {
         Some(best) => Ok(Change::Promote(Succession::new(shard, best.member))),
         None => {
             let awaited = survivors(topology, shard).map(|member| address(topology, member.node));
@@ -98,8 +99,28 @@ pub(crate) fn successor(
     }
 }
 
-/// Data lives only in memory, so once the whole set has restarted there is nothing to wait for.
-/// But replicas copy their master, so an empty one is named only if no node has anything to lose.
+/// After the whole set has restarted, any one of them may have lost the end of its log. So all must
+/// be heard, and the longest log wins.
+fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
+    let report_of = |node| match answers.get(&current_run(topology, node)?)? {
+        Answer::Report(report) => Some(report),
+        Answer::Absent => None,
+    };
+    let unheard = shard.in_sync.iter().filter(|member| report_of(member.node).is_none());
+    let unheard: Vec<_> = unheard.map(|member| address(topology, member.node)).collect();
+    if !unheard.is_empty() {
+        return Err(Wait::InSyncMembers(unheard));
+    }
+    let logs = shard.nodes().filter(|&node| shard.in_sync.iter().any(|member| member.node == node));
+    let logs = logs.filter_map(report_of).filter(|report| report.log_epoch > Epoch(0));
+    // Of equals, the last master goes on.
+    match logs.min_by_key(|report| Reverse((report.log_epoch, report.offset))) {
+        Some(longest) => Ok(Change::Recover(Succession::new(shard, longest.member))),
+        None => start_afresh(topology, shard, answers),
+    }
+}
+
+/// With no log left in the whole set, there is nothing to wait for. But replicas copy their master, so an empty one is named only if no node has anything to lose.
 fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
     let mut successor = None;
     for member in runs(topology, shard) {
@@ -138,7 +159,7 @@ fn address(topology: &Topology, node: NodeId) -> Address {
 
 #[cfg(test)]
 mod tests {
-    use skerry_protocol::{Epoch, Offset};
+    use skerry_protocol::Offset;
 
     use super::*;
     use crate::rules::fixtures::{address, *};
@@ -146,7 +167,13 @@ mod tests {
     fn report(member: Member, offset: u64, keys: u64) -> (Member, Answer) {
         (
             member,
-            Answer::Report(NodeReport { member, epoch: Epoch(1), offset: Offset(offset), keys }),
+            Answer::Report(NodeReport {
+                member,
+                epoch: Epoch(1),
+                log_epoch: Epoch(offset.min(1)),
+                offset: Offset(offset),
+                keys,
+            }),
         )
     }
 
@@ -200,13 +227,22 @@ mod tests {
     }
 
     #[test]
-    fn a_shard_with_no_copy_left_starts_afresh_on_the_same_node_if_it_can() {
+    fn a_shard_with_no_copy_left_starts_afresh_on_the_same_node() {
         let topology = cluster(&[A, B]).restarted(A).restarted(B);
         let (a, b) = (next_run(A), next_run(B));
         let absent = |member| (member, Answer::Absent);
         assert_eq!(decide(&topology, &[report(a, 0, 0), report(b, 0, 0), absent(C)]), Ok(a));
-        assert_eq!(decide(&topology, &[absent(a), report(b, 0, 0), absent(C)]), Ok(b));
-        assert_eq!(decide(&topology, &[a, b, C].map(absent)), Err(Wait::NoNodes));
+    }
+
+    #[test]
+    fn after_the_whole_set_has_restarted_all_are_heard_and_the_longest_log_wins() {
+        let topology = cluster(&[A, B]).restarted(A).restarted(B);
+        let (a, b) = (next_run(A), next_run(B));
+        let wait = Wait::InSyncMembers(vec![address(A)]);
+        assert_eq!(decide(&topology, &[(a, Answer::Absent), report(b, 75, 1)]), Err(wait));
+        assert_eq!(decide(&topology, &[report(a, 70, 1), report(b, 75, 1)]), Ok(b));
+        assert_eq!(decide(&topology, &[report(a, 75, 1), report(b, 75, 1)]), Ok(a));
+        assert_eq!(decide(&topology, &[report(a, 0, 0), report(b, 5, 1)]), Ok(b));
     }
 
     #[test]

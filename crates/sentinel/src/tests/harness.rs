@@ -202,7 +202,7 @@ impl Node {
 
 fn empty_run(node: NodeId) -> NodeReport {
     let member = Member { node, incarnation: Incarnation::random() };
-    NodeReport { member, epoch: Epoch(0), offset: Offset(0), keys: 0 }
+    NodeReport { member, epoch: Epoch(0), log_epoch: Epoch(0), offset: Offset(0), keys: 0 }
 }
 
 /// The first topology to meet `condition` that `client` is sent.

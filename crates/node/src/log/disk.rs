@@ -1,0 +1,380 @@
+//! Writes the log to the append-only file, and syncs it.
+//!
+//! Writing is done on an I/O thread, since it only reaches the kernel's cache and a hand-off would
+//! cost more. Syncing has a thread of its own. Each does all that has gathered since the last time,
+//! which is what makes one system call serve every waiting client.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use skerry_protocol::Offset;
+use tokio::sync::watch;
+use tokio::task::yield_now;
+
+use super::reserve::{self, Reserve};
+use super::{Acknowledgement, History, Log, LogState, Reign};
+use crate::aof::Segment;
+use crate::persistence::Fsync;
+
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+
+/// How far the append-only file has got.
+#[derive(Debug)]
+pub(super) struct Disk {
+    segment: Arc<Segment>,
+    pub(super) written: Offset,
+    synced: Offset,
+    sync_wanted: Offset,
+    /// Whether the manifest leads to the segment. Until it does, what is in there is not stored.
+    is_anchored: bool,
+    fault: Option<Fault>,
+}
+
+/// What only the thread that is writing touches.
+#[derive(Default)]
+pub(super) struct Writer {
+    buffer: Vec<u8>,
+    /// The history as the segment has it.
+    noted: Option<History>,
+    reserve: Option<Reserve>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    /// All that has run is written, but there is no room for more.
+    #[error("{0}")]
+    Full(String),
+    /// It is tried again, and a rewrite also mends it.
+    #[error("{0}")]
+    Write(String),
+    /// The file may have lost what was written to it. Only a rewrite mends that.
+    #[error("a sync failed: {0}")]
+    Sync(String),
+}
+
+impl Disk {
+    /// How much of the log counts as stored here.
+    pub(super) fn stored(&self, must_sync: bool) -> Offset {
+        match self.fault {
+            Some(Fault::Sync(_)) => Offset::default(),
+            Some(_) if !self.is_anchored => Offset::default(),
+            // A file that is still being turned on promises nothing, so it holds up nothing.
+            _ if must_sync && self.is_anchored => self.synced,
+            _ => self.written,
+        }
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn want_synced(&mut self, offset: Offset) -> bool {
+        let is_news = offset > self.sync_wanted;
+        self.sync_wanted = self.sync_wanted.max(offset);
+        is_news
+    }
+
+    fn can_sync(&self) -> bool {
+        self.written > self.synced
+            && self.is_anchored
+            && !matches!(self.fault, Some(Fault::Sync(_)))
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        if self.fault.is_none() {
+            tracing::error!(
+                "refusing writes, since the append-only file cannot take them: {fault}"
+            );
+        }
+        if !matches!(self.fault, Some(Fault::Sync(_))) {
+            self.fault = Some(fault);
+        }
+    }
+
+    fn recover(&mut self) {
+        if self.fault.take().is_some() {
+            tracing::warn!("the append-only file takes writes again");
+        }
+    }
+}
+
+impl LogState {
+    /// Whether there is an append-only file that a restart would load.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.disk.as_ref().is_some_and(|disk| disk.is_anchored || disk.fault.is_some())
+    }
+
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        self.disk.as_ref()?.fault.as_ref()
+    }
+
+    /// Whether the log can be stored no further until the append-only file is mended.
+    pub(crate) fn is_stuck(&self) -> bool {
+        matches!(self.fault(), Some(Fault::Write(_) | Fault::Sync(_)))
+    }
+}
+
+impl Log {
+    /// Writes what masters append, as soon as every connection that is ready has had its turn.
+    /// Returns whether the file is free of faults.
+    pub(crate) async fn write_when_due(&self) -> bool {
+        self.unwritten.notified().await;
+        yield_now().await;
+        self.write_out()
+    }
+
+    /// Syncs the file when that is asked for and every second, and tends the archive. It is for a
+    /// thread of its own.
+    pub(crate) fn keep_syncing(&self) -> ! {
+        let (mut next_tick, mut buffer) = (Instant::now() + SYNC_PERIOD, Vec::new());
+        let mut can_spill = true;
+        loop {
+            let is_tick = Instant::now() >= next_tick;
+            let is_due = {
+                let mut state = self.state();
+                let is_periodic = is_tick && state.policy.fsync != Fsync::Never;
+                let disk = state.disk.as_ref().filter(|disk| disk.can_sync());
+                let is_due = disk.is_some_and(|disk| is_periodic || disk.sync_wanted > disk.synced);
+                if !is_due && !is_tick {
+                    self.disk_work.wait_until(&mut state, next_tick);
+                }
+                is_due
+            };
+            if is_due {
+                // A failure becomes the file's fault, which is reported and mended elsewhere.
+                let _ = self.sync();
+            }
+            if is_tick {
+                (next_tick, can_spill) = (Instant::now() + SYNC_PERIOD, true);
+                self.trim_archive();
+            }
+            while can_spill {
+                match self.spill(&mut buffer) {
+                    Ok(true) => self.trim_archive(),
+                    Ok(false) => break,
+                    Err(error) => {
+                        tracing::warn!("cannot keep the log on disk for a replica: {error}");
+                        can_spill = false;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Writes all that has been appended. Returns whether the file is free of faults.
+    pub(crate) fn write_out(&self) -> bool {
+        _ = self.write_with(&mut self.writer.lock());
+        self.state().fault().is_none()
+    }
+
+    /// Writes and syncs all that has been appended.
+    pub(crate) fn flush(&self) -> io::Result<()> {
+        let written = self.write_with(&mut self.writer.lock());
+        self.sync().and(written)
+    }
+
+    /// Has the log synced up to `offset` without waiting for the next second.
+    pub(crate) fn hasten_sync(&self, offset: Offset) {
+        if self.state().disk.as_mut().is_some_and(|disk| disk.want_synced(offset)) {
+            self.disk_work.notify_one();
+        }
+    }
+
+    pub(crate) fn is_synced(&self, offset: Offset) -> bool {
+        self.state().is_stored() && *self.synced.borrow() >= offset
+    }
+
+    pub(crate) fn watch_synced(&self) -> watch::Receiver<Offset> {
+        self.synced.subscribe()
+    }
+
+    /// What a replica can tell the master that it follows in `reign`. Nothing once that is over,
+    /// since the log may have gone another way.
+    pub(crate) fn acknowledgement(&self, reign: Reign) -> Option<Acknowledgement> {
+        let (state, commit) = (self.state(), *self.commit.borrow());
+        let synced = state.is_stored().then(|| *self.synced.borrow());
+        (commit.reign == reign).then_some(Acknowledgement { stored: commit.offset, synced })
+    }
+
+    /// Goes on with the segments of an append-only file, which end where the log does.
+    pub(crate) fn resume_file(&self, segments: Vec<Segment>) {
+        let writer = &mut *self.writer.lock();
+        segments.into_iter().for_each(|segment| self.state().switch(writer, segment, false));
+    }
+
+    /// Goes on in the empty `file`, with a new generation. It counts once it has been anchored.
+    pub(crate) fn begin_file(&self, file: File) -> io::Result<()> {
+        let writer = &mut *self.writer.lock();
+        let mut state = self.state();
+        // The backlog keeps what is unwritten only while there is a file, so there must be no gap.
+        let segment = Segment::create(file, state.backlog.end())?;
+        state.switch(writer, segment, false);
+        Ok(())
+    }
+
+    /// Goes on in the empty `file`, with the next segment.
+    pub(crate) fn roll(&self, file: File) -> io::Result<()> {
+        // Most of the syncing is done before writers have to wait for it.
+        self.sync()?;
+        let writer = &mut *self.writer.lock();
+        self.write_with(writer)?;
+        self.sync()?;
+        let end = self.state().disk.as_ref().expect("there is a file to roll").written;
+        let segment = Segment::create(file, end)?;
+        self.state().switch(writer, segment, true);
+        Ok(())
+    }
+
+    /// Notes that the manifest now leads to the last `segments` segments.
+    pub(crate) fn anchor(&self, segments: usize) -> io::Result<()> {
+        {
+            let state = &mut *self.state();
+            state.archive.kept = segments;
+            let disk = state.disk.as_mut().expect("there is a file to anchor");
+            if !std::mem::replace(&mut disk.is_anchored, true) {
+                disk.recover();
+            }
+        }
+        self.trim_archive();
+        self.flush()?;
+        self.make_reserve();
+        Ok(())
+    }
+
+    /// Stops writing the log to disk.
+    pub(crate) fn end_file(&self) {
+        *self.writer.lock() = Writer::default();
+        let state = &mut *self.state();
+        (state.disk, state.archive.kept) = (None, 0);
+        state.wake_followers();
+        self.advance_commit(state);
+    }
+
+    /// Syncs the file, and lets nothing be written to it, or therefore committed, ever again.
+    pub(crate) fn close(&self) -> io::Result<()> {
+        let writer = parking_lot::MutexGuard::leak(self.writer.lock());
+        self.write_with(writer)?;
+        self.sync()?;
+        // A frame that follows the sync vouches for all the rest.
+        writer.noted = None;
+        self.write_with(writer)?;
+        self.sync()
+    }
+
+    /// Tries whether a full or failing disk takes writes again.
+    pub(crate) fn retry(&self) {
+        if self.write_with(&mut self.writer.lock()).is_ok() {
+            self.make_reserve();
+        }
+    }
+
+    fn make_reserve(&self) {
+        if self.writer.lock().reserve.is_some() {
+            return;
+        }
+        let reserve = Reserve::make(&self.data_folder);
+        let (mut writer, mut state) = (self.writer.lock(), self.state());
+        let Some(disk) = state.disk.as_mut().filter(|disk| disk.is_anchored) else { return };
+        match (reserve, &disk.fault) {
+            (_, Some(Fault::Write(_) | Fault::Sync(_))) => {}
+            (Ok(reserve), _) => (writer.reserve, _) = (reserve, disk.recover()),
+            (Err(error), _) => disk.fail(Fault::Full(error.to_string())),
+        }
+    }
+
+    fn write_with(&self, writer: &mut Writer) -> io::Result<()> {
+        let (segment, end, history) = {
+            let state = self.state();
+            let Some(disk) = &state.disk else { return Ok(()) };
+            let is_noted = writer.noted.as_ref() == Some(&state.history);
+            if is_noted && disk.written == state.backlog.end() {
+                return Ok(());
+            }
+            (disk.segment.clone(), state.backlog.end(), (!is_noted).then(|| state.history.clone()))
+        };
+        let (note, size) = (history.as_ref().map(serde_json::to_vec).transpose()?, segment.size());
+        let mut append = || {
+            let fill = |from, to, out: &mut _| self.state().backlog.copy(from, to, out);
+            segment.append(&mut writer.buffer, note.as_deref(), end, fill)
+        };
+        let (mut outcome, mut lack) = (append(), None);
+        if outcome.as_ref().is_err_and(reserve::is_lack_of_room) && writer.reserve.take().is_some()
+        {
+            lack = std::mem::replace(&mut outcome, append()).err();
+        }
+
+        let state = &mut *self.state();
+        let disk = state.disk.as_mut().expect("it changes only while the writer is held");
+        match &outcome {
+            Ok(()) => {
+                (disk.written, writer.noted) = (end, history.or(writer.noted.take()));
+                let lack = match &disk.fault {
+                    Some(Fault::Write(why)) if disk.is_anchored => Some(why.clone()),
+                    _ => lack.map(|error| error.to_string()),
+                };
+                // It stays so until there is a reserve again.
+                lack.into_iter().for_each(|why| disk.fail(Fault::Full(why)));
+                state.bytes_written += segment.size() - size;
+                state.wake_followers();
+                if state.backlog.end() > end {
+                    self.unwritten.notify_one();
+                }
+            }
+            Err(error) => {
+                writer.reserve = None;
+                disk.fail(Fault::Write(error.to_string()));
+            }
+        }
+        self.advance_commit(state);
+        outcome
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let Some(segment) = self.state().disk.as_ref().map(|disk| disk.segment.clone()) else {
+            return Ok(());
+        };
+        let outcome = segment.sync();
+        let state = &mut *self.state();
+        if let Some(disk) = state.disk.as_mut().filter(|disk| Arc::ptr_eq(&disk.segment, &segment))
+        {
+            match &outcome {
+                Ok(_) if !disk.is_anchored => {}
+                Ok(end) => {
+                    disk.synced = disk.synced.max(*end);
+                    self.synced.send_replace(disk.synced);
+                    self.progress.notify_waiters();
+                }
+                Err(error) => disk.fail(Fault::Sync(error.to_string())),
+            }
+            self.advance_commit(state);
+        }
+        outcome.map(drop)
+    }
+
+    fn trim_archive(&self) {
+        let mut state = self.state();
+        let needed = state.needs().min().unwrap_or(Offset(u64::MAX));
+        let unneeded = state.archive.trim(needed);
+        drop(state);
+        drop(unneeded);
+    }
+}
+
+impl LogState {
+    fn switch(&mut self, writer: &mut Writer, segment: Segment, is_anchored: bool) {
+        let (segment, old) = (Arc::new(segment), self.disk.take());
+        self.archive.add(segment.clone(), true);
+        writer.noted = None;
+        self.disk = Some(Disk {
+            written: segment.end(),
+            synced: old
+                .as_ref()
+                .filter(|_| is_anchored)
+                .map_or(Offset::default(), |old| old.synced),
+            sync_wanted: old.as_ref().map_or(Offset::default(), |old| old.sync_wanted),
+            segment,
+            is_anchored,
+            fault: old.and_then(|old| old.fault),
+        });
+        self.wake_followers();
+    }
+}

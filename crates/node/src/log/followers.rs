@@ -1,0 +1,183 @@
+//! Those who read the log over a replication link, and what they have acknowledged.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use skerry_protocol::{Address, Member, Offset, ReplicationId};
+use tokio::sync::Notify;
+use tokio::task::{spawn_blocking, yield_now};
+
+use super::{Log, LogState, Part};
+use crate::aof::Segment;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FollowerId(u64);
+
+pub(crate) struct Follower {
+    pub(crate) address: Address,
+    /// Set if it is a replica of this shard, and so may be in sync.
+    pub(crate) member: Option<Member>,
+    /// What it has last acknowledged, and when. `None` until it has loaded its snapshot.
+    pub(crate) acknowledged: Option<(Offset, Instant)>,
+    /// What it has said is synced to its append-only file.
+    synced: Option<Offset>,
+    /// The first byte that it has not been sent.
+    next: Offset,
+    more: Arc<Notify>,
+}
+
+/// What a replica says of its copy of the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Acknowledgement {
+    pub(crate) stored: Offset,
+    pub(crate) synced: Option<Offset>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SyncCounts {
+    pub(crate) full: u64,
+    pub(crate) partial: u64,
+    pub(crate) partial_refused: u64,
+}
+
+/// Where a follower's next bytes are.
+enum Next {
+    Copied,
+    OnDisk(Arc<Segment>, Offset),
+    Awaited { more: Arc<Notify>, is_gathered: bool },
+}
+
+impl Log {
+    /// Puts in `out` the next bytes for a follower, about `most` at most, once there are any.
+    pub(crate) async fn read(&self, id: FollowerId, out: &mut Vec<u8>, most: u64) -> Result<()> {
+        out.clear();
+        loop {
+            let next = self.state().next_for(id, out, most)?;
+            match next {
+                Next::Copied => return Ok(()),
+                Next::OnDisk(segment, from) => {
+                    let read = spawn_blocking(move || segment.read(from)).await?;
+                    *out = read.context("cannot read the log from disk")?;
+                    self.state().follower(id)?.next.0 += out.len() as u64;
+                    return Ok(());
+                }
+                Next::Awaited { more, is_gathered } => {
+                    more.notified().await;
+                    if !is_gathered {
+                        // Let every connection that is ready add its writes, to share a round trip.
+                        yield_now().await;
+                    }
+                }
+            }
+        }
+    }
+
+    pub(crate) fn acknowledge(&self, id: FollowerId, acknowledgement: Acknowledgement) {
+        let state = &mut *self.state();
+        let Some(follower) = state.followers.get_mut(&id) else { return };
+        let offset = acknowledgement.stored.min(follower.next);
+        follower.synced = follower.synced.max(acknowledgement.synced);
+        let is_first = follower.acknowledged.replace((offset, Instant::now())).is_none();
+        if let (Some(member), Part::ShardMaster(in_sync)) = (follower.member, &mut state.part) {
+            if is_first {
+                in_sync.link(member);
+            }
+            in_sync.acknowledge(member, offset);
+            self.advance_commit(state);
+        }
+        self.progress.notify_waiters();
+    }
+
+    pub(crate) fn remove_follower(&self, id: FollowerId) {
+        let state = &mut *self.state();
+        if let Some(Follower { member: Some(member), acknowledged: Some(_), .. }) =
+            state.followers.remove(&id)
+            && let Part::ShardMaster(in_sync) = &mut state.part
+        {
+            in_sync.unlink(member);
+        }
+        self.progress.notify_waiters();
+    }
+
+    /// The number of followers that have acknowledged `offset`.
+    pub(crate) fn count_holding(&self, offset: Offset) -> usize {
+        let holds =
+            |follower: &&Follower| follower.acknowledged.is_some_and(|(at, _)| at >= offset);
+        self.state().followers.values().filter(holds).count()
+    }
+
+    /// The number that have it synced to disk.
+    pub(crate) fn count_synced(&self, offset: Offset) -> usize {
+        self.state().followers.values().filter(|follower| follower.synced >= Some(offset)).count()
+    }
+}
+
+impl LogState {
+    /// Whether a follower whose log of history `id` ends at `end` can go on from there.
+    pub(crate) fn can_resume(&self, id: ReplicationId, end: Offset) -> bool {
+        self.history.includes(id, end)
+            && (self.start()..=self.backlog.end()).contains(&end)
+            && self.backlog.end().0 - end.0 <= self.policy.max_lag
+    }
+
+    /// Starts keeping the log from `next` on for a follower.
+    pub(crate) fn add_follower(
+        &mut self,
+        address: Address,
+        member: Option<Member>,
+        next: Offset,
+    ) -> FollowerId {
+        self.last_follower.0 += 1;
+        let more = Arc::default();
+        let follower = Follower { address, member, acknowledged: None, synced: None, next, more };
+        self.followers.insert(self.last_follower, follower);
+        self.last_follower
+    }
+
+    /// The first offset that a follower needs and only memory has.
+    pub(super) fn first_unarchived(&self) -> Option<Offset> {
+        let needs = self.needs().map(|next| self.archive.reach_from(next));
+        needs.filter(|&needed| needed >= self.backlog.start()).min()
+    }
+
+    /// The next offset for each follower that does not lag by too much.
+    pub(super) fn needs(&self) -> impl Iterator<Item = Offset> {
+        let limit = Offset(self.backlog.end().0.saturating_sub(self.policy.max_lag));
+        self.followers.values().map(|follower| follower.next).filter(move |&next| next >= limit)
+    }
+
+    pub(super) fn wake_followers(&self) {
+        self.followers.values().for_each(|follower| follower.more.notify_one());
+    }
+
+    pub(super) fn cut_followers(&mut self) {
+        self.wake_followers();
+        self.followers.clear();
+    }
+
+    fn follower(&mut self, id: FollowerId) -> Result<&mut Follower> {
+        self.followers.get_mut(&id).context("this node's history has changed")
+    }
+
+    fn next_for(&mut self, id: FollowerId, out: &mut Vec<u8>, most: u64) -> Result<Next> {
+        // A follower is sent only what the file has, so that it can resume after this node's crash.
+        let written = self.disk.as_ref().map(|disk| disk.written);
+        let (from, end) = (self.follower(id)?.next, written.unwrap_or(self.backlog.end()));
+        if from >= end {
+            let more = self.follower(id)?.more.clone();
+            return Ok(Next::Awaited { more, is_gathered: written.is_some() });
+        }
+        ensure!(end.0 - from.0 <= self.policy.max_lag, "it lags by more than repl-backlog-limit");
+        if from < self.backlog.start() {
+            let Some(segment) = self.archive.holding(from) else {
+                bail!("it lags by more than could be kept on disk");
+            };
+            return Ok(Next::OnDisk(segment.clone(), from));
+        }
+        let until = end.min(Offset(from.0 + most));
+        self.backlog.copy(from, until, out)?;
+        self.follower(id)?.next = until;
+        Ok(Next::Copied)
+    }
+}

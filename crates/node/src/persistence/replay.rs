@@ -1,0 +1,75 @@
+//! Brings files' contents into the engine at the start: a snapshot, and then commands.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use skerry_engine::{Batch, ClientId, ClientKind};
+use skerry_protocol::resp::{Args, RequestLimits};
+use skerry_rdb::Extras;
+
+use crate::node::{Node, now};
+use crate::replication::is_effect;
+use crate::wire::Bell;
+
+/// Makes the snapshot at the start of a file the node's data.
+pub(super) fn load_snapshot(node: &Node, path: &Path) -> Result<Extras> {
+    let load = || {
+        let mut keyspace = node.lock_blocking().engine.db.keyspace.empty_like();
+        let extras = skerry_rdb::load(File::open(path)?, &mut keyspace, now())?;
+        let engine = &mut node.lock_blocking().engine;
+        engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
+        engine.replace_data(keyspace);
+        anyhow::Ok(extras)
+    };
+    load().with_context(|| format!("cannot load {}", path.display()))
+}
+
+/// Applies a log that arrives in pieces of any size.
+pub(super) struct Replay<'a> {
+    node: &'a Node,
+    client: ClientId,
+    batch: Batch,
+}
+
+impl<'a> Replay<'a> {
+    /// `db` is the database that the log has selected where it begins.
+    pub(super) fn new(node: &'a Node, db: usize) -> Replay<'a> {
+        let engine = &mut node.lock_blocking().engine;
+        let nowhere = ([0, 0, 0, 0], 0).into();
+        let client = engine.connect(ClientKind::Master, [nowhere; 2], Arc::new(Bell::default()));
+        engine.db.effects.set_selected_db(Some(db));
+        let mut batch = Batch::new(node.layout);
+        batch.requests.set_limits(RequestLimits::NONE);
+        Replay { node, client, batch }
+    }
+
+    /// Applies all the whole transactions that have arrived.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<()> {
+        // Redis notes the time in its files, on lines of their own.
+        let is_effect = |record: Args<'_>| !record[0].starts_with(b"#TS:") && is_effect(record);
+        self.batch.requests.buffer().extend_from_slice(bytes);
+        loop {
+            self.batch.fill_from_log()?;
+            if self.batch.is_empty() {
+                return Ok(());
+            }
+            let applied =
+                self.node.lock_blocking().engine.apply(self.client, &self.batch, is_effect);
+            applied.map_err(|error| anyhow!("{error}"))?;
+            self.batch.consume(self.batch.len());
+        }
+    }
+
+    /// How many of the last bytes have not been applied.
+    pub(super) fn pending(&self) -> usize {
+        self.batch.requests.buffered()
+    }
+}
+
+impl Drop for Replay<'_> {
+    fn drop(&mut self) {
+        self.node.lock_blocking().engine.disconnect(self.client);
+    }
+}

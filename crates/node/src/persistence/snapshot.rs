@@ -1,0 +1,99 @@
+//! Takes a snapshot, for a file or for a replica, while the node goes on serving.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
+use skerry_protocol::{Epoch, Offset, ReplicationId};
+use skerry_rdb::{Flavor, Writer};
+use skerry_store::Part;
+
+use super::Files;
+use crate::aof::Mark;
+use crate::log::History;
+use crate::node::{Core, Node, since_unix_epoch};
+use crate::replication::parse;
+
+/// How many segments are copied each time the engine is taken: some tens of microseconds' worth.
+const SEGMENTS_PER_STEP: usize = 16;
+
+/// The names of a snapshot's aux fields.
+pub(super) const WRITTEN_BY_SKERRY: &str = "skerry-ver";
+pub(super) const BEGUN_AT: &str = "ctime";
+const ID: &str = "repl-id";
+const OFFSET: &str = "repl-offset";
+const STREAM_DB: &str = "repl-stream-db";
+const EPOCH: &str = "skerry-epoch";
+
+/// The data at one instant. It must be written, which is what lets the next one begin.
+#[must_use]
+pub(crate) struct Snapshot<'a> {
+    pub(crate) mark: Mark,
+    writer: Writer<'a>,
+    libraries: Vec<Vec<u8>>,
+}
+
+impl<'a> Snapshot<'a> {
+    /// Holding the [`Files`] proves that no other is running.
+    pub(crate) fn begin(
+        node: &Node,
+        core: &mut Core,
+        _: &Files,
+        sink: impl Write + Send + 'a,
+        flavor: Flavor,
+    ) -> Snapshot<'a> {
+        let Core { engine, server } = core;
+        let db = engine.db.effects.selected_db().unwrap_or(0);
+        let history = node.log.state().history.clone();
+        let mark = Mark { offset: server.position.offset, history, db };
+        let mut aux = vec![
+            ("redis-ver", REDIS_VERSION.to_owned()),
+            (WRITTEN_BY_SKERRY, SKERRY_VERSION.to_owned()),
+            (BEGUN_AT, since_unix_epoch().as_secs().to_string()),
+        ];
+        if engine.db.effects.is_replicated() {
+            aux.extend([
+                (STREAM_DB, db.to_string()),
+                (ID, mark.history.id.to_string()),
+                (OFFSET, mark.offset.to_string()),
+                (EPOCH, mark.history.epoch.to_string()),
+            ]);
+        }
+        let writer = Writer::new(sink, &aux, &engine.db.keyspace, flavor);
+        engine.db.keyspace.begin_snapshot();
+        server.is_snapshotting = true;
+        Snapshot { mark, writer, libraries: engine.libraries().map(<[u8]>::to_vec).collect() }
+    }
+
+    /// It is for a thread that serves no sockets.
+    pub(crate) fn write(self, node: &Node) -> io::Result<Mark> {
+        let Snapshot { mark, mut writer, libraries } = self;
+        libraries.iter().for_each(|code| writer.write_library(code));
+        let mut outcome = Ok(());
+        // The walk goes on to its end even after a failure, since that is what clears its marks.
+        loop {
+            let step = {
+                let core = &mut *node.lock_blocking();
+                let step = core.engine.db.keyspace.step_snapshot(SEGMENTS_PER_STEP);
+                core.server.is_snapshotting = !step.is_last;
+                step
+            };
+            let write = |part: &Part| writer.write_part(part);
+            outcome = outcome.and_then(|()| step.parts.iter().try_for_each(write));
+            if step.is_last {
+                return outcome.and_then(|()| writer.finish()).map(|()| mark);
+            }
+        }
+    }
+}
+
+/// Where in a log a snapshot was taken: at `place` if that is known, or else where it says.
+pub(crate) fn mark_from_aux(
+    aux: &BTreeMap<String, Vec<u8>>,
+    place: Option<(ReplicationId, Offset)>,
+) -> Option<Mark> {
+    let number = |name: &str| parse::<u64>(aux.get(name)?);
+    let (id, offset) = place.or_else(|| Some((parse(aux.get(ID)?)?, Offset(number(OFFSET)?))))?;
+    let history = History::new(id, Epoch(number(EPOCH).unwrap_or(0)));
+    Some(Mark { offset, history, db: number(STREAM_DB).unwrap_or(0) as usize })
+}

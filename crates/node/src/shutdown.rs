@@ -1,0 +1,85 @@
+//! Stops a node without losing what it has acknowledged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use crate::node::{Node, PATIENCE};
+use crate::persistence::{self, Done};
+use crate::replication;
+
+/// The options of `SHUTDOWN`. A signal has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stop {
+    /// Whether to save a snapshot, if that is not left to the `save` rules.
+    pub(crate) save: Option<bool>,
+    /// Do not wait for replicas.
+    pub(crate) now: bool,
+    /// Stop even if the snapshot fails.
+    pub(crate) force: bool,
+}
+
+/// Begins to stop. The answer comes only if the node goes on instead.
+pub(crate) fn request(node: &Arc<Node>, stop: Stop) -> Done {
+    let ((answer, done), node) = (oneshot::channel(), node.clone());
+    tokio::spawn(async move {
+        match prepare(&node, stop).await {
+            Ok(()) => {
+                node.shutdown.notify_one();
+                std::mem::forget(answer);
+            }
+            Err(why) => {
+                tracing::error!("not stopping after all: {why}");
+                node.lock().await.engine.services.hold_writes(false);
+                let _ = answer.send(Err(why));
+            }
+        }
+    });
+    done
+}
+
+async fn prepare(node: &Arc<Node>, stop: Stop) -> Result<(), String> {
+    // With an append-only file, all that has been acknowledged is safe whatever else fails.
+    let is_safe = || node.log.state().is_stored() && stop.save != Some(true);
+    let (end, patience) = loop {
+        if let Some(core) = node.try_lock().as_deref_mut() {
+            if !core.server.chores.is_loaded() {
+                return Ok(());
+            }
+            core.engine.services.hold_writes(true);
+            // A member's in-sync replicas lack nothing that has been acknowledged.
+            let waits = !stop.now && node.identity.is_none();
+            replication::ask_for_acknowledgements(node, core);
+            let patience =
+                if waits { core.server.settings.shutdown_timeout.0 } else { Duration::ZERO };
+            break (core.server.position.offset, patience);
+        }
+        if node.scripts.is_busy() && is_safe() {
+            return Ok(());
+        }
+        sleep(PATIENCE).await;
+    };
+
+    let have_caught_up = node.log.progressed(|| {
+        let log = node.log.state();
+        log.followers.values().all(|it| it.acknowledged.is_none_or(|(at, _)| at >= end))
+    });
+    tokio::select! {
+        _ = timeout(patience, have_caught_up) => {}
+        () = node.shutdown_aborted.notified() => return Err("SHUTDOWN ABORT was sent".into()),
+    }
+
+    let saved = {
+        let core = &mut *node.lock().await;
+        if !stop.save.unwrap_or(!core.server.settings.save.is_empty()) {
+            return Ok(());
+        }
+        let saved = core.server.chores.save.request();
+        persistence::tend(node, core);
+        saved
+    };
+    let outcome = saved.await.expect("a chore that is requested is run");
+    outcome.or_else(|why| if stop.force || is_safe() { Ok(()) } else { Err(why) })
+}
