@@ -10,6 +10,7 @@ mod configuration;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk_faults;
+mod eviction;
 mod failover;
 mod harness;
 mod node;

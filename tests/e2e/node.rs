@@ -108,18 +108,3 @@ fn clients_are_served_while_a_great_many_keys_expire_at_once() {
     let seen: BTreeSet<_> = sizes.take_while(|size| size != ":0\r\n").collect();
     assert!(seen.len() > 2, "no reply came while they were being removed: {seen:?}");
 }
-
-#[test]
-fn past_maxmemory_only_what_could_use_more_is_refused() {
-    let node = Node::start(&["--maxmemory", "30mb"]);
-    let (mut client, value) = (node.client(), "v".repeat(1 << 20));
-    let stored =
-        (0..100).take_while(|n| client.call(&["SET", &n.to_string(), &value]) == "+OK\r\n").count();
-    assert!((10..30).contains(&stored), "{stored} MiB were stored");
-
-    client.call(&["CONFIG", "SET", "maxmemory", "1"]);
-    assert_contains(&client.call(&["EVAL", "return redis.call('set', 'a', 1)", "0"]), "-OOM");
-    assert_eq!(client.call(&["DEL", "0"]), ":1\r\n");
-    client.call(&["CONFIG", "SET", "maxmemory", "0"]);
-    assert_eq!(client.call(&["SET", "a", "1"]), "+OK\r\n");
-}

@@ -20,9 +20,6 @@ use skerry_node::NodeSettings;
 use skerry_proxy::ProxySettings;
 use skerry_sentinel::SentinelSettings;
 
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
-
 /// A sharded, replicated datastore that Redis clients use unchanged
 #[derive(Parser)]
 #[command(name = "skerry", version, args_override_self = true)]

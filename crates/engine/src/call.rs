@@ -151,6 +151,6 @@ impl Context<'_> {
 
 /// `SET` is not called fast only because Redis may free a large value in it.
 #[inline(always)]
-fn is_constant_time(command: &Command) -> bool {
+pub(crate) fn is_constant_time(command: &Command) -> bool {
     command.has(Flags::FAST) || command.id == CommandId::String(StringCommand::Set)
 }

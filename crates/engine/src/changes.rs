@@ -25,6 +25,7 @@ pub(crate) enum Event {
     /// A change that has no keyspace notification.
     Unnamed,
     Expired,
+    Evicted,
     /// It did not exist before. The event of the command that made it follows.
     New,
     /// It was looked for and not found, which changes nothing.

@@ -9,6 +9,7 @@ use skerry_protocol::{CommandError, Slot};
 use skerry_store::{Hash, Key, Time};
 
 use crate::blocking::Blocking;
+use crate::eviction::Eviction;
 use crate::monitors::Monitors;
 use crate::pause::Pause;
 use crate::script::Scripts;
@@ -18,8 +19,8 @@ use crate::subscriptions::{Subscriptions, Topic};
 use crate::tracking::Tracking;
 use crate::watches::Watches;
 use crate::{
-    Bar, ClientId, ClientKind, Clients, Dataset, Duty, Flow, KeyspaceEvents, Message, Session,
-    Stats,
+    Bar, ClientId, ClientKind, Clients, Dataset, Duty, Flow, Gauge, KeyspaceEvents, MemoryLimit,
+    Message, Session, Stats,
 };
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
@@ -43,12 +44,14 @@ pub struct Services {
     pub duty: Duty,
     pub bar: Option<Bar>,
     pub limits: Limits,
-    /// The host has found that the process uses more memory than it may.
-    pub is_out_of_memory: bool,
+    pub gauge: Gauge,
+    /// No room could be made before the running request began.
+    pub(crate) is_out_of_memory: bool,
     /// Set on a cluster member: what has been published here, until the host takes it to relay.
     pub outbox: Option<Vec<Message>>,
     pub(crate) blocking: Blocking,
     pub(crate) clock: Clock,
+    pub(crate) eviction: Eviction,
     pub(crate) monitors: Monitors,
     pub(crate) pause: Pause,
     pub(crate) rng: fastrand::Rng,
@@ -77,6 +80,7 @@ pub struct Limits {
     /// The most memory that scripts may use, and how long one runs before others are told so.
     pub script_memory: usize,
     pub busy_after: Duration,
+    pub memory: MemoryLimit,
 }
 
 impl Services {
@@ -87,10 +91,12 @@ impl Services {
             duty,
             bar: None,
             limits,
+            gauge: |_| 0,
             is_out_of_memory: false,
             outbox: None,
             blocking: Blocking::default(),
             clock,
+            eviction: Eviction::default(),
             monitors: Monitors::default(),
             pause: Pause::default(),
             rng: fastrand::Rng::new(),

@@ -6,12 +6,12 @@
 use skerry_protocol::CommandError;
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_store::{
-    Access, Body, Content, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Packing, Record,
-    Time,
+    Access, Body, Content, Counting, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Order,
+    Packing, Record, Time,
 };
 
 use crate::changes::{Changes, Event};
-use crate::{Effects, KeyStats, Outcome, Request};
+use crate::{Effects, KeyStats, MemoryLimit, Outcome, Request};
 
 /// A sweep that has removed this many hash fields leaves the remaining hashes to the next one.
 const FIELDS_PER_SWEEP: usize = 512;
@@ -23,7 +23,11 @@ pub struct Dataset {
     pub stats: KeyStats,
     pub(crate) selected: usize,
     now: Time,
+    /// The stamp of a key that is used now. While uses are counted, only that of a new one.
     access: Access,
+    counting: Option<Counting>,
+    pub(crate) has_precise_stamps: bool,
+    rng: fastrand::Rng,
     pub(crate) authority: Authority,
     /// Whether using a key marks it as used.
     is_touching: bool,
@@ -56,6 +60,9 @@ impl Dataset {
             selected: 0,
             now: Time::default(),
             access: Access::default(),
+            counting: None,
+            has_precise_stamps: false,
+            rng: fastrand::Rng::new(),
             authority: Authority::Master,
             has_changed: false,
             has_logged: false,
@@ -69,7 +76,39 @@ impl Dataset {
     #[inline]
     pub(crate) fn begin(&mut self, selected: usize, now: Time, authority: Authority) {
         (self.selected, self.now, self.authority) = (selected, now, authority);
-        (self.access, self.is_touching) = (Access::at(now), true);
+        self.is_touching = true;
+    }
+
+    /// From now on, notes of each use of a key what the limit's policy needs to know.
+    #[inline]
+    pub(crate) fn stamp_for(&mut self, limit: &MemoryLimit) {
+        (self.access, self.counting) = match limit.order() {
+            Some(Order::LeastFrequent(counting)) => {
+                (Access::first_counted(self.now), Some(counting))
+            }
+            Some(Order::LeastRecent) if limit.bytes > 0 => {
+                self.has_precise_stamps = true;
+                (Access::precisely_at(self.now), None)
+            }
+            _ => (Access::at(self.now), None),
+        };
+    }
+
+    /// How uses are counted, if they are.
+    pub(crate) fn counting(&self) -> Option<Counting> {
+        self.counting
+    }
+
+    /// The stamp that a key gets by being used now.
+    #[inline(always)]
+    pub(crate) fn next_access(&mut self, found: Option<Found<'_>>) -> Access {
+        match (self.counting, found) {
+            (Some(counting), Some(found)) => {
+                let access = self.record_of(found).access().unwrap_or_default();
+                access.counted(self.now, counting, &mut self.rng)
+            }
+            _ => self.access,
+        }
     }
 
     /// Returns the former setting.
@@ -164,8 +203,9 @@ impl Dataset {
     /// Looks a key up to read its value.
     #[inline(always)]
     pub(crate) fn read(&mut self, key: Key<'_>) -> Option<Record<'_>> {
-        let (found, access) = (self.find_counted(key)?, self.access);
+        let found = self.find_counted(key)?;
         if self.is_touching {
+            let access = self.next_access(Some(found));
             self.raw_mut().touch(found, access);
         }
         Some(self.record_of(found))
@@ -304,7 +344,7 @@ impl Dataset {
         if old.is_none() {
             self.changes.push(self.selected, key.bytes(), Event::New);
         }
-        let access = self.access;
+        let access = self.next_access(old);
         self.raw_mut().put(key, old, kind, content, deadline, access);
     }
 
@@ -331,19 +371,18 @@ impl Dataset {
         found: Found<'_>,
         edit: impl FnOnce(&mut Object) -> (R, Keep),
     ) -> R {
-        let access = self.access;
+        let access = self.next_access(Some(found));
         self.raw_mut().edit(found, access, edit)
     }
 
     pub(crate) fn set_deadline(&mut self, found: Found<'_>, deadline: Option<Time>) {
-        let access = self.access;
+        let access = self.next_access(Some(found));
         self.raw_mut().set_deadline(found, deadline, access);
     }
 
-    /// Marks a key as last used this long ago.
-    pub(crate) fn set_idle(&mut self, key: Key<'_>, seconds: u64) {
+    /// Gives a key the history of use that it had elsewhere.
+    pub(crate) fn set_access(&mut self, key: Key<'_>, access: Access) {
         if let Some((found, _)) = self.raw().find(key) {
-            let access = Access::before(self.now, seconds);
             self.raw_mut().touch(found, access);
         }
     }
@@ -408,6 +447,21 @@ impl Dataset {
         true
     }
 
+    /// Removes a key for want of memory. Returns its [`Record::shareable_memory`].
+    pub(crate) fn evict(&mut self, name: &[u8]) -> usize {
+        let Some((found, record)) = self.raw().find(self.key(name)) else { return 0 };
+        let (shareable, has_expired) = (record.shareable_memory(), self.is_over(record.deadline()));
+        self.raw_mut().evict(found);
+        let (count, event) = match has_expired {
+            true => (&mut self.stats.expired, Event::Expired),
+            false => (&mut self.stats.evicted, Event::Evicted),
+        };
+        *count += 1;
+        self.declare_removal(name, event);
+        self.effects.end_group();
+        shareable
+    }
+
     #[inline(always)]
     fn find_counted<'k>(&mut self, key: Key<'k>) -> Option<Found<'k>> {
         let found = self.find(key);
@@ -425,9 +479,14 @@ impl Dataset {
         if let (Authority::Master, Some((found, _))) = (self.authority, self.raw().find(key)) {
             self.remove(found);
             self.stats.expired += 1;
-            self.changes.push(self.selected, key.bytes(), Event::Expired);
-            self.record(|log| encode_request(log, &[b"DEL", key.bytes()]));
+            self.declare_removal(key.bytes(), Event::Expired);
         }
+    }
+
+    /// For a removal that no command has asked for.
+    fn declare_removal(&mut self, key: &[u8], event: Event) {
+        self.changes.push(self.selected, key, event);
+        self.record(|log| encode_request(log, &[b"DEL", key]));
     }
 
     #[inline]

@@ -48,6 +48,10 @@ impl Effects {
         self.bytes.len()
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()

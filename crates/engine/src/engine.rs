@@ -12,6 +12,7 @@ use skerry_store::{Hash, Keyspace, Layout, Time};
 use crate::clients::MAX_BACKLOG;
 use crate::context::NoHost;
 use crate::dataset::Authority;
+use crate::eviction::Room;
 use crate::session::{Buffers, Caller, Replies};
 use crate::{
     Batch, ClientId, ClientKind, Clock, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
@@ -114,7 +115,7 @@ impl Engine {
         {
             cx.db.raw().look_ahead(batch.hashes(), ran);
             match &batch.request(ran) {
-                Some(request) if cx.is_ordinary() => cx.answer(request, host),
+                Some(request) if cx.is_ordinary(request) => cx.answer(request, host),
                 _ if cx.answer_with_care(batch, ran, host) => {}
                 _ => break,
             }
@@ -193,11 +194,22 @@ impl Engine {
         has_swept
     }
 
+    /// Evicts some keys if memory is over its limit, or else does a little upkeep. Returns whether it
+    /// is worth calling again at once.
+    pub fn free_some(&mut self) -> bool {
+        self.begin(0);
+        let Engine { db, services } = self;
+        let has_more = services.evict_unasked(db) || services.groom(db);
+        services.settle_tracking();
+        has_more
+    }
+
     #[inline]
     fn begin(&mut self, selected: usize) {
         let now = Time(self.services.read_clock().as_millis() as i64);
         let removes = self.services.may_log(now);
         self.db.begin(selected, now, if removes { Authority::Master } else { Authority::Reader });
+        self.db.stamp_for(&self.services.limits.memory);
     }
 }
 
@@ -214,14 +226,14 @@ impl Context<'_> {
     }
 
     #[inline(always)]
-    fn is_ordinary(&self) -> bool {
-        !self.services.is_out_of_memory
+    fn is_ordinary(&self, request: &Request<'_>) -> bool {
+        self.has_room_for(request)
             && (self.session.replies == Replies::On) & !self.session.is_subscribed
             && !self.services.pause.is_on(self.db.now())
     }
 
-    /// Answers a request that is faulty, paused, from a subscriber, or to get no reply. Returns
-    /// whether it did.
+    /// Answers a request that is faulty, paused, short of memory, from a subscriber, or to get no
+    /// reply. Returns whether it did.
     #[cold]
     #[inline(never)]
     fn answer_with_care(&mut self, batch: &Batch, index: usize, host: &mut dyn Host) -> bool {
@@ -233,12 +245,19 @@ impl Context<'_> {
             self.session.flow = Flow::Block(until);
             return false;
         }
+        match request.as_ref().map(|request| self.make_room_for(request)) {
+            Some(Room::Coming) => {
+                self.session.flow = Flow::Pause;
+                return false;
+            }
+            room => self.services.is_out_of_memory = room == Some(Room::Lacking),
+        }
         let mut answer = |cx: &mut Self| match &request {
             Some(request) => match cx
                 .admit_growth(request.command)
                 .and_then(|()| cx.admit_from_subscriber(request.command))
             {
-                Ok(()) => cx.answer(request, host),
+                Ok(()) => cx.answer_within_limit(request, host),
                 Err(refusal) => {
                     cx.session.last_command = Some(request.command);
                     let refusal = cx.admit(request, host).err().unwrap_or(refusal);
@@ -259,6 +278,7 @@ impl Context<'_> {
         } else {
             self.answer_silently(answer)
         }
+        self.services.is_out_of_memory = false;
         true
     }
 }

@@ -67,6 +67,7 @@ impl Services {
             // In Redis, Bloom filters are a module's type.
             Event::Bloom(name) => ('d', name),
             Event::Expired => ('x', "expired"),
+            Event::Evicted => ('e', "evicted"),
             Event::New => ('n', "new"),
             Event::Miss => ('m', "keymiss"),
             Event::Unnamed => return,

@@ -35,6 +35,7 @@ pub struct CommandStats {
 pub struct KeyStats {
     pub hits: u64,
     pub misses: u64,
+    pub evicted: u64,
     pub expired: u64,
     /// Elements that had deadlines of their own.
     pub expired_elements: u64,

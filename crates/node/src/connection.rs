@@ -181,6 +181,7 @@ impl Connection {
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);
+        wire.declare_buffers();
         core.server.review_memory_if_due(&mut core.engine.services);
         if errand.is_some() {
             if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_)))

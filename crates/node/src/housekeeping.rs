@@ -16,7 +16,7 @@ pub(crate) async fn run(node: Arc<Node>) {
     loop {
         let keys_are_due = {
             let core = &mut *node.lock().await;
-            let keys_are_due = expire(|| core.engine.expire_some());
+            let keys_are_due = expire(|| core.engine.expire_some() | core.engine.free_some());
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
             persistence::tend(&node, core);

@@ -1,46 +1,219 @@
-//! How much memory the process uses, and whether that is more than `maxmemory`.
+//! How much memory the process uses, and how much of that counts against `maxmemory`.
+//!
+//! The allocator keeps a running total of the bytes that it is asked for, so the figure is up to
+//! date after every command. What it adds by rounding is slow to find out, and is a share that is
+//! measured from time to time.
 
-use skerry_engine::Services;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use cap::Cap;
+use skerry_engine::{Dataset, Services};
 use skerry_net::info::Info;
+use skerry_net::settings::SettingValue;
+use skerry_store::Keyspace;
 use tikv_jemalloc_ctl::{epoch, stats};
+use tikv_jemallocator::Jemalloc;
 
 use crate::node::Server;
 
-/// Asking the allocator takes tens of microseconds, so it is asked once for this much input, and
-/// by the housekeeping.
-const INPUT_BETWEEN_REVIEWS: u64 = 256 * 1024;
+/// It only counts: an allocation is never refused.
+#[global_allocator]
+static ALLOCATOR: Cap<Jemalloc> = Cap::new(Jemalloc, usize::MAX);
 
-/// The bytes that are allocated, and those that are resident.
-pub(crate) fn usage() -> (usize, usize) {
-    let read = |_| Ok((stats::allocated::read()?, stats::resident::read()?));
-    epoch::advance().and_then(read).expect("the allocator is built with its statistics")
+/// What rounding adds, in parts of [`WHOLE`]. The allocator never adds over a quarter.
+static ROUNDING: AtomicUsize = AtomicUsize::new(0);
+const WHOLE: usize = 256;
+
+/// The total of each kind of [`Buffers`].
+static UNCOUNTED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+/// The allocator's statistics take what its threads have cached for allocated, up to about this.
+const THREAD_CACHES: usize = 4 << 20;
+/// Asking for them takes tens of microseconds, so it is done once for this much input, and by the
+/// housekeeping.
+const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
+/// Values are compacted when the gaps between them are over this, and a tenth of the limit.
+const TOLERATED_GAPS: usize = 4 << 20;
+/// After compacting, the node rests for this many times as long as that took.
+const REST: u32 = 10;
+
+/// Buffers that evicting a key would not shrink, and might grow.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Buffers {
+    Client,
+    Log,
+}
+
+/// Keeps some bytes from counting against `maxmemory`, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Uncounted {
+    kind: Buffers,
+    bytes: usize,
+}
+
+impl Uncounted {
+    pub(crate) fn new(kind: Buffers) -> Uncounted {
+        Uncounted { kind, bytes: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+            UNCOUNTED[self.kind as usize].fetch_add(change, Relaxed);
+        }
+    }
+}
+
+impl Drop for Uncounted {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl Buffers {
+    fn total(self) -> usize {
+        UNCOUNTED[self as usize].load(Relaxed)
+    }
+}
+
+/// The bytes that count against `maxmemory`.
+pub(crate) fn counted(_: &Keyspace) -> usize {
+    let asked_for = ALLOCATOR.allocated().saturating_sub(uncounted());
+    asked_for + asked_for / WHOLE * ROUNDING.load(Relaxed)
+}
+
+fn uncounted() -> usize {
+    Buffers::Client.total() + Buffers::Log.total()
+}
+
+/// What the reviews of memory remember.
+#[derive(Debug, Default)]
+pub(crate) struct Reviews {
+    input_at_last: u64,
+    peak: usize,
+    compaction: Compaction,
+}
+
+#[derive(Debug, Default)]
+enum Compaction {
+    #[default]
+    NotNeeded,
+    Since(Instant),
+    /// It is not tried again before then, nor until there are more gaps than it could not close.
+    Over {
+        rest_until: Instant,
+        gaps_left: usize,
+    },
 }
 
 impl Server {
     pub(crate) fn review_memory(&mut self, services: &mut Services) {
-        let limit = self.settings.maxmemory.0;
-        services.is_out_of_memory = limit > 0 && usage().0 as u64 > limit;
-        self.input_at_memory_review = services.stats.input_bytes;
+        let reviews = &mut self.memory;
+        reviews.input_at_last = services.stats.input_bytes;
+        reviews.peak = reviews.peak.max(ALLOCATOR.allocated());
+        if let limit @ 1.. = services.limits.memory.bytes {
+            let heap = Heap::measure();
+            reviews.compaction.review(heap.active.saturating_sub(heap.allocated), limit, services);
+        }
     }
 
     #[inline]
     pub(crate) fn review_memory_if_due(&mut self, services: &mut Services) {
-        if services.stats.input_bytes.abs_diff(self.input_at_memory_review) >= INPUT_BETWEEN_REVIEWS
-        {
+        if services.stats.input_bytes.abs_diff(self.memory.input_at_last) >= INPUT_BETWEEN_REVIEWS {
             self.review_memory(services);
         }
     }
 }
 
+impl Compaction {
+    fn review(&mut self, gaps: usize, limit: usize, services: &mut Services) {
+        let (now, tolerated) = (Instant::now(), TOLERATED_GAPS.max(limit / 10));
+        let is_due = match self {
+            _ if services.is_grooming() => false,
+            Compaction::NotNeeded => gaps > tolerated,
+            Compaction::Since(start) => {
+                let rest = (REST * (now - *start)).max(Duration::from_secs(1));
+                *self = Compaction::Over { rest_until: now + rest, gaps_left: gaps };
+                false
+            }
+            Compaction::Over { rest_until, gaps_left } => {
+                *gaps_left = gaps.min(*gaps_left);
+                now >= *rest_until && gaps > tolerated.max(*gaps_left + tolerated / 2)
+            }
+        };
+        if is_due {
+            *self = Compaction::Since(now);
+            services.compact();
+        }
+    }
+}
+
+/// The allocator's statistics.
+struct Heap {
+    allocated: usize,
+    /// In pages that hold anything.
+    active: usize,
+    resident: usize,
+}
+
+impl Heap {
+    /// Also brings the share of rounding up to date.
+    fn measure() -> Heap {
+        let read = |_| {
+            let (allocated, active) = (stats::allocated::read()?, stats::active::read()?);
+            Ok(Heap { allocated, active, resident: stats::resident::read()? })
+        };
+        let heap = epoch::advance().and_then(read).expect("the allocator keeps statistics");
+        let asked_for = ALLOCATOR.allocated().max(1);
+        let added = heap.allocated.saturating_sub(asked_for + THREAD_CACHES);
+        let share = (added * WHOLE / asked_for).min(WHOLE / 4);
+        // One huge buffer says nothing about the data, and noise must not move the figure.
+        let is_typical = Buffers::Client.total() <= (asked_for / 16).max(THREAD_CACHES);
+        if is_typical && (share == 0 || share.abs_diff(ROUNDING.load(Relaxed)) > 1) {
+            ROUNDING.store(share, Relaxed);
+        }
+        heap
+    }
+}
+
+/// What the system says is resident, where it has `/proc`.
+fn resident_set() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.split_whitespace().next()?.parse::<usize>().ok()? * 1024)
+}
+
 /// The section of `INFO`.
-pub(crate) fn report(server: &Server, services: &Services, info: &mut Info) {
-    let (used, resident) = usage();
-    info.field("used_memory", used)
-        .field("used_memory_human", human(used))
-        .field("used_memory_rss", resident)
-        .field("used_memory_rss_human", human(resident))
-        .field("maxmemory", server.settings.maxmemory.0)
-        .field("maxmemory_policy", "noeviction");
+pub(crate) fn report(server: &Server, db: &Dataset, services: &Services, info: &mut Info) {
+    let heap = Heap::measure();
+    let used = counted(&db.keyspace) + uncounted();
+    let (resident, peak) = (resident_set().unwrap_or(heap.resident), server.memory.peak.max(used));
+    let ratio = |more: usize, less: usize| format!("{:.2}", more as f64 / less as f64);
+    for (name, bytes) in [
+        ("used_memory", used),
+        ("used_memory_rss", resident),
+        ("used_memory_peak", peak),
+        ("maxmemory", services.limits.memory.bytes),
+    ] {
+        info.field(name, bytes).field(format_args!("{name}_human"), human(bytes));
+    }
+    info.field("used_memory_peak_perc", ratio(100 * used, peak) + "%")
+        .field("maxmemory_policy", server.settings.maxmemory_policy.render())
+        .field("allocator_allocated", heap.allocated)
+        .field("allocator_active", heap.active)
+        .field("allocator_resident", heap.resident)
+        .field("allocator_frag_ratio", ratio(heap.active, heap.allocated))
+        .field("allocator_frag_bytes", heap.active.saturating_sub(heap.allocated))
+        .field("mem_fragmentation_ratio", ratio(resident, used))
+        .field("mem_fragmentation_bytes", resident as i64 - used as i64)
+        .field("mem_not_counted_for_evict", uncounted() + db.passing_memory())
+        .field("mem_total_replication_buffers", Buffers::Log.total())
+        .field("mem_allocator", "jemalloc")
+        .field("active_defrag_running", u8::from(services.is_grooming()))
+        .field("lazyfree_pending_objects", db.keyspace.bin().len());
     for (name, count) in services.script_counts() {
         info.field(name, count);
     }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use crate::NodeSettings;
 use crate::aof::Mark;
 use crate::log::{Log, Position, Reign};
+use crate::memory;
 use crate::persistence::{Chores, Files};
 use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
@@ -76,7 +77,7 @@ pub(crate) struct Server {
     pub(crate) position: Position,
     pub(crate) chores: Chores,
     pub(crate) is_snapshotting: bool,
-    pub(crate) input_at_memory_review: u64,
+    pub(crate) memory: memory::Reviews,
 }
 
 impl Node {
@@ -91,6 +92,7 @@ impl Node {
             settings.engine_limits(),
             Box::new(since_unix_epoch),
         );
+        engine.services.gauge = memory::counted;
         engine.services.outbox = identity.is_some().then(Vec::new);
         Node {
             log: Log::new(&settings),
@@ -118,7 +120,7 @@ impl Node {
                     master: None,
                     chores: Chores::new(),
                     is_snapshotting: false,
-                    input_at_memory_review: 0,
+                    memory: memory::Reviews::default(),
                     position: Position { reign: Reign::default(), offset: Offset::default() },
                 },
             }),

@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skerry_engine::{KeyspaceEvents, Limits};
+use skerry_engine::{KeyspaceEvents, Limits, MemoryLimit};
 use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
-use skerry_store::{Layout, Packing};
+use skerry_store::{Counting, Layout, Order, Packing, Policy, Scope};
 
 use crate::persistence::{FileName, Fsync, RdbFlavor, SaveRules};
 use crate::service::Supervisor;
@@ -110,8 +110,15 @@ skerry_net::settings! {
         hll_sparse_max_bytes: ByteSize = "3000", live;
         /// The most memory to use. At the limit, `maxmemory-policy` applies. 0 for no limit.
         maxmemory: ByteSize = "0", live;
-        /// Must be `noeviction`: keys are never evicted.
-        maxmemory_policy: NoEviction = "noeviction", live;
+        /// Which keys are evicted at the limit: any, or only the `volatile` ones that expire. With
+        /// none to evict, commands that could use more memory get `OOM`.
+        maxmemory_policy: EvictionPolicy = "noeviction", live;
+        /// How many samples of a few keys each are compared for an eviction, from 1 to 64.
+        maxmemory_samples: usize = "5", live;
+        /// How many more uses each step of a key's frequency takes than the last, under LFU.
+        lfu_log_factor: u32 = "10", live;
+        /// For how many minutes a key is idle before its frequency falls by one. 0 for never.
+        lfu_decay_time: u32 = "1", live;
         /// When to save a snapshot: after so many seconds, if there have been so many changes. With
         /// any rule, one is also saved on shutdown. Empty for never.
         save: SaveRules = "3600 1 300 100 60 10000", live + Repeated;
@@ -169,6 +176,11 @@ impl NodeSettings {
             (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
             (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
             (self.lua_memory_limit.0 < 1 << 20, "lua-memory-limit", "it must be at least 1mb"),
+            (
+                !(1..=64).contains(&self.maxmemory_samples),
+                "maxmemory-samples",
+                "argument must be between 1 and 64 inclusive",
+            ),
             (self.databases.get() > MAX_DATABASES, "databases", "there can be at most 1024"),
             (self.down_after_milliseconds.0.is_zero(), "down-after-milliseconds", "it cannot be 0"),
             (
@@ -219,7 +231,30 @@ impl NodeSettings {
             slowlog_len: self.slowlog_max_len,
             script_memory: self.lua_memory_limit.0.min(isize::MAX as u64) as usize,
             busy_after: self.busy_reply_threshold.0,
+            memory: MemoryLimit {
+                bytes: self.maxmemory.0.min(isize::MAX as u64) as usize,
+                policy: self.eviction_policy(),
+                samples: self.maxmemory_samples,
+            },
         }
+    }
+
+    fn eviction_policy(&self) -> Option<Policy> {
+        use EvictionPolicy::*;
+
+        let counting =
+            Counting { log_factor: self.lfu_log_factor, decay_minutes: self.lfu_decay_time };
+        let (scope, order) = match self.maxmemory_policy {
+            VolatileLru => (Scope::Volatile, Order::LeastRecent),
+            VolatileLfu => (Scope::Volatile, Order::LeastFrequent(counting)),
+            VolatileRandom => (Scope::Volatile, Order::Random),
+            VolatileTtl => (Scope::Volatile, Order::SoonestToExpire),
+            AllKeysLru => (Scope::AllKeys, Order::LeastRecent),
+            AllKeysLfu => (Scope::AllKeys, Order::LeastFrequent(counting)),
+            AllKeysRandom => (Scope::AllKeys, Order::Random),
+            NoEviction => return None,
+        };
+        Some(Policy { scope, order })
     }
 
     pub(crate) fn packing(&self) -> Packing {
@@ -262,7 +297,14 @@ impl SettingValue for EventLetters {
 
 skerry_net::choice! {
     /// What is done at `maxmemory`.
-    pub enum NoEviction {
+    pub enum EvictionPolicy {
+        VolatileLru = "volatile-lru",
+        VolatileLfu = "volatile-lfu",
+        VolatileRandom = "volatile-random",
+        VolatileTtl = "volatile-ttl",
+        AllKeysLru = "allkeys-lru",
+        AllKeysLfu = "allkeys-lfu",
+        AllKeysRandom = "allkeys-random",
         NoEviction = "noeviction",
     }
 }

@@ -15,11 +15,16 @@ use skerry_store::Layout;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::memory::{Buffers, Uncounted};
+
 /// With this much output unsent, a client's further requests wait. Its input is still read,
 /// because many clients send a whole pipeline before they read any of its replies.
 const MAX_UNSENT: usize = 32 << 20;
 /// An output buffer keeps this much of its memory between replies.
 const KEPT_OUTPUT: usize = 1 << 20;
+/// Only this much of a connection's buffers counts against `maxmemory`, so that a large request or
+/// a slow reader costs no keys.
+const COUNTED_BUFFERS: usize = 32 << 10;
 
 /// How long a client that has closed its side is kept waiting for replies that are held up.
 const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +38,7 @@ pub(crate) struct Wire {
     sent: usize,
     /// The client has closed its side.
     at_end: bool,
+    uncounted: Uncounted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +53,15 @@ pub(crate) enum Event {
 impl Wire {
     pub(crate) fn new(stream: TcpStream, layout: Layout) -> Wire {
         let (batch, reply) = (Batch::new(layout), Reply::default());
-        Wire { stream, batch, reply, bell: Arc::default(), sent: 0, at_end: false }
+        let uncounted = Uncounted::new(Buffers::Client);
+        Wire { stream, batch, reply, bell: Arc::default(), sent: 0, at_end: false, uncounted }
+    }
+
+    /// To be called when either buffer may have grown or shrunk.
+    #[inline]
+    pub(crate) fn declare_buffers(&mut self) {
+        let capacity = self.batch.requests.capacity() + self.reply.bytes.capacity();
+        self.uncounted.set(capacity.saturating_sub(COUNTED_BUFFERS));
     }
 
     /// Sends replies for as long as it waits for something to do. With `has_input`, the caller
@@ -115,6 +129,7 @@ impl Wire {
             bytes.drain(..std::mem::take(&mut self.sent));
             bytes.shrink_to(KEPT_OUTPUT.max(2 * bytes.len()));
         }
+        self.declare_buffers();
         Ok(())
     }
 
@@ -126,8 +141,9 @@ impl Wire {
             let why = "its unanswered requests exceed client-query-buffer-limit";
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::QuotaExceeded, why)));
         }
-        let read = pin!(self.stream.read_buf(self.batch.requests.buffer()));
-        read.poll(cx).map_ok(|len| self.at_end = len == 0)
+        let read = pin!(self.stream.read_buf(self.batch.requests.buffer())).poll(cx);
+        self.declare_buffers();
+        read.map_ok(|len| self.at_end = len == 0)
     }
 }
 

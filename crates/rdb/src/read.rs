@@ -99,7 +99,7 @@ impl Loader<'_> {
                 opcode::RESIZE_DB => _ = (input.length()?, input.length()?),
                 opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
                 opcode::IDLE => access = Some(Access::before(*now, input.length()?)),
-                opcode::FREQUENCY => _ = input.byte()?,
+                opcode::FREQUENCY => access = Some(Access::with_frequency(input.byte()?, *now)),
                 opcode::FUNCTION => extras.libraries.push(input.owned_string()?),
                 opcode::MODULE_AUX => _ = extras.skipped_modules.insert(module::skip_aux(input)?),
                 opcode::FLAVORED => {

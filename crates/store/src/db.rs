@@ -4,6 +4,7 @@ use std::mem;
 
 use skerry_protocol::Slot;
 
+use crate::sampling::Sampler;
 use crate::snapshot::Capture;
 use crate::table::{Bulk, Duplicate, Meta, Record, Schedule, Segment, Spot, Table};
 use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
@@ -16,7 +17,8 @@ pub struct Db {
     pub(crate) tables: Box<[Table]>,
     pub(crate) capture: Option<Capture>,
     bin: Bin,
-    schedule: Schedule,
+    pub(crate) schedule: Schedule,
+    pub(crate) sampler: Sampler,
     len: usize,
     deadlines: Deadlines,
     /// The number of values that have an element with a deadline.
@@ -63,6 +65,7 @@ impl Db {
             capture: None,
             bin,
             schedule: Schedule::default(),
+            sampler: Sampler::default(),
             len: 0,
             deadlines: Deadlines::default(),
             volatile_values: 0,
@@ -171,6 +174,15 @@ impl Db {
         self.save_for_snapshot(found.key, Some(found));
         let object = self.unlink(found);
         self.discard(object);
+    }
+
+    /// Removes a key, and gives back as much memory as that can free. After a plain removal, a
+    /// segment keeps its room until it is half empty.
+    pub fn evict(&mut self, found: Found<'_>) {
+        self.remove(found);
+        let (table, position) =
+            (&mut self.tables[found.key.hash.table()], found.key.hash.position());
+        table.segment_at_mut(table.locate(position).0).trim();
     }
 
     /// Removes a key and returns its value.
@@ -318,7 +330,11 @@ impl Db {
     }
 
     #[inline(always)]
-    fn change_table<R>(&mut self, index: usize, change: impl FnOnce(&mut Table) -> R) -> R {
+    pub(crate) fn change_table<R>(
+        &mut self,
+        index: usize,
+        change: impl FnOnce(&mut Table) -> R,
+    ) -> R {
         let table = &mut self.tables[index];
         let old_deadline = table.next_deadline();
         let result = change(table);

@@ -37,6 +37,10 @@ impl Keyspace {
         &self.dbs
     }
 
+    pub fn bin(&self) -> &Bin {
+        &self.bin
+    }
+
     /// The number of keys in all databases.
     pub fn key_count(&self) -> usize {
         self.dbs.iter().map(Db::len).sum()

@@ -7,12 +7,15 @@
 //! The store keeps what it is given and decides nothing. It has no clock, and a key past its
 //! deadline stays until the caller removes it.
 
+mod access;
 mod bin;
 pub mod bitmap;
 mod bloom;
 mod db;
 mod dict;
 mod draw;
+mod eviction;
+mod grooming;
 pub mod hash;
 pub mod hyperloglog;
 mod key;
@@ -22,6 +25,7 @@ mod lookahead;
 mod murmur;
 mod packing;
 mod prefetch;
+mod sampling;
 pub mod set;
 mod sieve;
 mod snapshot;
@@ -32,15 +36,18 @@ mod table;
 mod time;
 mod value;
 
+pub use access::{Access, Counting};
 pub use bin::{Bin, Garbage};
 pub use bloom::{Bloom, BloomFull, BloomPlan};
 pub use db::{Cursor, Db, DbBuilder, Found, Keep};
 pub use dict::Dict;
 pub use draw::Draw;
+pub use eviction::{Evictor, Order, Policy, Scope, Victim};
+pub use grooming::Grooming;
 pub use key::{Hash, Key, Layout};
 pub use keyspace::Keyspace;
 pub use packing::Packing;
 pub use snapshot::{Part, SnapshotStep};
 pub use table::{Duplicate, Record};
-pub use time::{Access, Time};
+pub use time::Time;
 pub use value::{Body, Content, Form, FormMut, Kind, Object, Structure};

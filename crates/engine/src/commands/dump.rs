@@ -2,7 +2,7 @@
 
 use skerry_protocol::CommandError;
 use skerry_rdb::PayloadError;
-use skerry_store::Kind;
+use skerry_store::{Access, Kind};
 
 use super::expiry::{When, invalid_time};
 use super::key::delete_as_del;
@@ -43,9 +43,13 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         return Ok(());
     }
     cx.db.put_whole(key, old, kind, value, deadline);
-    if let Some(seconds) = options.idle_seconds {
-        cx.db.set_idle(key, seconds);
-    }
+    // Each option is ignored under the policy that the other is for.
+    let now = cx.db.now();
+    let access = match cx.db.counting() {
+        Some(_) => options.frequency.map(|frequency| Access::with_frequency(frequency, now)),
+        None => options.idle_seconds.map(|seconds| Access::before(now, seconds)),
+    };
+    access.inspect(|&access| cx.db.set_access(key, access));
     cx.db.changed(key, Event::Generic("restore"));
     if let (Some(deadline), When::InMillis) = (deadline, options.when) {
         let mut digits = itoa::Buffer::new();
@@ -60,27 +64,31 @@ struct Options {
     may_replace: bool,
     when: When,
     idle_seconds: Option<u64>,
+    frequency: Option<u8>,
 }
 
 impl Options {
     fn parse(req: &Request<'_>) -> Outcome<Options> {
-        let mut it = Options { may_replace: false, when: When::InMillis, idle_seconds: None };
-        let (mut options, mut has_frequency) = (req.from(4), false);
+        let mut it = Options {
+            may_replace: false,
+            when: When::InMillis,
+            idle_seconds: None,
+            frequency: None,
+        };
+        let mut options = req.from(4);
         while let Some(option) = options.next() {
             match &*keyword(option) {
                 b"replace" => it.may_replace = true,
                 b"absttl" => it.when = When::AtMillis,
-                b"idletime" if !has_frequency => {
+                b"idletime" if it.frequency.is_none() => {
                     let seconds = u64::try_from(integer(operand(&mut options)?)?).ok();
                     it.idle_seconds =
                         Some(seconds.ok_or("ERR Invalid IDLETIME value, must be >= 0")?);
                 }
-                // Only an LFU policy would have a use for it.
                 b"freq" if it.idle_seconds.is_none() => {
-                    if u8::try_from(integer(operand(&mut options)?)?).is_err() {
-                        return Err("ERR Invalid FREQ value, must be >= 0 and <= 255".into());
-                    }
-                    has_frequency = true;
+                    let frequency = u8::try_from(integer(operand(&mut options)?)?).ok();
+                    it.frequency =
+                        Some(frequency.ok_or("ERR Invalid FREQ value, must be >= 0 and <= 255")?);
                 }
                 _ => return Err(CommandError::SYNTAX),
             }

@@ -116,10 +116,12 @@ fn transfer(
     events: [&'static str; 2],
 ) {
     let (kind, deadline) = (db.record_of(from).kind(), db.record_of(from).deadline());
+    let access = db.next_access(Some(from));
     let value = db.take(from);
     db.within(target, |db| {
         let old = db.find(to);
         db.put_whole(to, old, kind, value, deadline);
+        db.set_access(to, access);
     });
     db.changed(from.key, Event::Generic(events[0]));
     db.within(target, |db| db.changed(to, Event::Generic(events[1])));

@@ -14,6 +14,10 @@ const NO_FREQUENCY: CommandError = CommandError::new(
     "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that \
      when switching between policies at runtime LRU and LFU data will take some time to adjust.",
 );
+const NO_IDLE_TIME: CommandError = CommandError::new(
+    "ERR An LFU maxmemory policy is selected, idle time not tracked. Please note that when \
+     switching between policies at runtime LRU and LFU data will take some time to adjust.",
+);
 
 /// The longest string that Redis calls embedded.
 const EMBEDDED: usize = 44;
@@ -21,17 +25,21 @@ const EMBEDDED: usize = 44;
 pub(super) fn run(command: ObjectCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use ObjectCommand::*;
 
-    let now = cx.db.now();
+    let (now, counting) = (cx.db.now(), cx.db.counting());
     let record = req.has_key().then(|| cx.db.inspect(req.key(2))).flatten();
     match (command, record) {
         (Object | Help, _) => reply_help(&req[0], cx.reply),
         (_, None) => cx.reply.null(),
         (Encoding, Some(record)) => cx.reply.bulk(encoding(record.kind(), record.body())),
+        (IdleTime, Some(_)) if counting.is_some() => return Err(NO_IDLE_TIME),
         (IdleTime, Some(record)) => {
             cx.reply.integer(record.access().map_or(0, |it| it.idle_seconds(now)).into());
         }
         (RefCount, Some(_)) => cx.reply.integer(1),
-        (Freq, Some(_)) => return Err(NO_FREQUENCY),
+        (Freq, Some(record)) => {
+            let (access, counting) = (record.access(), counting.ok_or(NO_FREQUENCY)?);
+            cx.reply.integer(access.map_or(0, |it| it.frequency(now, counting)).into());
+        }
     }
     Ok(())
 }

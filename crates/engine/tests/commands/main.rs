@@ -5,6 +5,7 @@ mod blocking;
 mod bloom;
 mod connections;
 mod damaged_payloads;
+mod eviction;
 mod expiry;
 mod geo;
 mod hashes;

@@ -3,7 +3,7 @@
 use crate::transcript::check;
 
 /// The string `hi`, at version 11.
-const HI: &str = r#""\x00\x02hi\x0b\x00\xc6\xb4\"\x9bs\xae\xf2\x9d""#;
+pub(crate) const HI: &str = r#""\x00\x02hi\x0b\x00\xc6\xb4\"\x9bs\xae\xf2\x9d""#;
 
 #[test]
 fn a_dumped_value_is_restored() {
@@ -67,7 +67,7 @@ fn idle_time_runs_from_the_last_use() {
         GET a => "hi"
         OBJECT IDLETIME a => 0
         RESTORE b 0 {HI} IDLETIME 9223372036854775807 => OK
-        OBJECT IDLETIME b => 8388607
+        OBJECT IDLETIME b => 4194303
         "#
     ));
 }

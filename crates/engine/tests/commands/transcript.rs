@@ -24,7 +24,8 @@ const START: u64 = 1_000_000_000;
 /// - `name> COMMAND => reply`: the same from another client. With no command, it only receives.
 ///   The client named `replica` talks to the replica.
 /// - `log: A; B`: what the last command added to the log.
-/// - `wait 50`: that many milliseconds pass. `sweep`: the master removes the keys that are due.
+/// - `wait 50`: that many milliseconds pass. `sweep`: the master removes the keys that are due, and
+///   those that it has no room for.
 ///
 /// At the end, the replica and a reloaded snapshot must hold the same data as the master.
 #[track_caller]
@@ -63,7 +64,7 @@ pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
         if let Some(millis) = line.strip_prefix("wait ") {
             world.now.fetch_add(millis.parse().unwrap(), Ordering::Relaxed);
         } else if line == "sweep" {
-            while world.master.expire_some() {}
+            while world.master.expire_some() || world.master.free_some() {}
             world.replicate();
         } else if let Some(expected) = line.strip_prefix("log:") {
             assert_eq!(world.last_logged.join("; "), expected.trim(), "in: {line}");
@@ -197,6 +198,7 @@ fn engine(duty: Duty, now: &Arc<AtomicU64>) -> Engine {
         slowlog_len: 128,
         script_memory: 16 << 20,
         busy_after: Duration::from_secs(5),
+        memory: Default::default(),
     };
     let (keyspace, now) = (Keyspace::new(Layout::Whole, 16, Bin::default()), now.clone());
     Engine::new(

@@ -51,6 +51,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
 
     cx.services.limits = settings.engine_limits();
     cx.review_interest();
+    cx.review_memory_limit();
     cx.db.keyspace.packing = settings.packing();
     call.node.protected_mode.set(settings.protected_mode);
     *call.node.request_limits.write() = settings.request_limits();

@@ -23,7 +23,7 @@ pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
     let sections: [Section<View<'_>>; _] = [
         usual("Server", server),
         usual("Clients", clients),
-        usual("Memory", |view, info| memory::report(view.server, view.services, info)),
+        usual("Memory", |view, info| memory::report(view.server, view.db, view.services, info)),
         usual("Persistence", persistence),
         usual("Stats", counters),
         usual("Replication", replication),
@@ -70,6 +70,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("sync_partial_err", syncs.partial_refused)
         .field("expired_keys", keys.expired)
         .field("expired_subkeys", keys.expired_elements)
+        .field("evicted_keys", keys.evicted)
         .field("evicted_scripts", stats.evicted_scripts)
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)

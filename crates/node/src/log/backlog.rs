@@ -5,20 +5,30 @@ use std::io;
 
 use skerry_protocol::Offset;
 
+use crate::memory::{Buffers, Uncounted};
+
 /// Fixed blocks make growing and trimming cost the same whatever the backlog's size.
 const BLOCK: usize = 64 * 1024;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Backlog {
     /// All but the last are full.
     blocks: VecDeque<Vec<u8>>,
     start: Offset,
     end: Offset,
+    uncounted: Uncounted,
+}
+
+impl Default for Backlog {
+    fn default() -> Backlog {
+        Backlog::starting_at(Offset::default())
+    }
 }
 
 impl Backlog {
     pub(super) fn starting_at(offset: Offset) -> Backlog {
-        Backlog { blocks: VecDeque::new(), start: offset, end: offset }
+        let uncounted = Uncounted::new(Buffers::Log);
+        Backlog { blocks: VecDeque::new(), start: offset, end: offset, uncounted }
     }
 
     pub(crate) fn start(&self) -> Offset {
@@ -42,6 +52,7 @@ impl Backlog {
             last.extend_from_slice(fitting);
             bytes = rest;
         }
+        self.uncounted.set(self.blocks.len() * BLOCK);
         self.blocks.len() > blocks
     }
 
@@ -51,6 +62,7 @@ impl Backlog {
             self.blocks.pop_front();
             self.start.0 += BLOCK as u64;
         }
+        self.uncounted.set(self.blocks.len() * BLOCK);
     }
 
     /// Adds to `out` the bytes between two offsets.

@@ -117,6 +117,15 @@ impl Index {
         }
     }
 
+    /// The offsets in any one bucket.
+    pub(super) fn random_bucket(
+        &self,
+        rng: &mut fastrand::Rng,
+    ) -> impl Iterator<Item = u16> + Clone {
+        let bucket = self.0.get(rng.usize(..self.0.len().max(1))).into_iter();
+        bucket.flat_map(|bucket| bucket.lanes_in_use().map(|lane| bucket.offsets[lane]))
+    }
+
     #[inline]
     fn after(&self, bucket: usize) -> usize {
         if bucket + 1 == self.0.len() { 0 } else { bucket + 1 }

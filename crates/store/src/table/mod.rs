@@ -18,7 +18,7 @@ pub(crate) use bulk::{Built, Bulk};
 use directory::Directory;
 pub(crate) use record::Meta;
 pub use record::Record;
-pub(crate) use schedule::Schedule;
+pub(crate) use schedule::{Entry, Schedule};
 pub(crate) use segment::{Segment, Spot};
 
 use crate::Time;
@@ -228,6 +228,18 @@ impl<H: Holder> Table<H> {
             }
         };
         self.change(position, |segment| segment.sweep(now))
+    }
+
+    /// A position in the segment whose deadline follows `cursor`, which it advances. After the last
+    /// one, the cursor is `None`.
+    pub(crate) fn next_scheduled(&self, cursor: &mut Option<Entry>) -> u32 {
+        let Shape::Many(Directory { schedule, extents, .. }) = &self.0 else {
+            *cursor = None;
+            return 0;
+        };
+        let entry = schedule.after(*cursor);
+        *cursor = entry.filter(|_| schedule.after(entry).is_some());
+        entry.map_or(0, |(_, index)| extents[index].start)
     }
 
     #[cold]

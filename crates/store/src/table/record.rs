@@ -147,6 +147,18 @@ impl<'a> Record<'a> {
         self.size() + objects.map(|index| self.objects[index].memory_usage()).sum::<usize>()
     }
 
+    /// The bytes of its value that a snapshot, a copy or another thread could hold on to.
+    pub fn shareable_memory(self) -> usize {
+        let shareable = self.object().filter(|object| !matches!(object, Object::Bytes(_)));
+        shareable.map_or(0, Object::memory_usage)
+    }
+
+    /// The deadline of the key or of one of its elements, whichever is earliest.
+    pub(super) fn next_deadline(self) -> Time {
+        let elements = self.object().map_or(Time::NEVER, Object::next_deadline);
+        self.deadline().unwrap_or(Time::NEVER).min(elements)
+    }
+
     /// A copy of the value, which shares what it can with the original.
     pub fn to_object(self) -> Object {
         self.object().cloned().unwrap_or_else(|| Object::Bytes(self.value_field().to_vec()))

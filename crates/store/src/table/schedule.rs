@@ -4,17 +4,26 @@
 //! eight bytes and nothing more, and writing one rarely touches a schedule.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 
 use crate::Time;
 
+/// A deadline, and the part that has it.
+pub(crate) type Entry = (Time, usize);
+
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Schedule(BTreeSet<(Time, usize)>);
+pub(crate) struct Schedule(BTreeSet<Entry>);
 
 impl Schedule {
-    /// The earliest deadline, and the part that has it.
     #[inline]
-    pub(crate) fn first(&self) -> Option<(Time, usize)> {
+    pub(crate) fn first(&self) -> Option<Entry> {
         self.0.first().copied()
+    }
+
+    /// The entry that follows `entry`, which need not exist any more. `None` is before the first.
+    pub(crate) fn after(&self, entry: Option<Entry>) -> Option<Entry> {
+        let start = entry.map_or(Bound::Unbounded, Bound::Excluded);
+        self.0.range((start, Bound::Unbounded)).next().copied()
     }
 
     /// Records that a part's deadline has moved. [`Time::NEVER`] stands for none.

@@ -9,6 +9,7 @@ use std::mem;
 use super::index::{Cell, Index};
 use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
 use crate::key::Hash;
+use crate::prefetch::prefetch;
 use crate::value::SHARE_FROM;
 use crate::{Access, Body, Content, Kind, Object, Time};
 
@@ -113,6 +114,14 @@ impl Segment {
     #[inline]
     pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
         self.index.offsets().map(|offset| self.at(offset))
+    }
+
+    /// A few records at random, or by chance none.
+    pub(crate) fn neighbours(&self, rng: &mut fastrand::Rng) -> impl Iterator<Item = Record<'_>> {
+        let offsets = self.index.random_bucket(rng);
+        // Only with all of them on their way do the cache misses overlap.
+        offsets.clone().for_each(|offset| prefetch(&self.arena[usize::from(offset)]));
+        offsets.map(|offset| self.at(offset))
     }
 
     pub(super) fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
@@ -235,6 +244,31 @@ impl Segment {
         record::set_access(&mut self.arena[spot.offset.into()..], access);
     }
 
+    pub(crate) fn restamp(&mut self, restamp: impl Fn(Access) -> Access) {
+        for offset in self.index.offsets() {
+            if let Some(access) = self.at(offset).access() {
+                record::set_access(&mut self.arena[offset.into()..], restamp(access));
+            }
+        }
+    }
+
+    /// The keys and values that have memory of their own. Their contents must stay the same.
+    pub(crate) fn objects_mut(&mut self) -> &mut [Object] {
+        &mut self.objects
+    }
+
+    /// Moves to a smaller arena, if one would do.
+    pub(crate) fn trim(&mut self) {
+        if arena_size(self.live_bytes.into()) < self.arena.len() {
+            self.repack(self.live_bytes.into());
+        }
+    }
+
+    /// Forgets the deadlines of records that have been removed.
+    pub(crate) fn review_deadline(&mut self) {
+        self.next_deadline = self.records().map(Record::next_deadline).min().unwrap_or(Time::NEVER);
+    }
+
     pub(crate) fn clear_captured(&mut self) {
         for offset in self.index.offsets() {
             record::clear_captured(&mut self.arena[offset.into()..]);
@@ -246,8 +280,7 @@ impl Segment {
     pub(super) fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
         let (mut due, mut next_deadline) = (Vec::new(), Time::NEVER);
         for record in self.records() {
-            let elements = record.object().map_or(Time::NEVER, Object::next_deadline);
-            let deadline = record.deadline().unwrap_or(Time::NEVER).min(elements);
+            let deadline = record.next_deadline();
             if deadline.has_passed(now) {
                 due.push((deadline, record.key()));
             } else {
@@ -449,8 +482,11 @@ impl Segment {
     }
 }
 
-/// Allocators round sizes up to one of four steps per doubling, so ask for a whole step.
 fn new_arena(least: usize) -> Box<[u8]> {
-    let step = (least.next_power_of_two() / 8).max(16);
-    vec![0; least.next_multiple_of(step)].into()
+    vec![0; arena_size(least)].into()
+}
+
+/// Allocators round sizes up to one of four steps per doubling, so ask for a whole step.
+fn arena_size(least: usize) -> usize {
+    least.next_multiple_of((least.next_power_of_two() / 8).max(16))
 }

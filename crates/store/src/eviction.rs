@@ -1,0 +1,179 @@
+//! Choosing the key to evict.
+//!
+//! Nothing keeps keys in order of use, which would cost each of them two pointers. Instead each
+//! eviction samples some keys, and a small pool remembers the most dispensable that have been seen.
+
+use fastrand::Rng;
+
+use crate::{Access, Counting, Db, Keyspace, Record, Time};
+
+const POOL_SIZE: usize = 16;
+/// A sample is a bucket of neighbouring keys, whose cache misses overlap. It counts for this many.
+const KEYS_PER_SAMPLE: usize = 4;
+/// With fewer than one volatile key in this many, most buckets would hold none.
+const RARE: usize = 8;
+
+/// Which keys may be evicted, and which of them go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub scope: Scope,
+    pub order: Order,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    AllKeys,
+    /// Those that have a deadline.
+    Volatile,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    LeastRecent,
+    LeastFrequent(Counting),
+    Random,
+    SoonestToExpire,
+}
+
+#[derive(Debug)]
+pub struct Victim {
+    pub db: usize,
+    pub key: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct Evictor {
+    /// The next to go is last.
+    pool: Vec<Candidate>,
+    /// What the pool was ranked by.
+    policy: Option<Policy>,
+}
+
+#[derive(Debug)]
+struct Candidate {
+    victim: Victim,
+    rank: i64,
+    /// If either has changed since, the key has been used and its rank is out of date.
+    stamps: (Option<Access>, Option<Time>),
+}
+
+impl Policy {
+    /// How many keys it may evict.
+    pub fn candidates(self, keyspace: &Keyspace) -> usize {
+        keyspace.dbs().iter().map(|db| self.candidates_in(db)).sum()
+    }
+
+    fn candidates_in(self, db: &Db) -> usize {
+        match self.scope {
+            Scope::AllKeys => db.len(),
+            Scope::Volatile => db.volatile_len(),
+        }
+    }
+
+    fn covers(self, record: Record<'_>) -> bool {
+        self.scope == Scope::AllKeys || record.deadline().is_some()
+    }
+
+    /// The lowest goes first.
+    fn rank(self, record: Record<'_>, now: Time, rng: &mut Rng) -> i64 {
+        let access = record.access().unwrap_or_default();
+        let deadline = record.deadline().unwrap_or(Time::NEVER);
+        match self.order {
+            _ if deadline.has_passed(now) => i64::MIN,
+            Order::LeastRecent => access.last_use(now).0,
+            // Recency breaks ties.
+            Order::LeastFrequent(counting) => {
+                (i64::from(access.frequency(now, counting)) << 48) + access.last_use(now).0
+            }
+            Order::Random => rng.i64(0..),
+            Order::SoonestToExpire => deadline.0,
+        }
+    }
+}
+
+impl Evictor {
+    /// Takes a few microseconds. It may find nothing although there are [`Policy::candidates`], and
+    /// will if it is called often enough.
+    pub fn choose(
+        &mut self,
+        keyspace: &mut Keyspace,
+        policy: Policy,
+        samples: usize,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Option<Victim> {
+        self.adopt(policy);
+        // Among more keys, a random choice would favour the tables whose buckets are fullest.
+        let wanted = if policy.order == Order::Random { 1 } else { samples * KEYS_PER_SAMPLE };
+        let (total, mut rank_rng) = (policy.candidates(keyspace), rng.fork());
+        let (mut seen, mut draws) = (0, 0);
+        while total > 0 && seen < wanted && draws < samples * RARE {
+            let index = weighted_db(keyspace, policy, rng.usize(..total));
+            let db = &mut keyspace[index];
+            let visit = |record: Record<'_>| {
+                if policy.covers(record) {
+                    seen += 1;
+                    self.offer(index, record, policy.rank(record, now, &mut rank_rng));
+                }
+            };
+            if policy.candidates_in(db) * RARE < db.len() {
+                db.sample_volatile(visit);
+                draws += RARE;
+            } else {
+                db.sample(rng, visit);
+                draws += 1;
+            }
+        }
+
+        let is_current = |Candidate { victim, stamps, .. }: &Candidate| {
+            let found = keyspace[victim.db].find(keyspace.layout().key(&victim.key));
+            found.is_some_and(|(_, record)| (record.access(), record.deadline()) == *stamps)
+        };
+        let chosen = std::iter::from_fn(|| self.pool.pop()).find(is_current);
+        if policy.order == Order::Random {
+            self.pool.clear();
+        }
+        chosen.map(|candidate| candidate.victim)
+    }
+
+    /// Makes a key the next to go, if the policy lets it go at all.
+    pub fn nominate(&mut self, policy: Policy, db: usize, record: Record<'_>) {
+        self.adopt(policy);
+        if policy.covers(record) {
+            self.offer(db, record, i64::MIN);
+        }
+    }
+
+    fn adopt(&mut self, policy: Policy) {
+        if self.policy.replace(policy) != Some(policy) {
+            self.pool.clear();
+        }
+    }
+
+    fn offer(&mut self, db: usize, record: Record<'_>, rank: i64) {
+        let is_full = self.pool.len() == POOL_SIZE;
+        if is_full && rank >= self.pool[0].rank {
+            return;
+        }
+        let is_same =
+            |it: &Candidate| it.rank == rank && it.victim.db == db && it.victim.key == record.key();
+        if self.pool.iter().any(is_same) {
+            return;
+        }
+        let mut key = if is_full { self.pool.remove(0).victim.key } else { Vec::new() };
+        record.key().clone_into(&mut key);
+        let stamps = (record.access(), record.deadline());
+        let at = self.pool.partition_point(|it| it.rank > rank);
+        self.pool.insert(at, Candidate { victim: Victim { db, key }, rank, stamps });
+    }
+}
+
+/// The database that holds the `nth` candidate.
+fn weighted_db(keyspace: &Keyspace, policy: Policy, nth: usize) -> usize {
+    let mut passed = 0;
+    let holds_it = |db| {
+        passed += policy.candidates_in(db);
+        nth < passed
+    };
+    keyspace.dbs().iter().position(holds_it).expect("there are that many")
+}

@@ -1,0 +1,73 @@
+//! Samples of a database's keys, however unevenly its tables hold them.
+
+use fastrand::Rng;
+
+use crate::table::{Entry, Table};
+use crate::{Db, Record};
+
+/// A census reads every table, so one serves for up to this many samples.
+const CENSUS_LIFE: usize = 4096;
+/// How many samples of its life it loses by leading to a table that has since been emptied.
+const MISS_COST: usize = 64;
+
+#[derive(Debug, Default)]
+pub(crate) struct Sampler {
+    /// Each table that had keys, after the number of keys in it and in those before it.
+    census: Vec<(usize, usize)>,
+    samples_left: usize,
+    /// Where the tour of the segments that have deadlines has got to, in each of the two schedules.
+    table: Option<Entry>,
+    segment: Option<Entry>,
+}
+
+impl Db {
+    /// Visits a few keys, or by chance none. Each is about as likely as another.
+    pub(crate) fn sample(&mut self, rng: &mut Rng, visit: impl FnMut(Record<'_>)) {
+        let Some(index) = self.sampler.choose_table(&self.tables, rng) else { return };
+        self.tables[index].segment(rng.u32(..)).neighbours(rng).for_each(visit);
+    }
+
+    /// Visits the keys of a segment that has a deadline. Repeated calls tour all such segments, so
+    /// the keys that have none cost nothing, however many they are.
+    pub(crate) fn sample_volatile(&mut self, visit: impl FnMut(Record<'_>)) {
+        let Sampler { table, segment, .. } = &mut self.sampler;
+        if segment.is_none() {
+            *table = self.schedule.after(*table).or_else(|| self.schedule.first());
+        }
+        let Some((_, index)) = *table else { return };
+        let position = self.tables[index].next_scheduled(segment);
+        self.change_table(index, |table| {
+            table.change(position, |segment| {
+                // This takes it off the tour once its deadlines have gone.
+                segment.review_deadline();
+                segment.records().for_each(visit);
+            });
+        });
+    }
+}
+
+impl Sampler {
+    fn choose_table(&mut self, tables: &[Table], rng: &mut Rng) -> Option<usize> {
+        if tables.len() == 1 {
+            return Some(0);
+        }
+        if self.samples_left == 0 {
+            self.take_census(tables);
+        }
+        let nth = rng.usize(..self.census.last()?.0);
+        let (_, index) = self.census[self.census.partition_point(|&(passed, _)| passed <= nth)];
+        let cost = if tables[index].len() == 0 { MISS_COST } else { 1 };
+        self.samples_left = self.samples_left.saturating_sub(cost);
+        Some(index)
+    }
+
+    fn take_census(&mut self, tables: &[Table]) {
+        self.census.clear();
+        let mut passed = 0;
+        for (index, table) in tables.iter().enumerate().filter(|(_, table)| table.len() > 0) {
+            passed += table.len();
+            self.census.push((passed, index));
+        }
+        self.samples_left = passed.min(CENSUS_LIFE);
+    }
+}
