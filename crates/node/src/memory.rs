@@ -6,7 +6,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cap::Cap;
 use skerry_engine::{Dataset, Services};
@@ -37,7 +37,7 @@ const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
 /// Values are compacted when the gaps between them are over this, and a tenth of the limit.
 const TOLERATED_GAPS: usize = 4 << 20;
 /// After compacting, the node rests for this many times as long as that took.
-const REST: u32 = 10;
+const REST: u32 = 2;
 
 /// Buffers that evicting a key would not shrink, and might grow.
 #[derive(Clone, Copy, Debug)]
@@ -135,8 +135,8 @@ impl Compaction {
             _ if services.is_grooming() => false,
             Compaction::NotNeeded => gaps > tolerated,
             Compaction::Since(start) => {
-                let rest = (REST * (now - *start)).max(Duration::from_secs(1));
-                *self = Compaction::Over { rest_until: now + rest, gaps_left: gaps };
+                *self =
+                    Compaction::Over { rest_until: now + REST * (now - *start), gaps_left: gaps };
                 false
             }
             Compaction::Over { rest_until, gaps_left } => {

@@ -19,6 +19,13 @@ pub struct Dict {
 }
 
 impl Dict {
+    /// A clone with segments of its own.
+    pub(crate) fn unshared(&self) -> Dict {
+        let mut copy = self.clone();
+        (0..self.table.segments().count()).for_each(|at| _ = copy.table.segment_at_mut(at as u32));
+        copy
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.table.len()

@@ -1,9 +1,6 @@
 //! Upkeep that changes no key or value, a segment at a time.
 
-use std::mem;
-
-use crate::table::Segment;
-use crate::{Bin, Cursor, Keyspace, Object, Time};
+use crate::{Cursor, Keyspace, Time};
 
 /// One pass over the keyspace, which coarsens old access stamps.
 #[derive(Debug, Default)]
@@ -14,7 +11,7 @@ pub struct Grooming {
 }
 
 impl Grooming {
-    /// A pass that also moves small values to new memory. The allocator fills its oldest pages
+    /// A pass that also moves records and small values to new memory. The allocator fills its oldest pages
     /// first, so this frees those that a few survivors were holding.
     pub fn compacting() -> Grooming {
         Grooming { compacts: true, ..Grooming::default() }
@@ -28,8 +25,9 @@ impl Grooming {
         let next = table.extent(position).next();
         let segment = table.segment_at_mut(table.locate(position).0);
         segment.restamp(|access| access.coarsened(now));
-        if self.compacts {
-            move_values(segment, &keyspace.bin);
+        if self.compacts && segment.len() > 0 {
+            // Freed on this thread, the old memory would be handed straight back for the next copy.
+            keyspace.bin.discard(segment.relocate());
         }
 
         (self.db, self.cursor) = match next {
@@ -40,19 +38,5 @@ impl Grooming {
             None => (self.db + 1, Cursor::default()),
         };
         true
-    }
-}
-
-/// The old copies go to the bin's thread. Freed on this one, each would be handed straight back for
-/// the next copy.
-fn move_values(segment: &mut Segment, bin: &Bin) {
-    let move_out = |object: &mut Object| match object {
-        Object::Bytes(bytes) => Some(mem::replace(bytes, bytes.clone())),
-        // Anything larger nearly has its pages to itself.
-        _ => None,
-    };
-    let old: Vec<_> = segment.objects_mut().iter_mut().filter_map(move_out).collect();
-    if !old.is_empty() {
-        bin.discard(old);
     }
 }

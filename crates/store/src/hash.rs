@@ -262,6 +262,10 @@ impl Structure for LargeHash {
         Box::new(self.clone())
     }
 
+    fn copy(&self) -> Option<Box<dyn Structure>> {
+        Some(Box::new(LargeHash(self.0.unshared())))
+    }
+
     fn elements(&self) -> usize {
         self.0.len()
     }

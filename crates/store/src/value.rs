@@ -56,6 +56,11 @@ pub trait Structure: Any + Debug + Send + Sync {
     /// A copy that shares the chunks. A later write to either copies only the chunk it touches.
     fn share(&self) -> Box<dyn Structure>;
 
+    /// A copy that shares nothing, if it can make one. Compaction moves it that way.
+    fn copy(&self) -> Option<Box<dyn Structure>> {
+        None
+    }
+
     /// The number of elements.
     fn elements(&self) -> usize;
 
@@ -102,6 +107,8 @@ pub(crate) const SHARE_FROM: usize = 4096;
 /// From these sizes on, freeing takes longer than handing over to another thread.
 const SLOW_BYTES: usize = 1 << 20;
 const SLOW_ELEMENTS: usize = 4096;
+/// Compaction leaves larger values where they are.
+const SMALL_BYTES: usize = 32 * 1024;
 
 impl Object {
     /// An empty string, or an empty collection in its packed form.
@@ -175,6 +182,16 @@ impl Object {
     #[inline]
     pub(crate) fn has_deadlines(&self) -> bool {
         matches!(self, Object::Structure(structure) if structure.has_deadlines())
+    }
+
+    /// A copy in memory of its own, if that is quick to make.
+    pub(crate) fn small_copy(&self) -> Option<Object> {
+        match self.body() {
+            _ if matches!(self, Object::Vacant) || self.is_slow_to_free() => None,
+            _ if self.memory_usage() > SMALL_BYTES => None,
+            Body::Bytes(bytes) => Some(Object::Bytes(bytes.to_vec()).settled()),
+            Body::Structure(structure) => structure.copy().map(Object::Structure),
+        }
     }
 
     /// The form in which to keep it.

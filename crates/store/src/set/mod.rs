@@ -281,6 +281,10 @@ impl Structure for LargeSet {
         Box::new(self.clone())
     }
 
+    fn copy(&self) -> Option<Box<dyn Structure>> {
+        Some(Box::new(LargeSet(self.0.unshared())))
+    }
+
     fn elements(&self) -> usize {
         self.0.len()
     }

@@ -252,9 +252,12 @@ impl Segment {
         }
     }
 
-    /// The keys and values that have memory of their own. Their contents must stay the same.
-    pub(crate) fn objects_mut(&mut self) -> &mut [Object] {
-        &mut self.objects
+    /// Moves to new memory. Returns the old, which is only fit to be dropped.
+    pub(crate) fn relocate(&mut self) -> impl Send + use<> {
+        let copy = |object: &mut Object| object.small_copy().unwrap_or_else(|| mem::take(object));
+        let objects = self.objects.iter_mut().map(copy).collect();
+        let (index, arena) = (self.index.clone(), self.arena.clone());
+        mem::replace(self, Segment { index, arena, objects, ..*self })
     }
 
     /// Moves to a smaller arena, if one would do.
