@@ -254,7 +254,7 @@ impl Context<'_> {
         }
         let mut answer = |cx: &mut Self| match &request {
             Some(request) => match cx
-                .admit_growth(request.command)
+                .admit_growth(request)
                 .and_then(|()| cx.admit_from_subscriber(request.command))
             {
                 Ok(()) => cx.answer_within_limit(request, host),

@@ -2,7 +2,7 @@
 //! more is refused.
 
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CommandId, ConnectionCommand, Flags, TransactionCommand};
+use skerry_protocol::command::{CommandId, Flags, TransactionCommand};
 use skerry_store::{Keyspace, Order, Policy};
 
 use crate::call::is_constant_time;
@@ -78,18 +78,15 @@ impl Context<'_> {
         }
     }
 
-    pub(crate) fn admit_growth(&self, command: &Command) -> Outcome {
-        use ConnectionCommand::{Quit, Reset};
-        use TransactionCommand::{Discard, Exec};
-
-        let may_grow = match (command.id, &self.session.transaction) {
-            (_, None) => command.has(Flags::DENYOOM),
-            (CommandId::Transaction(Exec), Some(queued)) => queued.flags.contains(Flags::DENYOOM),
-            (CommandId::Transaction(Discard) | CommandId::Connection(Quit | Reset), _) => false,
-            // Queueing it would take memory.
-            _ => true,
+    pub(crate) fn admit_growth(&mut self, request: &Request<'_>) -> Outcome {
+        if !self.services.is_out_of_memory {
+            return Ok(());
+        }
+        let flags = match (request.command.id, &self.session.transaction) {
+            (CommandId::Transaction(TransactionCommand::Exec), Some(queued)) => queued.flags,
+            _ => self.services.flags_of(request),
         };
-        if may_grow && self.services.is_out_of_memory { Err(OUT_OF_MEMORY) } else { Ok(()) }
+        if flags.contains(Flags::DENYOOM) { Err(OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     #[inline]

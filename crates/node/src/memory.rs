@@ -40,14 +40,15 @@ const TOLERATED_GAPS: usize = 4 << 20;
 const REST: u32 = 2;
 
 /// Buffers that evicting a key would not shrink, and might grow.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Buffers {
     Client,
+    #[default]
     Log,
 }
 
 /// Keeps some bytes from counting against `maxmemory`, until it is dropped.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Uncounted {
     kind: Buffers,
     bytes: usize,

@@ -83,7 +83,7 @@ impl Context<'_> {
                     transaction.queued.requests.buffer().extend_from_slice(req.resp());
                     transaction.len += 1;
                 }
-                transaction.flags |= req.command.flags;
+                transaction.flags |= self.services.flags_of(req);
                 if is_sharded && req.has_key() {
                     let is_same = transaction.slot.is_ok_and(|s| s.is_none_or(|s| s == req.slot()));
                     transaction.slot = if is_same { Ok(Some(req.slot())) } else { Err(CrossSlot) };

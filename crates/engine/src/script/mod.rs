@@ -18,11 +18,12 @@ mod watch;
 
 use std::sync::Arc;
 
-use skerry_protocol::command::{ScriptCommand, reply_help};
+use skerry_protocol::command::{CommandId, Flags, ScriptCommand, reply_help};
 pub use watch::{Answered, Missed, ScriptWatch};
 
 use self::cache::Cache;
 use self::library::{Libraries, Patience};
+use self::shebang::ScriptFlags;
 use self::vm::Vm;
 use crate::parse::keyword;
 use crate::{Context, Engine, Host, Outcome, Request, Services};
@@ -80,6 +81,22 @@ impl Services {
         let vm = vm.get_or_insert_with(|| Arc::new(Vm::new(watch).expect("the sandbox is valid")));
         vm.limit_memory(self.limits.script_memory);
         vm.clone()
+    }
+
+    /// The command's flags, and `DENYOOM` if it runs a script that has declared that it may write.
+    pub(crate) fn flags_of(&mut self, req: &Request<'_>) -> Flags {
+        use ScriptCommand::{Eval, EvalSha, FCall};
+
+        let Scripts { cache, libraries, .. } = &mut self.scripts;
+        let declared = match req.command.id {
+            CommandId::Script(Eval) => shebang::of_script(&req[1]).ok().and_then(|(it, _)| it),
+            CommandId::Script(EvalSha) => cache.find(&req[1]).and_then(|it| it.program.flags),
+            CommandId::Script(FCall) => libraries.function(&req[1]).and_then(|it| it.program.flags),
+            _ => None,
+        };
+        let exempt = ScriptFlags::NO_WRITES | ScriptFlags::ALLOW_OOM;
+        let may_grow = declared.is_some_and(|flags| !flags.intersects(exempt));
+        req.command.flags | if may_grow { Flags::DENYOOM } else { Flags::empty() }
     }
 
     /// What scripts take up, under the names that `INFO` uses.

@@ -5,12 +5,12 @@ use std::io;
 
 use skerry_protocol::Offset;
 
-use crate::memory::{Buffers, Uncounted};
+use crate::memory::Uncounted;
 
 /// Fixed blocks make growing and trimming cost the same whatever the backlog's size.
 const BLOCK: usize = 64 * 1024;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Backlog {
     /// All but the last are full.
     blocks: VecDeque<Vec<u8>>,
@@ -19,16 +19,9 @@ pub(crate) struct Backlog {
     uncounted: Uncounted,
 }
 
-impl Default for Backlog {
-    fn default() -> Backlog {
-        Backlog::starting_at(Offset::default())
-    }
-}
-
 impl Backlog {
     pub(super) fn starting_at(offset: Offset) -> Backlog {
-        let uncounted = Uncounted::new(Buffers::Log);
-        Backlog { blocks: VecDeque::new(), start: offset, end: offset, uncounted }
+        Backlog { start: offset, end: offset, ..Backlog::default() }
     }
 
     pub(crate) fn start(&self) -> Offset {

@@ -16,6 +16,7 @@ use tokio::task::yield_now;
 use super::reserve::{self, Reserve};
 use super::{Acknowledgement, History, Log, LogState, Reign};
 use crate::aof::Segment;
+use crate::memory::Uncounted;
 use crate::persistence::Fsync;
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
@@ -36,6 +37,7 @@ pub(super) struct Disk {
 #[derive(Default)]
 pub(super) struct Writer {
     buffer: Vec<u8>,
+    uncounted: Uncounted,
     /// The history as the segment has it.
     noted: Option<History>,
     reserve: Option<Reserve>,
@@ -294,7 +296,9 @@ impl Log {
         let (note, size) = (history.as_ref().map(serde_json::to_vec).transpose()?, segment.size());
         let mut append = || {
             let fill = |from, to, out: &mut _| self.state().backlog.copy(from, to, out);
-            segment.append(&mut writer.buffer, note.as_deref(), end, fill)
+            let outcome = segment.append(&mut writer.buffer, note.as_deref(), end, fill);
+            writer.uncounted.set(writer.buffer.capacity());
+            outcome
         };
         let (mut outcome, mut lack) = (append(), None);
         if outcome.as_ref().is_err_and(reserve::is_lack_of_room) && writer.reserve.take().is_some()
