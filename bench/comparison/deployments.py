@@ -10,6 +10,7 @@ from .site import HOST, Site, output_of, version_of
 
 SHARDS = 3
 NO_PERSISTENCE = ("--save", "", "--appendonly", "no")
+LOG_ONLY = ("--appendonly", "yes")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Peer:
     def cluster(self, site: Site) -> Deployment:
         ports = range(site.port, site.port + 2 * SHARDS)
         # The delay only puts off the first sync, which is over before anything is measured.
-        settings = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0")
+        settings = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0", *LOG_ONLY)
         pids = [self.serve(site, port, *settings) for port in ports]
         cli = self.program(site, "cli")
         nodes = [f"{HOST}:{port}" for port in ports]

@@ -66,7 +66,7 @@ SCENARIOS = (
     ),
     Scenario(
         name="cluster",
-        title="Three masters and three replicas, no persistence",
+        title="Three masters and three replicas, with append-only files",
         servers={
             "redis": deployments.REDIS.cluster,
             "valkey": deployments.VALKEY.cluster,

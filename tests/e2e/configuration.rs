@@ -170,7 +170,7 @@ fn a_node_runs_as_a_system_service() {
     assert_eq!(fs::read_to_string(&pid).unwrap().trim(), node.client().info("process_id"));
 
     fs::rename(&log, &old).unwrap();
-    assert_contains(&fs::read_to_string(old).unwrap(), "listening on port");
+    assert_contains(&fs::read_to_string(old).unwrap(), "ready on port");
     node.client().send(&["SHUTDOWN", "NOSAVE"]);
     assert_eq!(node.process.wait().stderr, "");
     assert_contains(&fs::read_to_string(log).unwrap(), "stopping");

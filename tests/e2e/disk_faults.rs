@@ -95,9 +95,13 @@ fn a_failed_snapshot_leaves_the_last_one_and_stops_writes_that_rely_on_it() {
 }
 
 #[test]
-fn waitaof_makes_a_write_last_under_any_policy() {
-    let (node, disk, mut client) = start(&["--appendfsync", "no"]);
-    assert_eq!(client.call(&["SET", "after", "1"]), "+OK\r\n");
-    assert_eq!(client.call(&["WAITAOF", "1", "0", "0"]), "*2\r\n:1\r\n:0\r\n");
-    assert_survives_power_cut(node, disk);
+fn waitaof_and_save_make_a_write_last_under_any_policy() {
+    for (command, reply) in
+        [(&["WAITAOF", "1", "0", "0"][..], "*2\r\n:1\r\n:0\r\n"), (&["SAVE"], "+OK\r\n")]
+    {
+        let (node, disk, mut client) = start(&["--appendfsync", "no"]);
+        assert_eq!(client.call(&["SET", "after", "1"]), "+OK\r\n");
+        assert_eq!(client.call(command), reply);
+        assert_survives_power_cut(node, disk);
+    }
 }

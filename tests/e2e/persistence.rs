@@ -245,3 +245,29 @@ fn a_cluster_finds_its_data_again_however_it_stopped() {
     cluster.wait_until_healthy();
     writers.finish(&cluster);
 }
+
+#[test]
+fn flushall_is_saved_at_once_where_snapshots_are_all_there_is() {
+    let mut node = Node::start(&NO_LOG);
+    let mut client = node.client();
+    set(&mut client, "a");
+    assert_eq!([client.call(&["SAVE"]), client.call(&["FLUSHALL"])], [OK; 2]);
+    wait_until("it has saved", || client.info("rdb_changes_since_last_save") == "0");
+    node.stop(Signal::KILL);
+    node.start_again(&NO_LOG);
+    assert_eq!(keys(&node), "");
+}
+
+#[test]
+fn a_shutdown_that_waits_for_a_replica_can_be_aborted() {
+    let master = Node::start(&["--shutdown-timeout", "600"]);
+    let replica = Node::start(&["--replicaof", &format!("127.0.0.1 {}", master.port())]);
+    let (mut client, mut stopper) = (master.client(), master.client());
+    assert_eq!(client.call(&["WAIT", "1", "0"]), ":1\r\n");
+    replica.process.signal(Signal::STOP);
+    set(&mut client, "a");
+    stopper.send(&["SHUTDOWN"]);
+    wait_until("it is aborted", || client.call(&["SHUTDOWN", "ABORT"]) == OK);
+    assert!(stopper.receive().unwrap().starts_with(b"-ERR Errors trying to SHUTDOWN"));
+    set(&mut client, "b");
+}

@@ -103,7 +103,8 @@ fn a_chained_replica_follows_the_selected_database() {
 
 #[test]
 fn a_replica_that_the_backlog_no_longer_reaches_syncs_in_full() {
-    let (master, replica) = (Node::start(&["--repl-backlog-size", "1kb"]), Node::start(&[]));
+    let (master, replica) =
+        (Node::start(&["--repl-backlog-size", "1kb", "--appendonly", "no"]), Node::start(&[]));
     let (mut writer, mut reader) = (master.client(), follow(&replica, &master));
     wait_for_link(&mut reader);
 

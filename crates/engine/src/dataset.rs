@@ -21,6 +21,8 @@ pub struct Dataset {
     pub keyspace: Keyspace,
     pub effects: Effects,
     pub stats: KeyStats,
+    /// Set when every database is flushed, for the host to clear.
+    pub has_flushed_all: bool,
     pub(crate) selected: usize,
     now: Time,
     /// The stamp of a key that is used now. While uses are counted, only that of a new one.
@@ -57,6 +59,7 @@ impl Dataset {
             keyspace,
             effects: Effects::default(),
             stats: KeyStats::default(),
+            has_flushed_all: false,
             selected: 0,
             now: Time::default(),
             access: Access::default(),

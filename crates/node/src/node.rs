@@ -50,6 +50,8 @@ pub(crate) struct Node {
     /// Ends the process.
     pub(crate) shutdown: Notify,
     pub(crate) shutdown_aborted: Notify,
+    /// Held while a shutdown is being prepared.
+    pub(crate) stopping: tokio::sync::Mutex<()>,
 }
 
 /// Who a cluster member is, and where others reach it.
@@ -111,6 +113,7 @@ impl Node {
             upcoming: Upcoming::default(),
             shutdown: Notify::new(),
             shutdown_aborted: Notify::new(),
+            stopping: Default::default(),
             core: Mutex::new(Core {
                 engine,
                 server: Server {

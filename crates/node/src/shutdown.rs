@@ -25,10 +25,19 @@ pub(crate) struct Stop {
 pub(crate) fn request(node: &Arc<Node>, stop: Stop) -> Done {
     let ((answer, done), node) = (oneshot::channel(), node.clone());
     tokio::spawn(async move {
-        match prepare(&node, stop).await {
+        let aborted = node.shutdown_aborted.notified();
+        // A request that may not wait or save need not wait for an earlier one either.
+        let is_urgent = stop.now && stop.save == Some(false);
+        let _one_at_a_time = if is_urgent { None } else { Some(node.stopping.lock().await) };
+        let prepared = tokio::select! {
+            biased;
+            () = aborted => Err("SHUTDOWN ABORT was sent".into()),
+            prepared = prepare(&node, stop) => prepared,
+        };
+        match prepared {
             Ok(()) => {
                 node.shutdown.notify_one();
-                std::mem::forget(answer);
+                std::future::pending().await
             }
             Err(why) => {
                 tracing::error!("not stopping after all: {why}");
@@ -66,10 +75,7 @@ async fn prepare(node: &Arc<Node>, stop: Stop) -> Result<(), String> {
         let log = node.log.state();
         log.followers.values().all(|it| it.acknowledged.is_none_or(|(at, _)| at >= end))
     });
-    tokio::select! {
-        _ = timeout(patience, have_caught_up) => {}
-        () = node.shutdown_aborted.notified() => return Err("SHUTDOWN ABORT was sent".into()),
-    }
+    let _ = timeout(patience, have_caught_up).await;
 
     let saved = {
         let core = &mut *node.lock().await;

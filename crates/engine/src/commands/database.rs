@@ -38,6 +38,7 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) 
         return Err(CommandError::SYNTAX);
     }
     let keys = cx.db.keyspace.key_count();
+    cx.db.has_flushed_all |= dbs.len() == cx.db.keyspace.dbs().len();
     for db in dbs {
         cx.services.announce_replacement(cx.db, db, None);
         cx.db.keyspace.flush(db);

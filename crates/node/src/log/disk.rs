@@ -111,7 +111,11 @@ impl LogState {
 
     /// Whether the log can be stored no further until the append-only file is mended.
     pub(crate) fn is_stuck(&self) -> bool {
-        matches!(self.fault(), Some(Fault::Write(_) | Fault::Sync(_)))
+        self.disk.as_ref().is_some_and(|disk| match disk.fault {
+            Some(Fault::Full(_)) => !disk.is_anchored,
+            Some(Fault::Write(_) | Fault::Sync(_)) => true,
+            None => false,
+        })
     }
 }
 
@@ -244,8 +248,8 @@ impl Log {
 
     /// Stops writing the log to disk.
     pub(crate) fn end_file(&self) {
-        *self.writer.lock() = Writer::default();
-        let state = &mut *self.state();
+        let (writer, state) = (&mut *self.writer.lock(), &mut *self.state());
+        *writer = Writer::default();
         (state.disk, state.archive.kept) = (None, 0);
         state.wake_followers();
         self.advance_commit(state);
@@ -317,6 +321,9 @@ impl Log {
                 };
                 // It stays so until there is a reserve again.
                 lack.into_iter().for_each(|why| disk.fail(Fault::Full(why)));
+                if disk.sync_wanted > disk.synced {
+                    self.disk_work.notify_one();
+                }
                 state.bytes_written += segment.size() - size;
                 state.wake_followers();
                 if state.backlog.end() > end {

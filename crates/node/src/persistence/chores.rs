@@ -135,6 +135,7 @@ impl Chores {
         let (size, percentage) =
             (self.size(log.bytes_written), settings.auto_aof_rewrite_percentage);
         let has_grown = percentage > 0
+            && files.manifest.as_ref().is_some_and(|it| log.backlog.end() > it.mark.offset)
             && size >= settings.auto_aof_rewrite_min_size.0
             && size.saturating_sub(self.sizes.base)
                 >= self.sizes.base.saturating_mul(percentage.into()) / 100;
@@ -228,6 +229,10 @@ pub(crate) fn tend(node: &Arc<Node>, core: &mut Core) {
     if server.settings.appendonly == turn.manifest.is_some() {
         tell(std::mem::take(&mut server.chores.switching), &Ok(()));
     }
+    // Or else a crash would bring back all that has been flushed.
+    let relies_on_saves = !server.settings.appendonly && !server.settings.save.is_empty();
+    server.chores.save.is_wanted |=
+        std::mem::take(&mut core.engine.db.has_flushed_all) && relies_on_saves;
     server.chores.rewrite.is_wanted &= server.settings.appendonly;
     let Some(job) = server.chores.next_job(node, &server.settings, changes, &turn) else { return };
     let waiters = server.chores.chore_of(job).map(Chore::begin).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use skerry_protocol::Offset;
 
 use super::chain::Chain;
@@ -93,6 +93,16 @@ fn read(
     if let Some(foreign) =
         files.foreign.as_ref().filter(|it| !was_begun_after(&files.dump, it.modified()))
     {
+        if files.dump.try_exists()? {
+            // Copying a folder resets its times, so a log that only looks newer proves nothing.
+            let (log, dump) = (foreign.path.display(), files.dump.display());
+            ensure!(
+                settings.appendonly,
+                "either of {log} and {dump} may hold data that the other lacks\nSet `appendonly yes` \
+                 to start from the first, or move it away to start from the second."
+            );
+            tracing::warn!("starting from {log}, as Redis would, and not from {dump}");
+        }
         foreign.load(node)?;
         return Ok(Some((foreign.path.clone(), None)));
     }

@@ -55,6 +55,10 @@ fn begin_segment(node: &Node, files: &mut Files) -> Result<Name> {
         let log = node.log.state();
         log.is_stored() && !log.is_stuck()
     };
+    // An attempt that failed has left a segment, within which the base can lie just as well.
+    if can_go_on && files.manifest.as_ref().is_some_and(|it| it.base != files.segment) {
+        return Ok(files.segment);
+    }
     let name = if can_go_on { files.segment.next() } else { files.aof.new_generation()? };
     let file = files.aof.create_segment(name)?;
     let begun = if can_go_on {

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use skerry_net::process::sync_folder;
 
 use super::files::{Steady, fingerprint};
+use super::foreign::{self, ForeignLog};
 use super::snapshot::WRITTEN_BY_SKERRY;
-use super::{Files, Snapshot, foreign};
+use super::{Files, Snapshot};
 use crate::aof::Manifest;
 use crate::node::{Core, Node};
 
@@ -28,7 +29,7 @@ impl Save {
 
     pub(super) fn finish(self, node: &Node, files: &mut Files) -> Result<()> {
         let written = self.snapshot.write(node).and_then(|_| self.file.finish());
-        let saved = written.map_err(Into::into).and_then(|_| files.put_draft_in_place());
+        let saved = written.map_err(Into::into).and_then(|_| files.put_draft_in_place(node));
         saved.inspect_err(|_| files.remove_draft()).with_context(|| files.cannot_save())
     }
 }
@@ -46,8 +47,9 @@ impl Files {
         format!("cannot save {}", self.dump.display())
     }
 
-    fn put_draft_in_place(&mut self) -> Result<()> {
-        if let Some(manifest) = self.manifest.clone() {
+    fn put_draft_in_place(&mut self, node: &Node) -> Result<()> {
+        // If the log cannot be synced, the snapshot may hold more, and the next start has to ask.
+        if let Some(manifest) = self.manifest.clone().filter(|_| node.log.flush().is_ok()) {
             let rivals = self.rivals()?.into_iter().map(|(_, fingerprint)| fingerprint);
             let covers = rivals.chain(fingerprint(&self.draft())?).collect();
             self.set_manifest(Some(Manifest { covers, ..manifest }))?;
@@ -59,8 +61,9 @@ impl Files {
         fs::rename(self.draft(), &self.dump)?;
         sync_folder(&self.folder)?;
         // Redis would prefer its old log to this newer snapshot.
-        if let Some(foreign) = self.foreign.take() {
-            foreign.set_aside()?;
+        match self.foreign.as_ref().map(ForeignLog::set_aside) {
+            Some(Err(error)) => tracing::warn!("{error:#}"),
+            _ => self.foreign = None,
         }
         Ok(())
     }

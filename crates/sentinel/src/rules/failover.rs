@@ -36,7 +36,7 @@ pub(crate) enum Wait {
     #[error(
         "every in-sync copy was lost in a restart, and an empty master would erase the {keys} \
          keys that {address} holds, which may lack acknowledged writes; save what you need from \
-         that node and restart it, and the shard will start empty"
+         that node and restart it on an empty folder, and the shard will start empty"
     )]
     LastCopy { address: Address, keys: u64 },
     #[error(
@@ -111,9 +111,10 @@ fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Chan
     if !unheard.is_empty() {
         return Err(Wait::InSyncMembers(unheard));
     }
-    let logs = shard.nodes().filter(|&node| shard.in_sync.iter().any(|member| member.node == node));
-    let logs = logs.filter_map(report_of).filter(|report| report.log_epoch > Epoch(0));
-    // Of equals, the last master goes on.
+    let mut members = shard.in_sync.iter().filter_map(|member| report_of(member.node));
+    let has_log = members.any(|report| report.log_epoch > Epoch(0));
+    // A longer log outside the set has all that theirs have. Of equals, the last master goes on.
+    let logs = shard.nodes().filter_map(report_of).filter(|_| has_log);
     match logs.min_by_key(|report| Reverse((report.log_epoch, report.offset))) {
         Some(longest) => Ok(Change::Recover(Succession::new(shard, longest.member))),
         None => start_afresh(topology, shard, answers),
@@ -243,6 +244,7 @@ mod tests {
         assert_eq!(decide(&topology, &[report(a, 70, 1), report(b, 75, 1)]), Ok(b));
         assert_eq!(decide(&topology, &[report(a, 75, 1), report(b, 75, 1)]), Ok(a));
         assert_eq!(decide(&topology, &[report(a, 0, 0), report(b, 5, 1)]), Ok(b));
+        assert_eq!(decide(&topology, &[report(a, 5, 1), report(b, 5, 1), report(C, 9, 1)]), Ok(C));
     }
 
     #[test]
