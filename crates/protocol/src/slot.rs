@@ -1,6 +1,9 @@
 //! Hash slots: the 16,384 parts into which a cluster divides its keys.
 
-use std::fmt;
+use std::sync::LazyLock;
+use std::{array, fmt};
+
+use crc16::{State, XMODEM};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +22,7 @@ impl Slot {
     /// The slot that holds `key`.
     #[inline]
     pub fn of(key: &[u8]) -> Slot {
-        Slot::wrapping(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)))
+        Slot::wrapping(checksum(hash_tag(key)))
     }
 
     /// The slot that the low 14 bits of `number` name.
@@ -32,6 +35,27 @@ impl Slot {
     pub fn index(self) -> usize {
         usize::from(self.0)
     }
+}
+
+/// CRC-16/XMODEM, sixteen bytes at a time. A byte at a time, each step waits for the last, which
+/// made this a twentieth of a cluster's work.
+#[inline]
+fn checksum(bytes: &[u8]) -> u16 {
+    /// For each number of bytes that follow it, what each byte adds to the checksum.
+    static TERMS: LazyLock<[[u16; 256]; 16]> = LazyLock::new(|| {
+        let term =
+            |byte, zeros| State::<XMODEM>::calculate(&[&[byte as u8], &[0; 16][..zeros]].concat());
+        array::from_fn(|zeros| array::from_fn(|byte| term(byte, zeros)))
+    });
+    let terms = &*TERMS;
+    let (head, blocks) = bytes.as_rchunks::<16>();
+    let sum = |bytes: &[u8]| {
+        bytes.iter().rev().zip(terms).fold(0, |sum, (&byte, terms)| sum ^ terms[usize::from(byte)])
+    };
+    blocks.iter().fold(sum(head), |so_far, block| {
+        let [high, low] = so_far.to_be_bytes().map(usize::from);
+        sum(block) ^ terms[15][high] ^ terms[14][low]
+    })
 }
 
 /// The part of a key that decides its slot: the text between the first `{` and the next `}`,
@@ -112,6 +136,14 @@ impl fmt::Display for SlotRange {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_checksum_is_xmodem_at_every_length() {
+        let bytes: Vec<u8> = (0..70_u8).map(|n| n.wrapping_mul(73) ^ 0xa5).collect();
+        for len in 0..bytes.len() {
+            assert_eq!(checksum(&bytes[..len]), State::<XMODEM>::calculate(&bytes[..len]));
+        }
+    }
 
     #[test]
     fn keys_land_in_the_slots_that_clients_compute() {

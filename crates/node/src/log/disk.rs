@@ -14,18 +14,24 @@ use tokio::sync::watch;
 use tokio::task::yield_now;
 
 use super::reserve::{self, Reserve};
-use super::{Acknowledgement, History, Log, LogState, Reign};
+use super::{Acknowledgement, History, Log, LogState, Part, Reign};
 use crate::aof::Segment;
 use crate::memory::Uncounted;
 use crate::persistence::Fsync;
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
+/// A round trip costs about as much as a hundred commands whatever it carries, so writes are
+/// gathered, up to this many bytes. That gave a cluster a seventh more writes for its CPU.
+const FULL_ROUND: u64 = 64 * 1024;
+/// How many times the sockets are polled for more writes before a round goes out.
+const MAX_GATHERINGS: usize = 4;
 
 /// How far the append-only file has got.
 #[derive(Debug)]
 pub(super) struct Disk {
     segment: Arc<Segment>,
     pub(super) written: Offset,
+    is_scheduled: bool,
     synced: Offset,
     sync_wanted: Offset,
     /// Whether the manifest leads to the segment. Until it does, what is in there is not stored.
@@ -120,11 +126,31 @@ impl LogState {
 }
 
 impl Log {
+    pub(super) fn schedule_write(&self, state: &mut LogState) {
+        // A replica writes by itself, once it has applied all that it has received.
+        if let Some(disk) = &mut state.disk
+            && !matches!(state.part, Part::Follower)
+            && !std::mem::replace(&mut disk.is_scheduled, true)
+        {
+            self.unwritten.notify_one();
+        }
+    }
+
     /// Writes what masters append, as soon as every connection that is ready has had its turn.
     /// Returns whether the file is free of faults.
     pub(crate) async fn write_when_due(&self) -> bool {
         self.unwritten.notified().await;
-        yield_now().await;
+        // Requests that arrive while others run join them, until there is a lull.
+        let mut end = self.state().backlog.end();
+        for _ in 0..MAX_GATHERINGS {
+            yield_now().await;
+            let state = self.state();
+            let has_grown = std::mem::replace(&mut end, state.backlog.end()) != end;
+            if !has_grown || end.0.saturating_sub(state.sendable().0) >= FULL_ROUND {
+                break;
+            }
+        }
+        self.state().disk.iter_mut().for_each(|disk| disk.is_scheduled = false);
         self.write_out()
     }
 
@@ -326,9 +352,6 @@ impl Log {
                 }
                 state.bytes_written += segment.size() - size;
                 state.wake_followers();
-                if state.backlog.end() > end {
-                    self.unwritten.notify_one();
-                }
             }
             Err(error) => {
                 writer.reserve = None;
@@ -383,6 +406,7 @@ impl LogState {
                 .map_or(Offset::default(), |old| old.synced),
             sync_wanted: old.as_ref().map_or(Offset::default(), |old| old.sync_wanted),
             segment,
+            is_scheduled: false,
             is_anchored,
             fault: old.and_then(|old| old.fault),
         });

@@ -161,12 +161,10 @@ impl LogState {
     }
 
     fn next_for(&mut self, id: FollowerId, out: &mut Vec<u8>, most: u64) -> Result<Next> {
-        // A follower is sent only what the file has, so that it can resume after this node's crash.
-        let written = self.disk.as_ref().map(|disk| disk.written);
-        let (from, end) = (self.follower(id)?.next, written.unwrap_or(self.backlog.end()));
+        let (from, end) = (self.follower(id)?.next, self.sendable());
         if from >= end {
             let more = self.follower(id)?.more.clone();
-            return Ok(Next::Awaited { more, is_gathered: written.is_some() });
+            return Ok(Next::Awaited { more, is_gathered: self.disk.is_some() });
         }
         ensure!(end.0 - from.0 <= self.policy.max_lag, "it lags by more than repl-backlog-limit");
         if from < self.backlog.start() {

@@ -145,19 +145,14 @@ impl Log {
     /// Returns where the log now ends. The caller holds the engine.
     pub(crate) fn append(&self, bytes: &[u8]) -> Offset {
         let state = &mut *self.state();
-        let was_written = state.disk.as_ref().map(|disk| disk.written == state.backlog.end());
         if state.backlog.append(bytes) {
             self.trim_backlog(state);
         }
-        match was_written {
-            // A replica writes by itself, once it has applied all that it has received.
-            Some(_) if matches!(state.part, Part::Follower) => {}
-            Some(true) => self.unwritten.notify_one(),
-            Some(false) => {}
-            None => {
-                state.wake_followers();
-                self.advance_commit(state);
-            }
+        if state.disk.is_some() {
+            self.schedule_write(state);
+        } else {
+            state.wake_followers();
+            self.advance_commit(state);
         }
         state.backlog.end()
     }
@@ -249,6 +244,7 @@ impl Log {
         patience: Duration,
     ) -> Option<InSyncChange> {
         let state = &mut *self.state();
+        let sendable = state.sendable();
         let (Part::ShardMaster(in_sync), Some(shard)) =
             (&mut state.part, topology.shard_of(me.node))
         else {
@@ -257,7 +253,7 @@ impl Log {
         in_sync.observe(shard);
         let is_up =
             |member: Member| topology.is_up(member) && shard.replicas.contains(&member.node);
-        in_sync.review(state.backlog.end(), elapsed, patience, is_up);
+        in_sync.review(sendable, elapsed, patience, is_up);
         let pending = in_sync.pending();
         self.advance_commit(state);
         pending
@@ -302,6 +298,11 @@ impl LogState {
     /// The first offset from which the whole log can be read.
     pub(crate) fn start(&self) -> Offset {
         self.archive.reach_back(self.backlog.start())
+    }
+
+    /// A follower is sent only what the file has, so that it can resume after this node's crash.
+    fn sendable(&self) -> Offset {
+        self.disk.as_ref().map_or(self.backlog.end(), |disk| disk.written)
     }
 
     /// Whether a write counts as stored here only once it is synced.
