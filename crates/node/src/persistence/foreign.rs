@@ -90,14 +90,17 @@ fn replay(node: &Node, mut file: &File, path: &Path, may_be_torn: bool) -> Resul
     loop {
         piece.clear();
         let is_end = file.take(PIECE).read_to_end(&mut piece)? == 0;
-        let fed = replay.feed(&piece);
-        let (pending, at) = (replay.pending(), file.stream_position()? - replay.pending() as u64);
-        fed.map_err(|error| {
+        let fed =
+            if is_end { replay.finish() } else { replay.feed(&piece).map(|()| replay.pending()) };
+        let end = file.stream_position()?;
+        let pending = fed.map_err(|error| {
+            let at = end - replay.pending() as u64;
             anyhow!(
                 "{error}, among the commands from byte {at} on\n\
                  If the file is damaged, `redis-check-aof --fix` can cut it there."
             )
         })?;
+        let at = end - pending as u64;
         match (is_end, pending) {
             (false, _) => {}
             (true, 0) => return Ok(()),

@@ -19,5 +19,6 @@ pub(crate) use chores::{Chores, Done, keep_log, tend};
 pub(crate) use files::{Files, Turn};
 pub(crate) use load::load;
 pub(crate) use options::{FileName, Fsync, RdbFlavor, SaveRules};
+pub(crate) use replay::warn_of_skipped_modules;
 pub(crate) use rewrite::IncomingBase;
 pub(crate) use snapshot::{Snapshot, mark_from_aux};

@@ -18,12 +18,22 @@ pub(super) fn load_snapshot(node: &Node, path: &Path) -> Result<Extras> {
     let load = || {
         let mut keyspace = node.lock_blocking().engine.db.keyspace.empty_like();
         let extras = skerry_rdb::load(File::open(path)?, &mut keyspace, now())?;
+        warn_of_skipped_modules(&extras);
         let engine = &mut node.lock_blocking().engine;
         engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
         engine.replace_data(keyspace);
         anyhow::Ok(extras)
     };
     load().with_context(|| format!("cannot load {}", path.display()))
+}
+
+pub(crate) fn warn_of_skipped_modules(extras: &Extras) {
+    for name in &extras.skipped_modules {
+        tracing::warn!(
+            "left out the state of the Redis module {name}, such as search indexes: \
+             Skerry has no modules"
+        );
+    }
 }
 
 /// Applies a log that arrives in pieces of any size.
@@ -40,9 +50,7 @@ impl<'a> Replay<'a> {
         let nowhere = ([0, 0, 0, 0], 0).into();
         let client = engine.connect(ClientKind::Master, [nowhere; 2], Arc::new(Bell::default()));
         engine.db.effects.set_selected_db(Some(db));
-        let mut batch = Batch::new(node.layout);
-        batch.requests.set_limits(RequestLimits::NONE);
-        Replay { node, client, batch }
+        Replay { node, client, batch: new_batch(node) }
     }
 
     /// Applies all the whole transactions that have arrived.
@@ -62,10 +70,25 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// Applies what is held back only because a transaction that follows it is unfinished. Nothing
+    /// may be fed afterwards. Returns how many of the last bytes are then left out.
+    pub(super) fn finish(&mut self) -> Result<usize> {
+        let held = std::mem::replace(&mut self.batch, new_batch(self.node)).requests;
+        let opening = held.iter().rposition(|args| args[0].eq_ignore_ascii_case(b"multi"));
+        let whole = held.received(opening.unwrap_or(0));
+        self.feed(whole).map(|()| held.buffered() - whole.len())
+    }
+
     /// How many of the last bytes have not been applied.
     pub(super) fn pending(&self) -> usize {
         self.batch.requests.buffered()
     }
+}
+
+fn new_batch(node: &Node) -> Batch {
+    let mut batch = Batch::new(node.layout);
+    batch.requests.set_limits(RequestLimits::NONE);
+    batch
 }
 
 impl Drop for Replay<'_> {
