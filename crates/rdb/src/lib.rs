@@ -17,6 +17,8 @@ mod write;
 
 pub use error::{Cause, LoadError};
 pub use format::Flavor;
-pub use payload::{PayloadError, dump, dump_libraries, restore, restore_libraries};
+pub use payload::{
+    PayloadError, dump, dump_libraries, dump_portable, is_portable, restore, restore_libraries,
+};
 pub use read::{Extras, load, read_aux};
 pub use write::Writer;

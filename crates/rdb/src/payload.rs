@@ -6,11 +6,12 @@
 
 use skerry_store::{Body, Kind, Object, Packing};
 
+use crate::Flavor;
 use crate::format::{checksum, opcode};
 use crate::input::Input;
 use crate::output::Output;
+use crate::types::{self, WriteValue};
 use crate::write::write_library;
-use crate::{Flavor, types};
 
 /// The last type byte of version 11. Version 12 added those of hashes whose fields expire.
 const LAST_TYPE_OF_11: u8 = 21;
@@ -25,7 +26,10 @@ pub enum PayloadError {
 
 /// The payload states the oldest version that can hold the value, so that most servers take it.
 pub fn dump(kind: Kind, body: Body<'_>) -> Vec<u8> {
-    let (value_type, write) = types::writer(kind, body, Flavor::Redis);
+    seal_value(types::writer(kind, body, Flavor::Redis), body)
+}
+
+fn seal_value((value_type, write): (u8, WriteValue), body: Body<'_>) -> Vec<u8> {
     let version: u16 = if value_type <= LAST_TYPE_OF_11 { 11 } else { 12 };
     seal(version, |out| {
         out.byte(value_type);
@@ -33,7 +37,17 @@ pub fn dump(kind: Kind, body: Body<'_>) -> Vec<u8> {
     })
 }
 
-/// The same for function libraries, whose codes take the place of the type and the value.
+/// Whether both Redis and Valkey take a payload.
+pub fn is_portable(payload: &[u8]) -> bool {
+    matches!(payload, [.., ..=11, 0, _, _, _, _, _, _, _, _])
+}
+
+/// The same value in a payload that is portable, and therefore lacks the deadlines of fields.
+pub fn dump_portable(kind: Kind, body: Body<'_>) -> Vec<u8> {
+    seal_value(types::portable_writer(kind, body), body)
+}
+
+/// A payload of function libraries, whose codes take the place of the type and the value.
 pub fn dump_libraries<'a>(codes: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     seal(11, |out| codes.for_each(|code| write_library(out, code)))
 }

@@ -1,8 +1,11 @@
 //! `DUMP` and `RESTORE`: a value as bytes that another server can take.
 
+use std::collections::BTreeMap;
+
 use skerry_protocol::CommandError;
 use skerry_rdb::PayloadError;
-use skerry_store::{Access, Kind};
+use skerry_store::hash::HashRef;
+use skerry_store::{Access, Body, Kind, Time};
 
 use super::expiry::{When, invalid_time};
 use super::key::delete_as_del;
@@ -42,6 +45,8 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         old.inspect(|&old| delete_as_del(cx.db, old));
         return Ok(());
     }
+    let is_rewritten = cx.db.effects.is_recording() && !skerry_rdb::is_portable(&req[3]);
+    let portable = is_rewritten.then(|| Portable::new(kind, value.body()));
     cx.db.put_whole(key, old, kind, value, deadline);
     // Each option is ignored under the policy that the other is for.
     let now = cx.db.now();
@@ -51,13 +56,44 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     };
     access.inspect(|&access| cx.db.set_access(key, access));
     cx.db.changed(key, Event::Generic("restore"));
-    if let (Some(deadline), When::InMillis) = (deadline, options.when) {
-        let mut digits = itoa::Buffer::new();
-        let mut logged: Vec<_> = req.from(0).chain([&b"ABSTTL"[..]]).collect();
-        logged[2] = digits.format(deadline.0).as_bytes();
+    let relative = deadline.filter(|_| options.when == When::InMillis);
+    if relative.is_some() || portable.is_some() {
+        let (mut digits, mut logged) = (itoa::Buffer::new(), Vec::from_iter(req.from(0)));
+        if let Some(Time(deadline)) = relative {
+            logged[2] = digits.format(deadline).as_bytes();
+            logged.push(b"ABSTTL");
+        }
+        logged[3] = portable.as_ref().map_or(logged[3], |it| &it.payload);
         cx.db.log(&logged);
     }
+    for (Time(deadline), fields) in portable.into_iter().flat_map(|it| it.expiring) {
+        let (deadline, count) = (deadline.to_string(), fields.len().to_string());
+        let head = [b"HPEXPIREAT", key.bytes(), deadline.as_bytes(), b"FIELDS", count.as_bytes()];
+        cx.db.log(&Vec::from_iter(head.into_iter().chain(fields.iter().map(Vec::as_slice))));
+    }
     Ok(())
+}
+
+/// A value as it goes into the log. Redis and Valkey refuse each other's newer payloads, and as
+/// replicas they would go on without the key.
+struct Portable {
+    payload: Vec<u8>,
+    /// The fields that have each deadline.
+    expiring: BTreeMap<Time, Vec<Vec<u8>>>,
+}
+
+impl Portable {
+    fn new(kind: Kind, body: Body<'_>) -> Portable {
+        let mut expiring = BTreeMap::<_, Vec<_>>::new();
+        if kind == Kind::Hash {
+            HashRef::new(body).for_each(|entry| {
+                if let Some(deadline) = entry.deadline {
+                    expiring.entry(deadline).or_default().push(entry.field.to_vec());
+                }
+            });
+        }
+        Portable { payload: skerry_rdb::dump_portable(kind, body), expiring }
+    }
 }
 
 struct Options {

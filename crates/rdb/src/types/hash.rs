@@ -36,7 +36,7 @@ pub(super) fn writer(body: Body<'_>, flavor: Flavor) -> (u8, WriteValue) {
     }
 }
 
-fn write_plain(out: &mut Output<'_>, body: Body<'_>) {
+pub(super) fn write_plain(out: &mut Output<'_>, body: Body<'_>) {
     let hash = HashRef::new(body);
     out.length(hash.len() as u64);
     hash.for_each(|entry| {

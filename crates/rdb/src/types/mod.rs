@@ -35,6 +35,14 @@ pub(crate) fn writer(kind: Kind, body: Body<'_>, flavor: Flavor) -> (u8, WriteVa
     }
 }
 
+/// The same within version 11, which leaves out the deadlines of fields.
+pub(crate) fn portable_writer(kind: Kind, body: Body<'_>) -> (u8, WriteValue) {
+    match kind {
+        Kind::Hash => (hash::PLAIN, hash::write_plain),
+        _ => writer(kind, body, Flavor::Redis),
+    }
+}
+
 /// Reads what follows a value's type byte and key.
 ///
 /// The input may come from any client, through `RESTORE`: whatever is returned is well formed.
