@@ -115,6 +115,9 @@ impl Write for Steady {
         if self.unsynced >= SYNC_EVERY {
             self.file.sync_data()?;
             self.unsynced = 0;
+            // Reusing these pages is faster than taking new ones, and evicts nothing. Only a hint.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
         }
         self.file.write(bytes).inspect(|&written| self.unsynced += written as u64)
     }

@@ -1,27 +1,44 @@
 //! A snapshot on its way to a replica.
 //!
-//! It is written to a nameless file as fast as the disk takes it, and sent from there. So the time
-//! for which writes must save their old values does not depend on how fast the replica reads.
+//! While the replica reads about as fast as a disk would, it gets the snapshot straight from memory.
+//! Otherwise the rest is written to a nameless file, and sent from there. So a slow replica does not
+//! prolong the time for which writes must save their old values.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use skerry_rdb::Flavor;
-use tokio::sync::watch;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::node::{Core, Node};
 use crate::persistence::{Snapshot, Turn};
 
 const READ_SIZE: u64 = 1 << 20;
+/// How many of the writer's pieces, of 256 KiB each, may wait in memory.
+const DIRECT_PIECES: usize = 16;
+/// Waiting for the replica uses up the writer's patience, and what the replica takes restores it.
+/// These allow no long pause, and no less than 400 MB a second.
+const MOST_PATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE_PER_KIB: Duration = Duration::from_nanos(2500);
 
 pub(super) struct Spool {
+    /// What comes before the file.
+    direct: mpsc::Receiver<Vec<u8>>,
     file: Arc<File>,
-    written: watch::Receiver<u64>,
+    written: watch::Receiver<Written>,
     writer: Option<JoinHandle<io::Result<()>>>,
     read: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Written {
+    in_all: u64,
+    to_file: u64,
 }
 
 impl Spool {
@@ -33,15 +50,21 @@ impl Spool {
         flavor: Flavor,
     ) -> io::Result<Spool> {
         let file = Arc::new(tempfile::tempfile_in(&core.server.settings.dir)?);
-        let (progress, written) = watch::channel(0);
-        let sink = SpoolWriter { file: file.clone(), progress };
+        let (progress, written) = watch::channel(Written::default());
+        let (sender, direct) = mpsc::channel(DIRECT_PIECES);
+        let sink = SpoolWriter {
+            direct: Some(sender),
+            patience: MOST_PATIENCE,
+            file: file.clone(),
+            progress,
+        };
         let (snapshot, node) = (Snapshot::begin(node, core, &turn, sink, flavor), node.clone());
         let writer = spawn_blocking(move || {
             let outcome = snapshot.write(&node).map(drop);
             drop(turn);
             outcome
         });
-        Ok(Spool { file, written, writer: Some(writer), read: 0 })
+        Ok(Spool { direct, file, written, writer: Some(writer), read: 0 })
     }
 
     /// Waits until it is all written, and returns its length.
@@ -51,14 +74,16 @@ impl Spool {
             self.writer = None;
             outcome??;
         }
-        Ok(*self.written.borrow())
+        Ok(self.written.borrow().in_all)
     }
 
     /// The next bytes, as soon as there are any. `None` at the end.
     pub(super) async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if let Some(piece) = self.direct.recv().await {
+            return Ok(Some(piece));
+        }
         let from = self.read;
-        let written =
-            self.written.wait_for(|&written| written > from).await.map(|written| *written);
+        let written = self.written.wait_for(|it| it.to_file > from).await.map(|it| it.to_file);
         let Ok(written) = written else { return self.finished().await.map(|_| None) };
         self.read = written.min(from + READ_SIZE);
         let (file, mut bytes) = (self.file.clone(), vec![0; (self.read - from) as usize]);
@@ -67,8 +92,26 @@ impl Spool {
 }
 
 struct SpoolWriter {
+    /// Until patience runs out.
+    direct: Option<mpsc::Sender<Vec<u8>>>,
+    patience: Duration,
     file: Arc<File>,
-    progress: watch::Sender<u64>,
+    progress: watch::Sender<Written>,
+}
+
+impl SpoolWriter {
+    fn hand_over(&mut self, bytes: &[u8]) -> bool {
+        let Some(direct) = &self.direct else { return false };
+        let (piece, start) = (bytes.to_vec(), Instant::now());
+        let is_taken =
+            Handle::current().block_on(direct.send_timeout(piece, self.patience)).is_ok();
+        let earned = PATIENCE_PER_KIB * (bytes.len() >> 10) as u32;
+        self.patience = MOST_PATIENCE.min(self.patience.saturating_sub(start.elapsed()) + earned);
+        if !is_taken {
+            self.direct = None;
+        }
+        is_taken
+    }
 }
 
 impl Write for SpoolWriter {
@@ -76,9 +119,14 @@ impl Write for SpoolWriter {
         if self.progress.is_closed() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        let written = self.file.write(bytes)?;
-        self.progress.send_modify(|total| *total += written as u64);
-        Ok(written)
+        if !self.hand_over(bytes) {
+            self.file.write_all(bytes)?;
+        }
+        self.progress.send_modify(|written| {
+            written.in_all += bytes.len() as u64;
+            written.to_file += if self.direct.is_none() { bytes.len() as u64 } else { 0 };
+        });
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -8,6 +8,7 @@
 
 use super::record::{Draft, Field, MAX_INLINE};
 use super::{Extent, Meta, Record, Segment};
+use crate::prefetch::prefetch;
 use crate::{Body, Content, Hash, Key, Layout, Object};
 
 const MAX_HEAPS: usize = 256;
@@ -179,6 +180,10 @@ impl Page {
         let (draft, start) = (Draft { key: self.field(key), value, meta }, self.bytes.len());
         self.bytes.resize(start + draft.size(), 0);
         draft.write(&mut self.bytes[start..]);
+        // The processor does not follow this many streams of writes by itself.
+        for ahead in [64, 128] {
+            prefetch(self.bytes.as_ptr().wrapping_add(self.bytes.len() + ahead));
+        }
     }
 
     #[inline(always)]
@@ -198,7 +203,7 @@ impl Page {
         let mut offset = 0;
         while offset < self.bytes.len() {
             // Each record's place depends on the one before, so the processor cannot look ahead.
-            crate::prefetch::prefetch(self.bytes.as_ptr().wrapping_add(offset + 2048));
+            prefetch(self.bytes.as_ptr().wrapping_add(offset + 2048));
             let record = Record::new(&self.bytes[offset..], &self.objects);
             let (hash, size) = (layout.key(record.key()).hash, record.size());
             items.push(Item { hash, page, offset: offset as u16, size: size as u16 });
