@@ -53,7 +53,7 @@ class Site:
     PORTS = 200
     """How many ports a site has, from `port` on. `skerry up` spreads over 104."""
 
-    def __init__(self, programs: Programs, port: int, core: int) -> None:
+    def __init__(self, programs: Programs, port: int, core: int | None) -> None:
         self.programs = programs
         self.port = port
         self.core = core
@@ -80,11 +80,12 @@ class Site:
         if listens(port):
             raise Failure(f"port {port} is in use: choose other ports with --port")
         folder = self.folder / str(port)
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         log = self.folder / f"{port}.log"
 
         def prepare() -> None:
-            os.sched_setaffinity(0, {self.core})
+            if self.core is not None:
+                os.sched_setaffinity(0, {self.core})
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
         with log.open("wb") as output, uninterrupted():

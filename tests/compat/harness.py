@@ -77,16 +77,18 @@ def listens(sock: socket.socket, port: int) -> bool:
 
 
 def redis_program(name: str) -> str:
-    program = shutil.which(name, path=os.environ.get("REDIS_BIN"))
+    """One of Redis's programs or of Valkey's."""
+    folder = f"{name.split('-')[0].upper()}_BIN"
+    program = shutil.which(name, path=os.environ.get(folder))
     if program is None:
-        raise RuntimeError(f"{name} is missing: put it on the PATH, or set REDIS_BIN to its folder")
+        raise RuntimeError(f"{name} is missing: put it on the PATH, or set {folder} to its folder")
     return program
 
 
 @contextmanager
 def running_server(command: list[str], folder: Path) -> Iterator[int]:
     """Yields the port of a standalone server: Redis's, or `skerry node`."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with claimed_ports() as port:
         flags = ["--bind", HOST, "--port", str(port), "--dir", str(folder), "--save", ""]
         with subprocess.Popen([*command, *flags], env={}) as server:
