@@ -4,8 +4,8 @@
 //! date after every command. What it adds by rounding is slow to find out, and is a share that is
 //! measured from time to time.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use cap::Cap;
@@ -26,6 +26,8 @@ static ALLOCATOR: Cap<Jemalloc> = Cap::new(Jemalloc, usize::MAX);
 static ROUNDING: AtomicUsize = AtomicUsize::new(0);
 const WHOLE: usize = 256;
 
+static IS_PURGING: AtomicBool = AtomicBool::new(false);
+
 /// The total of each kind of [`Buffers`].
 static UNCOUNTED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
@@ -34,10 +36,8 @@ const THREAD_CACHES: usize = 4 << 20;
 /// Asking for them takes tens of microseconds, so it is done once for this much input, and by the
 /// housekeeping.
 const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
-/// Values are compacted when the gaps between them are over this, and a tenth of the limit.
+/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit.
 const TOLERATED_GAPS: usize = 4 << 20;
-/// After compacting, the node rests for this many times as long as that took.
-const REST: u32 = 2;
 
 /// Buffers that evicting a key would not shrink, and might grow.
 #[derive(Clone, Copy, Debug, Default)]
@@ -103,7 +103,7 @@ enum Compaction {
     #[default]
     NotNeeded,
     Since(Instant),
-    /// It is not tried again before then, nor until there are more gaps than it could not close.
+    /// It rests for as long as it took, and until there are more gaps than it could not close.
     Over {
         rest_until: Instant,
         gaps_left: usize,
@@ -118,6 +118,9 @@ impl Server {
         if let limit @ 1.. = services.limits.memory.bytes {
             let heap = Heap::measure();
             reviews.compaction.review(heap.active.saturating_sub(heap.allocated), limit, services);
+            if heap.free_pages > TOLERATED_GAPS.max(limit / 32) && !IS_PURGING.swap(true, Relaxed) {
+                tokio::task::spawn_blocking(purge);
+            }
         }
     }
 
@@ -131,13 +134,12 @@ impl Server {
 
 impl Compaction {
     fn review(&mut self, gaps: usize, limit: usize, services: &mut Services) {
-        let (now, tolerated) = (Instant::now(), TOLERATED_GAPS.max(limit / 10));
+        let (now, tolerated) = (Instant::now(), TOLERATED_GAPS.max(limit / 16));
         let is_due = match self {
             _ if services.is_grooming() => false,
             Compaction::NotNeeded => gaps > tolerated,
             Compaction::Since(start) => {
-                *self =
-                    Compaction::Over { rest_until: now + REST * (now - *start), gaps_left: gaps };
+                *self = Compaction::Over { rest_until: now + (now - *start), gaps_left: gaps };
                 false
             }
             Compaction::Over { rest_until, gaps_left } => {
@@ -158,6 +160,8 @@ struct Heap {
     /// In pages that hold anything.
     active: usize,
     resident: usize,
+    /// Resident pages that hold nothing.
+    free_pages: usize,
 }
 
 impl Heap {
@@ -165,7 +169,9 @@ impl Heap {
     fn measure() -> Heap {
         let read = |_| {
             let (allocated, active) = (stats::allocated::read()?, stats::active::read()?);
-            Ok(Heap { allocated, active, resident: stats::resident::read()? })
+            let resident = stats::resident::read()?;
+            let free_pages = resident.saturating_sub(active + stats::metadata::read()?);
+            Ok(Heap { allocated, active, resident, free_pages })
         };
         let heap = epoch::advance().and_then(read).expect("the allocator keeps statistics");
         let asked_for = ALLOCATOR.allocated().max(1);
@@ -178,6 +184,17 @@ impl Heap {
         }
         heap
     }
+}
+
+/// Returns free pages to the system now. Left alone, the allocator takes ten seconds, in which they
+/// grew to half of the limit.
+#[allow(unsafe_code)]
+fn purge() {
+    // The arena numbered 4096 stands for all of them.
+    let (name, null) = (c"arena.4096.purge", std::ptr::null_mut());
+    // SAFETY: the name is a C string, and this request takes and returns nothing.
+    unsafe { tikv_jemalloc_sys::mallctl(name.as_ptr(), null, null.cast(), null, 0) };
+    IS_PURGING.store(false, Relaxed);
 }
 
 /// What the system says is resident, where it has `/proc`.
