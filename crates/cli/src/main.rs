@@ -1,9 +1,11 @@
 //! The `skerry` binary: starts each role, and is the operator's tool.
 
 mod bench;
+mod failover;
 mod flags;
 mod health;
 mod lifeline;
+mod operator;
 #[cfg(test)]
 mod reference;
 mod status;
@@ -42,9 +44,11 @@ enum Command {
     /// Run a proxy, for clients that know nothing of clusters
     Proxy(RoleArgs<ProxySettings>),
     /// Show a cluster's shards, nodes and sentinels
-    Status(status::OperatorArgs),
+    Status(operator::OperatorArgs),
     /// Succeed only if every slot is served and every replica is in sync
-    Check(status::OperatorArgs),
+    Check(operator::OperatorArgs),
+    /// Make a replica the master of its shard, with no loss
+    Failover(failover::FailoverArgs),
     /// Measure a Redis-compatible server or cluster under load
     Bench(Box<bench::BenchArgs>),
 }
@@ -69,6 +73,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Proxy(args) => skerry_proxy::run(args.load()?)?,
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,
+        Command::Failover(args) => block_on(failover::run(args))??,
         Command::Bench(args) => bench::run(*args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,45 +1,23 @@
 //! `skerry status` and `skerry check`: a cluster's [`Health`], for people and for programs.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use comfy_table::{Table, presets};
-use serde::Serialize;
-use skerry_net::cluster::Sentinels;
-use skerry_protocol::Address;
 
 use crate::health::{Health, State, Verdict};
+use crate::operator::OperatorArgs;
 
-#[derive(clap::Args)]
-pub(crate) struct OperatorArgs {
-    /// The client address of any node, proxy or sentinel of the cluster
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7100")]
-    cluster: Address,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl OperatorArgs {
-    async fn examine(&self) -> Result<Health> {
-        let status = async { Sentinels::discover(&self.cluster).await?.0.status().await };
-        let status = status.await.with_context(|| format!("cannot examine {}", self.cluster))?;
-        Ok(Health::examine(&status).await)
-    }
-
-    fn print<T: Serialize>(&self, value: &T, describe: fn(&T) -> String) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { describe(value) };
-        io::stdout().write_all((text + "\n").as_bytes()).context("cannot write the report")
-    }
+async fn examine(args: &OperatorArgs) -> Result<Health> {
+    Ok(Health::examine(&args.connect().await?.1).await)
 }
 
 pub(crate) async fn show(args: OperatorArgs) -> Result<()> {
-    args.print(&args.examine().await?, describe_health)
+    args.print(&examine(&args).await?, describe_health)
 }
 
 pub(crate) async fn check(args: OperatorArgs) -> Result<ExitCode> {
-    let verdict = match args.examine().await {
+    let verdict = match examine(&args).await {
         Ok(health) => health.verdict,
         Err(error) => Verdict::new(vec![format!("{error:#}")], Vec::new()),
     };

@@ -4,7 +4,7 @@
 //! thread does them before it asks for one.
 
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CrossSlot, find, resolve};
+use skerry_protocol::command::{Command, CommandId, CrossSlot, Flags, find, resolve};
 use skerry_protocol::resp::{Args, ProtocolError, Requests};
 use skerry_store::{Hash, Layout};
 
@@ -87,9 +87,17 @@ impl Batch {
         Ok(())
     }
 
-    /// The command of each request, where it has one.
-    pub fn commands(&self) -> impl Iterator<Item = Option<&'static Command>> {
-        self.plans.iter().map(|plan| plan.command)
+    /// Whether the reply to any request may tell of the data, or of a write to it.
+    #[inline]
+    pub fn is_about_data(&self) -> bool {
+        let touching = Flags::WRITE | Flags::READONLY | Flags::MAY_REPLICATE;
+        self.plans.iter().any(|plan| {
+            plan.key_at != 0
+                || plan.command.is_some_and(|command| {
+                    command.flags.intersects(touching)
+                        || matches!(command.id, CommandId::Transaction(_) | CommandId::Script(_))
+                })
+        })
     }
 
     /// Where each request's first key belongs.

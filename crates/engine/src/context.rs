@@ -11,7 +11,7 @@ use skerry_store::{Hash, Key, Time};
 use crate::blocking::Blocking;
 use crate::eviction::Eviction;
 use crate::monitors::Monitors;
-use crate::pause::Pause;
+use crate::pause::{Hold, Pause};
 use crate::script::Scripts;
 use crate::slowlog::SlowLog;
 use crate::stats::Stopwatch;
@@ -109,16 +109,9 @@ impl Services {
         }
     }
 
-    /// Holds back whatever may add to the log, until this is called again to let it go.
-    pub fn hold_writes(&mut self, is_held: bool) {
-        self.pause.hold(is_held);
-        if !is_held {
-            self.wake_paused();
-        }
-    }
-
-    pub fn holds_writes(&self) -> bool {
-        self.pause.is_held()
+    pub fn set_hold(&mut self, hold: Hold) {
+        self.pause.set_hold(hold);
+        self.wake_paused();
     }
 
     pub(crate) fn wake_paused(&self) {

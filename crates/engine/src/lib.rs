@@ -40,6 +40,7 @@ pub use effects::Effects;
 pub use engine::Engine;
 pub use memory::{Gauge, MemoryLimit};
 pub use notifications::KeyspaceEvents;
+pub use pause::Hold;
 pub use script::{Answered, Missed, ScriptWatch};
 pub use session::{ClientKind, Flow, Session};
 pub use stats::{CommandStats, KeyStats, Stats};

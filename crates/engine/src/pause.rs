@@ -5,38 +5,45 @@ use skerry_store::Time;
 
 use crate::Session;
 
+/// Which commands the host holds back, for as long as it likes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    #[default]
+    Nothing,
+    /// Whatever may add to the log.
+    Writes,
+    Everything,
+}
+
 /// Until when each kind of command is held back.
 #[derive(Debug, Default)]
 pub(crate) struct Pause {
-    /// [`Time::NEVER`] while the host holds them.
+    /// The later of what clients and the host ask for.
     writes: Time,
     writes_by_clients: Time,
-    everything: Time,
+    everything_by_clients: Time,
+    hold: Hold,
 }
 
 impl Pause {
     /// A pause is never shortened by another.
     pub(crate) fn extend(&mut self, until: Time, only_writes: bool) {
-        self.writes_by_clients = self.writes_by_clients.max(until.min(Time(Time::NEVER.0 - 1)));
-        self.hold(self.is_held());
+        self.writes_by_clients = self.writes_by_clients.max(until);
         if !only_writes {
-            self.everything = self.everything.max(until);
+            self.everything_by_clients = self.everything_by_clients.max(until);
         }
+        self.set_hold(self.hold);
     }
 
     /// Ends what clients have asked for.
     pub(crate) fn lift(&mut self) {
-        let is_held = self.is_held();
-        *self = Pause::default();
-        self.hold(is_held);
+        let hold = std::mem::take(self).hold;
+        self.set_hold(hold);
     }
 
-    pub(crate) fn hold(&mut self, is_held: bool) {
-        self.writes = if is_held { Time::NEVER } else { self.writes_by_clients };
-    }
-
-    pub(crate) fn is_held(&self) -> bool {
-        self.writes == Time::NEVER
+    pub(crate) fn set_hold(&mut self, hold: Hold) {
+        self.hold = hold;
+        self.writes = if hold == Hold::Nothing { self.writes_by_clients } else { Time::NEVER };
     }
 
     #[inline]
@@ -53,6 +60,11 @@ impl Pause {
             _ => command.flags,
         }
         .intersects(Flags::WRITE | Flags::MAY_REPLICATE);
-        Some(if changes_log { self.writes } else { self.everything }).filter(|&until| now < until)
+        let until = if changes_log || self.hold == Hold::Everything {
+            self.writes
+        } else {
+            self.everything_by_clients
+        };
+        Some(until).filter(|&until| now < until)
     }
 }

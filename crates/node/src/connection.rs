@@ -9,8 +9,8 @@ use std::time::Duration;
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CommandId, Flags, ServerCommand};
-use skerry_store::Time;
+use skerry_protocol::command::Flags;
+use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -19,11 +19,13 @@ use crate::commands::{Call, Errand, Wanted};
 use crate::log::Position;
 use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
+use crate::rules::Lease;
 use crate::wire::{Event, Wire};
 use crate::{busy, persistence};
 
 /// How long a client that is being hung up on has to take its last replies.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
+const NOT_THE_MASTER: &str = "READONLY This node is no longer the master.";
 
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
     loop {
@@ -40,7 +42,14 @@ async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
         Ok(mut core) => core.engine.connect(ClientKind::Normal, [peer, local], wire.bell.clone()),
         Err(_) => return,
     };
-    let mut connection = Connection { node, client, wire, hello: ReplicaHello::default(), missed };
+    let mut connection = Connection {
+        node,
+        client,
+        wire,
+        hello: ReplicaHello::default(),
+        missed,
+        has_met_master: false,
+    };
     let outcome = connection.serve().await;
     connection.node.lock().await.engine.disconnect(client);
     match outcome {
@@ -67,6 +76,8 @@ struct Connection {
     hello: ReplicaHello,
     /// What the engine has yet to learn of the requests that were answered without it.
     missed: Option<Box<Missed>>,
+    /// It has been served by this node as the master of an unsharded group.
+    has_met_master: bool,
 }
 
 struct Executed {
@@ -79,6 +90,20 @@ struct Executed {
     outruns_snapshot: bool,
     /// What the batch has published for other nodes.
     messages: Vec<Message>,
+}
+
+impl Executed {
+    fn closing(position: Position) -> Executed {
+        let (flow, messages) = (Flow::Close, Vec::new());
+        Executed {
+            flow,
+            errand: None,
+            position,
+            awaits_commit: false,
+            outruns_snapshot: false,
+            messages,
+        }
+    }
 }
 
 enum Awaited<T> {
@@ -116,6 +141,9 @@ impl Connection {
                 }
             }
 
+            if self.node.log.is_far_ahead() && self.wire.batch.is_about_data() {
+                Box::pin(self.let_commit_catch_up()).await?;
+            }
             let executed = self.execute(flow).await?;
             flow = executed.flow;
             if !executed.messages.is_empty() {
@@ -158,7 +186,7 @@ impl Connection {
 
     #[inline]
     async fn execute(&mut self, flow: Flow) -> io::Result<Executed> {
-        let Connection { node, client, wire, hello, missed } = self;
+        let Connection { node, client, wire, hello, missed, has_met_master } = self;
         // The later requests of a blocked client must not be answered before the one that waits.
         let core = &mut *match flow {
             Flow::Block(_) => node.lock().await,
@@ -168,32 +196,56 @@ impl Connection {
             core.engine.catch_up(*client, *missed);
         }
         let (services, changes) = (&core.engine.services, core.engine.db.stats.changes);
-        // A replica's greeting reveals no data, and the commit may be waiting for that very
-        // replica. Nor does anything else while all reads are barred.
-        let reveals_nothing =
-            (services.bar.as_ref().is_some_and(|bar| bar.flags.contains(Flags::READONLY))
-                || !wire.batch.is_empty() && wire.batch.commands().all(is_replica_greeting))
-                && !services.clients.has_mail(*client);
-        let awaits_commit =
-            services.duty.is_master() && core.engine.db.effects.is_recording() && !reveals_nothing;
+        let (is_master, before) =
+            (services.duty.is_master(), (core.server.position.offset, wire.reply.bytes.len()));
+        if *has_met_master && !is_master && wire.batch.is_about_data() {
+            // Nothing else tells a client of an unsharded group that its reads have gone stale.
+            wire.reply.error(NOT_THE_MASTER);
+            return Ok(Executed::closing(core.server.position));
+        }
+        *has_met_master |= is_master && node.identity.is_some() && node.layout == Layout::Whole;
+        // Other replies, such as a replica's greeting, must come even while the commit is held up.
+        let tells_of_data = is_master
+            && core.engine.db.effects.is_recording()
+            && (services.clients.has_mail(*client)
+                || (wire.batch.is_empty() || wire.batch.is_about_data())
+                    && !services
+                        .bar
+                        .as_ref()
+                        .is_some_and(|bar| bar.flags.contains(Flags::READONLY)));
         node.upcoming.prefetch(&core.engine);
         let mut call = Call { node, server: &mut core.server, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);
+        let has_logged = core.server.position.offset != before.0;
+        let awaits_commit = tells_of_data && (has_logged || wire.reply.bytes.len() != before.1);
+        let mut position = core.server.position;
+        // The commit of a write shows that this was still the master. A read needs a lease.
+        if awaits_commit && !has_logged && node.identity.is_some() {
+            match node.log.check_lease() {
+                Lease::Held => {}
+                Lease::Waning => replication::ask_for_leases(node, core),
+                Lease::Lapsed => {
+                    replication::ask_for_leases(node, core);
+                    position = core.server.position;
+                }
+            }
+        }
         wire.declare_buffers();
         core.server.review_memory_if_due(&mut core.engine.services);
         if errand.is_some() {
             if let Some(Errand::Follow(master)) = errand.take_if(|e| matches!(e, Errand::Follow(_)))
             {
                 node.follow_standalone(core, master);
+                position = core.server.position;
             }
             persistence::tend(node, core);
         }
         Ok(Executed {
             flow,
             errand,
-            position: core.server.position,
+            position,
             awaits_commit,
             outruns_snapshot: core.engine.db.stats.changes != changes && core.outruns_snapshot(),
             messages: core.engine.services.outbox.as_mut().map(std::mem::take).unwrap_or_default(),
@@ -208,6 +260,14 @@ impl Connection {
             biased;
             committed = self.node.log.committed(position) => committed.map_err(io::Error::other),
             error = self.wire.abandoned(input_limit, is_blocked) => Err(error),
+        }
+    }
+
+    async fn let_commit_catch_up(&mut self) -> io::Result<()> {
+        let (input_limit, log) = (self.input_limit(), &self.node.log);
+        tokio::select! {
+            () = log.caught_up() => Ok(()),
+            error = self.wire.abandoned(input_limit, false) => Err(error),
         }
     }
 
@@ -307,10 +367,4 @@ async fn relay(node: &Node, executed: &Executed) -> io::Result<()> {
 
 fn time_until(deadline: Time) -> Duration {
     Duration::from_millis(deadline.0.saturating_sub(now().0).max(0) as u64)
-}
-
-fn is_replica_greeting(command: Option<&Command>) -> bool {
-    use ServerCommand::{PSync, ReplConf};
-
-    command.is_some_and(|command| matches!(command.id, CommandId::Server(PSync | ReplConf)))
 }

@@ -17,11 +17,9 @@ const ABSENT: &[Absent] = &[
     Absent::refused("tls-replication tls-cluster", no, "Skerry has no TLS, so traffic would be in the clear"),
     Absent::refused("rename-command...", never, "every command would stay available under its own name"),
     Absent::refused("loadmodule...", never, "Skerry loads no modules (Bloom filters are built in)"),
-    Absent::refused("min-replicas-to-write|min-slaves-to-write", zero, "a master would take writes with fewer replicas"),
     Absent::refused("replica-serve-stale-data|slave-serve-stale-data", yes, "a replica that has lost its master would go on serving reads"),
     Absent::refused("replica-read-only|slave-read-only", yes, "a replica never takes writes"),
-    Absent::refused("replica-priority|slave-priority", |it| it.parse().is_ok_and(|rank: u32| rank > 0), "any replica may be promoted"),
-    Absent::refused("cluster-replica-no-failover|cluster-slave-no-failover", no, "any replica may be promoted"),
+    Absent::refused("cluster-replica-no-failover|cluster-slave-no-failover", no, "it is `replica-priority 0` that keeps a replica from being promoted"),
     Absent::refused("aof-load-truncated", yes, "a torn end of the append-only file is always cut off"),
     Absent::refused("propagation-error-behavior", |it| it == "ignore", "a replica would not stop on a command that fails"),
     Absent::refused("import-mode", no, "keys would go on expiring during an import"),
@@ -72,7 +70,7 @@ const ABSENT: &[Absent] = &[
     Absent::ignored("repl-diskless-sync repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-diskless-load
         repl-disable-tcp-nodelay repl-backlog-ttl repl-mptcp repl-rdb-channel dual-channel-replication-enabled
         replica-full-sync-buffer-limit replica-announced replica-ignore-disk-write-errors
-        replica-lazy-flush|slave-lazy-flush min-replicas-max-lag|min-slaves-max-lag"),
+        replica-lazy-flush|slave-lazy-flush"),
     // Memory and data structures.
     Absent::ignored("maxmemory-eviction-tenacity active-expire-effort activerehashing jemalloc-bg-thread
         lazyfree-lazy-eviction lazyfree-lazy-expire lazyfree-lazy-server-del lazyfree-lazy-user-del
@@ -155,7 +153,6 @@ mod tests {
             ("requirepass", "", "secret"),
             ("min-slaves-to-write", "0", "1"),
             ("slave-read-only", "YES", "no"),
-            ("replica-priority", "100", "0"),
             ("user", "default on nopass ~* +@all", "default on >secret ~* +@all"),
             ("user", "default on nopass allkeys allcommands", "default on nopass ~* +@all -keys"),
             ("user", "default on nopass ~* &* alldbs +@all", "default on nopass ~*"),

@@ -20,6 +20,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
             persistence::tend(&node, core);
+            node.has_progressed.store(true, Ordering::Relaxed);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {
                 last_ping = Instant::now();

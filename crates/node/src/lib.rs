@@ -5,9 +5,11 @@
 
 mod aof;
 mod busy;
+mod clock;
 mod commands;
 mod connection;
 mod directives;
+mod handover;
 mod housekeeping;
 mod log;
 mod membership;
@@ -17,6 +19,7 @@ mod persistence;
 mod protected_mode;
 mod relay;
 mod replication;
+pub mod rules;
 mod service;
 mod settings;
 mod shutdown;

@@ -7,17 +7,21 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::{InSyncChange, NodeReport, Sentinels, TopologyWatch, serve_member};
+use skerry_net::cluster::{
+    InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch, serve_member,
+};
 use skerry_net::process::{self, DataFolder};
 use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Topology};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use crate::NodeSettings;
 use crate::node::{Core, Identity, Node};
 use crate::replication::Credentials;
+use crate::rules::Role;
+use crate::{NodeSettings, handover, persistence};
 
 const FILE: &str = "node.json";
 const FORMAT: u32 = 1;
@@ -39,8 +43,8 @@ struct Stored {
 pub(crate) struct Membership {
     stored: Stored,
     identity: Identity,
-    sentinels: Sentinels,
     grpc: Vec<TcpListener>,
+    stall_timeout: Duration,
 }
 
 impl Membership {
@@ -61,7 +65,13 @@ impl Membership {
         ensure!(stored.format == FORMAT, "{} was written by a newer Skerry", path.display());
         let member = Member { node: stored.node, incarnation: Incarnation::random() };
         let sentinels = Sentinels::new(&settings.sentinels, stored.cluster)?;
-        Ok(Some(Membership { stored, identity: Identity { member, address }, sentinels, grpc }))
+        let identity = Identity { member, address, sentinels };
+        Ok(Some(Membership {
+            stored,
+            identity,
+            grpc,
+            stall_timeout: settings.engine_stall_timeout.0,
+        }))
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -78,37 +88,51 @@ impl Membership {
         io: &Handle,
         loaded: impl Future<Output = ()>,
     ) -> Result<()> {
-        let Membership { mut stored, identity, sentinels, grpc } = self;
+        let Membership { mut stored, identity, grpc, stall_timeout } = self;
+        let sentinels = &identity.sentinels;
         let (me, topology) = (identity.member, sentinels.follow());
         let (proposer, proposals) = watch::channel(None);
-        let reporting = node.clone();
-        let report = Arc::new(move || {
-            let (log, keys) = (reporting.log.state(), reporting.key_count.load(Ordering::Relaxed));
-            NodeReport {
-                member: me,
-                epoch: log.epoch,
-                log_epoch: log.history.epoch,
-                offset: log.backlog.end(),
-                keys,
-            }
-        });
-        io.spawn(obey(node, me, topology.clone(), proposer));
+        let service = Arc::new(Service { node: node.clone(), me, io: io.clone() });
+        io.spawn(obey(node.clone(), me, topology.clone(), proposer));
         let take_part = async {
             loaded.await;
-            let cluster = register(&sentinels, &identity).await;
+            let cluster = register(&node, &identity).await;
             if stored.cluster.replace(cluster).is_none() {
                 folder.write_json(FILE, &stored)?;
             }
-            propose(&sentinels, proposals).await
+            tokio::try_join!(
+                propose(sentinels, proposals),
+                handover::watch_health(&node, stall_timeout)
+            )
         };
-        tokio::try_join!(serve_member(grpc, topology.clone(), Some(report)), take_part).map(drop)
+        tokio::try_join!(serve_member(grpc, topology.clone(), Some(service)), take_part).map(drop)
     }
 }
 
-async fn register(sentinels: &Sentinels, me: &Identity) -> ClusterId {
+struct Service {
+    node: Arc<Node>,
+    me: Member,
+    io: Handle,
+}
+
+impl NodeService for Service {
+    fn report(&self) -> NodeReport {
+        self.node.log.report(self.me, self.node.key_count.load(Ordering::Relaxed))
+    }
+
+    fn drain(&self, epoch: Epoch) -> BoxFuture<'static, Result<()>> {
+        let drained = self.io.spawn(handover::drain(self.node.clone(), epoch));
+        Box::pin(async { drained.await? })
+    }
+}
+
+async fn register(node: &Node, me: &Identity) -> ClusterId {
+    let inherits = node.log.state().custody.inherited().to_vec();
+    let registration =
+        Registration { member: me.member, address: me.address.clone(), replaces: None, inherits };
     let (started, mut last_complaint) = (Instant::now(), String::new());
     loop {
-        match sentinels.register(me.member, me.address.clone()).await {
+        match me.sentinels.register(registration.clone()).await {
             Ok(cluster) => {
                 tracing::info!("registered in cluster {cluster:.8} as {}", me.member);
                 return cluster;
@@ -174,18 +198,17 @@ async fn obey(
         is_master = core.engine.services.duty.is_master();
         let patience = core.server.settings.down_after_milliseconds.0;
         let pending = node.log.review_in_sync(&latest, me, elapsed, patience);
+        persistence::tend(&node, core);
         proposer.send_if_modified(|old| std::mem::replace(old, pending.clone()) != pending);
     }
 }
 
 fn take_role(node: &Arc<Node>, core: &mut Core, me: Member, topology: &Topology) {
-    let is_current = topology.nodes.get(&me.node).is_some_and(|n| n.incarnation == me.incarnation);
     let epoch = core.server.epoch;
-    match topology.shard_of(me.node).filter(|_| is_current) {
-        Some(shard) if shard.master == me && shard.epoch == epoch => {}
-        Some(shard) if shard.master == me => node.lead_shard(core, shard),
-        // Otherwise the master is an earlier run of this node, whose data this run does not have.
-        Some(shard) if shard.master.node != me.node => {
+    match Role::of(me, topology) {
+        Role::Master(shard) if shard.epoch == epoch => {}
+        Role::Master(shard) => node.lead_shard(core, shard),
+        Role::Replica(shard) => {
             let master = &topology.nodes[&shard.master.node].address;
             let followed = core.server.master.as_ref().map(|link| &link.address);
             if shard.epoch != epoch || followed != Some(master) {
@@ -194,7 +217,7 @@ fn take_role(node: &Arc<Node>, core: &mut Core, me: Member, topology: &Topology)
                 node.follow_shard(core, shard, master.clone(), credentials);
             }
         }
-        _ if epoch != Epoch::default() => node.stand_by(core),
-        _ => {}
+        Role::None if epoch != Epoch::default() => node.stand_by(core),
+        Role::None => {}
     }
 }

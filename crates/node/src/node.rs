@@ -4,11 +4,12 @@
 //! takes. The [`Log`] has its own, which is only ever held briefly, and is taken second.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use skerry_engine::{Duty, Engine, ScriptWatch};
+use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
+use skerry_net::cluster::Sentinels;
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
@@ -16,12 +17,14 @@ use tokio::sync::Notify;
 
 use crate::NodeSettings;
 use crate::aof::Mark;
+use crate::clock::uptime;
 use crate::log::{Log, Position, Reign};
 use crate::memory;
 use crate::persistence::{Chores, Files};
 use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
 use crate::replication::MasterLink;
+use crate::rules::Grant;
 use crate::upcoming::Upcoming;
 
 /// How long a thread blocks for the engine before it goes back to serving its sockets.
@@ -43,6 +46,8 @@ pub(crate) struct Node {
     pub(crate) request_limits: RwLock<RequestLimits>,
     pub(crate) protected_mode: ProtectedMode,
     pub(crate) key_count: AtomicU64,
+    /// Set by the housekeeping, which needs the engine, and cleared by whoever watches for a stall.
+    pub(crate) has_progressed: AtomicBool,
     /// Held while a snapshot is taken, since only one can be. It is taken before the core.
     pub(crate) files: Arc<tokio::sync::Mutex<Files>>,
     pub(crate) scripts: Arc<ScriptWatch>,
@@ -55,10 +60,11 @@ pub(crate) struct Node {
 }
 
 /// Who a cluster member is, and where others reach it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub(crate) member: Member,
     pub(crate) address: Address,
+    pub(crate) sentinels: Sentinels,
 }
 
 pub(crate) struct Core {
@@ -77,9 +83,19 @@ pub(crate) struct Server {
     pub(crate) master: Option<MasterLink>,
     /// Where the log ends.
     pub(crate) position: Position,
+    /// The last lease that this node has given a master.
+    pub(crate) grant: Grant,
+    pub(crate) holds: Holds,
     pub(crate) chores: Chores,
     pub(crate) is_snapshotting: bool,
     pub(crate) memory: memory::Reviews,
+}
+
+/// Why commands are being held back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Holds {
+    pub(crate) is_stopping: bool,
+    pub(crate) handovers: usize,
 }
 
 impl Node {
@@ -96,18 +112,19 @@ impl Node {
         );
         engine.services.gauge = memory::counted;
         engine.services.outbox = identity.is_some().then(Vec::new);
+        let incarnation =
+            identity.as_ref().map_or_else(Incarnation::random, |it| it.member.incarnation);
         Node {
-            log: Log::new(&settings),
+            log: Log::new(&settings, incarnation),
             relay: Relay::default(),
-            incarnation: identity
-                .as_ref()
-                .map_or_else(Incarnation::random, |i| i.member.incarnation),
+            incarnation,
             identity,
             layout,
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
             protected_mode: ProtectedMode::new(settings.protected_mode),
             key_count: AtomicU64::new(0),
+            has_progressed: AtomicBool::new(false),
             files: Arc::new(Files::new(&settings).into()),
             scripts: engine.script_watch(),
             upcoming: Upcoming::default(),
@@ -121,6 +138,8 @@ impl Node {
                     topology: Arc::default(),
                     epoch: Epoch::default(),
                     master: None,
+                    grant: Grant::at(uptime()),
+                    holds: Holds::default(),
                     chores: Chores::new(),
                     is_snapshotting: false,
                     memory: memory::Reviews::default(),
@@ -175,6 +194,15 @@ impl Node {
 }
 
 impl Core {
+    pub(crate) fn change_holds(&mut self, change: impl FnOnce(&mut Holds)) {
+        change(&mut self.server.holds);
+        self.engine.services.set_hold(match self.server.holds {
+            Holds { handovers: 1.., .. } => Hold::Everything,
+            Holds { is_stopping: true, .. } => Hold::Writes,
+            Holds { .. } => Hold::Nothing,
+        });
+    }
+
     /// Whether another node may have a log that this one's agrees with.
     pub(crate) fn has_history(&self) -> bool {
         self.engine.db.effects.is_replicated() || self.server.position.offset > Offset::default()

@@ -47,6 +47,20 @@ skerry_net::settings! {
         announce_host: Option<String> = "", fixed;
         /// How long a master waits for a silent replica before it asks to go on without it.
         down_after_milliseconds: Millis = "500", live;
+        /// Whether a master's replies wait for its in-sync replicas. With `async` they do not, as in
+        /// Redis: a failover may then lose writes, and a deposed master may serve stale reads.
+        replica_ack: ReplicaAck = "in-sync", live;
+        /// Of the in-sync replicas, the one with the lowest number is promoted. With 0, never.
+        replica_priority: u32 = "100", live, aliases ["slave-priority"];
+        /// How many replicas a master syncs in full at a time.
+        parallel_syncs: NonZeroUsize = "1", live;
+        /// A master with fewer replicas refuses writes. A cluster member counts those in sync.
+        min_replicas_to_write: usize = "0", live, aliases ["min-slaves-to-write"];
+        /// A standalone master counts the replicas that it has heard from within this many seconds.
+        /// 0 turns `min-replicas-to-write` off.
+        min_replicas_max_lag: Seconds = "10", live, aliases ["min-slaves-max-lag"];
+        /// After how many seconds in one command or script a master hands its shard over. 0 for never.
+        engine_stall_timeout: Seconds = "60", fixed;
         /// The master that a standalone node follows.
         replicaof: Option<Address> = "", fixed, aliases ["slaveof"];
         /// The user as which a standalone replica signs in to a Redis or Valkey master.
@@ -276,6 +290,14 @@ impl NodeSettings {
     pub(crate) fn request_limits(&self) -> RequestLimits {
         let (argument, request) = (self.proto_max_bulk_len.0, self.client_query_buffer_limit.0);
         RequestLimits { argument: argument as usize, request: request as u32 }
+    }
+}
+
+skerry_net::choice! {
+    /// Whom a master waits for before it replies.
+    pub enum ReplicaAck {
+        InSync = "in-sync",
+        Async = "async",
     }
 }
 

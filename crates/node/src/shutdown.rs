@@ -8,14 +8,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, PATIENCE};
 use crate::persistence::{self, Done};
-use crate::replication;
+use crate::{handover, replication};
 
 /// The options of `SHUTDOWN`. A signal has none.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Stop {
     /// Whether to save a snapshot, if that is not left to the `save` rules.
     pub(crate) save: Option<bool>,
-    /// Do not wait for replicas.
+    /// Do not wait for replicas, or hand over to one.
     pub(crate) now: bool,
     /// Stop even if the snapshot fails.
     pub(crate) force: bool,
@@ -41,7 +41,7 @@ pub(crate) fn request(node: &Arc<Node>, stop: Stop) -> Done {
             }
             Err(why) => {
                 tracing::error!("not stopping after all: {why}");
-                node.lock().await.engine.services.hold_writes(false);
+                node.lock().await.change_holds(|holds| holds.is_stopping = false);
                 let _ = answer.send(Err(why));
             }
         }
@@ -52,12 +52,15 @@ pub(crate) fn request(node: &Arc<Node>, stop: Stop) -> Done {
 async fn prepare(node: &Arc<Node>, stop: Stop) -> Result<(), String> {
     // With an append-only file, all that has been acknowledged is safe whatever else fails.
     let is_safe = || node.log.state().is_stored() && stop.save != Some(true);
+    if !stop.now {
+        handover::step_down(node, "this node is stopping").await;
+    }
     let (end, patience) = loop {
         if let Some(core) = node.try_lock().as_deref_mut() {
             if !core.server.chores.is_loaded() {
                 return Ok(());
             }
-            core.engine.services.hold_writes(true);
+            core.change_holds(|holds| holds.is_stopping = true);
             // A member's in-sync replicas lack nothing that has been acknowledged.
             let waits = !stop.now && node.identity.is_none();
             replication::ask_for_acknowledgements(node, core);

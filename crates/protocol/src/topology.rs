@@ -46,7 +46,8 @@ pub struct Shard {
     pub master: Member,
     /// The shard's other nodes, in sync or not.
     pub replicas: BTreeSet<NodeId>,
-    /// The members that hold every acknowledged write. The master is always one of them.
+    /// The members that hold every acknowledged write. The master is one, or the run that has
+    /// inherited its log.
     pub in_sync: BTreeSet<Member>,
     pub in_sync_version: Version,
 }

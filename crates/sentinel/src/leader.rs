@@ -7,16 +7,15 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use openraft::async_runtime::watch::WatchReceiver;
-use skerry_protocol::{Member, Topology};
+use skerry_protocol::{Member, NodeId, Topology};
 use tokio::time::{sleep, timeout};
 
 use crate::rules::change::Change;
 use crate::rules::failover::{self, Wait};
 use crate::sentinel::Sentinel;
-use crate::watcher::Target;
+use crate::watcher;
 
 /// After a proposal fails for lack of a majority.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -28,6 +27,7 @@ enum Job {
     Found,
     Mark { member: Member, down: bool },
     ReplaceMaster { shard: String },
+    ReplaceReplica { gone: NodeId, heir: NodeId },
 }
 
 pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
@@ -65,13 +65,17 @@ fn jobs(sentinel: &Sentinel) -> Vec<Job> {
     let marks = failover::marks(&topology, &evidence, &voters, Instant::now());
     let marks = marks.into_iter().map(|(member, down)| Job::Mark { member, down });
     let masterless = failover::masterless(&topology);
-    marks.chain(masterless.map(|shard| Job::ReplaceMaster { shard: shard.name.clone() })).collect()
+    let masterless = masterless.map(|shard| Job::ReplaceMaster { shard: shard.name.clone() });
+    let heirs =
+        failover::replacements(&topology).map(|(gone, heir)| Job::ReplaceReplica { gone, heir });
+    marks.chain(masterless).chain(heirs).collect()
 }
 
 async fn perform(sentinel: &Sentinel, job: &Job) -> Result<()> {
     let change = match job {
         Job::Found => Some(founding(sentinel)?),
         &Job::Mark { member, down } => Some(Change::Mark { member, down }),
+        &Job::ReplaceReplica { gone, heir } => Some(Change::Replace { gone, heir }),
         Job::ReplaceMaster { shard } => search(sentinel, shard).await?,
     };
     if let Some(change) = change
@@ -120,9 +124,7 @@ async fn choose(
     name: &str,
 ) -> Option<Result<Change, Wait>> {
     let shard = failover::masterless(topology).find(|shard| shard.name == name)?;
-    let probes = failover::to_probe(topology, shard).into_iter().map(|member| async move {
-        Some((member, Target::new(topology, member).probe(sentinel.down_after).await?))
-    });
-    let answers = join_all(probes).await.into_iter().flatten().collect();
+    let asked = failover::to_probe(topology, shard);
+    let answers = watcher::probe_all(topology, asked, sentinel.down_after).await;
     Some(failover::successor(topology, shard, &answers))
 }

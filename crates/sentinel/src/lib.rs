@@ -8,9 +8,10 @@
 mod founding;
 mod gossip;
 mod grpc;
+mod handover;
 mod leader;
 mod raft;
-mod rules;
+pub mod rules;
 mod sentinel;
 mod settings;
 mod story;

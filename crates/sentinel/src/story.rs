@@ -16,7 +16,7 @@ pub(crate) fn tell(change: &Change, topology: &Topology) {
     };
     match change {
         Change::Found { cluster, .. } => info!("founded cluster {cluster:.8}"),
-        Change::Register(Registration { member, address, replaces }) => match replaces {
+        Change::Register(Registration { member, address, replaces, .. }) => match replaces {
             Some(_) => info!("{address} ({}) has restarted", place(member)),
             None => debug!("{address} has registered as {member}"),
         },
@@ -32,6 +32,17 @@ pub(crate) fn tell(change: &Change, topology: &Topology) {
         Change::Mark { member, down: false } => info!("{} ({}) is back", at(member), place(member)),
         Change::Promote(Succession { shard, epoch, successor, .. }) => {
             info!("promoted {} to master of {shard}, in epoch {}", at(successor), epoch.next());
+        }
+        Change::HandOver(Succession { shard, epoch, successor, .. }) => {
+            info!("{shard} was handed over to {}, in epoch {}", at(successor), epoch.next());
+        }
+        Change::Force(Succession { shard, epoch, successor, .. }) => warn!(
+            "{} was forced on {shard} as its master, in epoch {}: writes may have been lost",
+            at(successor),
+            epoch.next(),
+        ),
+        Change::Replace { heir, .. } => {
+            info!("the new node at {} takes the seat of the old", topology.nodes[heir].address);
         }
         Change::Recover(Succession { shard, epoch, successor, .. }) => {
             info!("{shard} goes on from the log of {}, in epoch {}", at(successor), epoch.next());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use skerry_net::cluster::{Error, Heartbeats};
 use skerry_protocol::{Address, ClusterId, Member, Topology};
 use tokio::sync::mpsc;
@@ -13,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 use crate::rules::detector::{self, Detector, Event};
-use crate::rules::failover::Answer;
+use crate::rules::failover::{Answer, Answers};
 use crate::sentinel::Sentinel;
 
 /// A dying process closes its connections and its port a moment apart, so the first redial may
@@ -22,7 +23,7 @@ const FIRST_REDIAL_PAUSE: Duration = Duration::from_millis(1);
 
 /// One run of a node, and where to find it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Target {
+struct Target {
     member: Member,
     address: Address,
     cluster: ClusterId,
@@ -52,8 +53,19 @@ pub(crate) async fn run(sentinel: &Arc<Sentinel>) -> Result<()> {
     }
 }
 
+/// Asks each of `members` for a report, and waits up to `limit` for them all.
+pub(crate) async fn probe_all(
+    topology: &Topology,
+    members: Vec<Member>,
+    limit: Duration,
+) -> Answers {
+    let probe =
+        |member| async move { Some((member, Target::new(topology, member).probe(limit).await?)) };
+    join_all(members.into_iter().map(probe)).await.into_iter().flatten().collect()
+}
+
 impl Target {
-    pub(crate) fn new(topology: &Topology, member: Member) -> Target {
+    fn new(topology: &Topology, member: Member) -> Target {
         let address = topology.nodes[&member.node].address.clone();
         Target { member, address, cluster: topology.cluster }
     }
@@ -65,7 +77,7 @@ impl Target {
     }
 
     /// Asks for a report now, on a new connection. `None` if there is no answer within `limit`.
-    pub(crate) async fn probe(&self, limit: Duration) -> Option<Answer> {
+    async fn probe(&self, limit: Duration) -> Option<Answer> {
         let ask =
             async { Heartbeats::open(&self.address, self.cluster, limit).await?.receive().await };
         match time::timeout(limit, ask).await.ok()? {

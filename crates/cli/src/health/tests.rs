@@ -20,6 +20,8 @@ fn healthy() -> Status {
                 log_epoch: Epoch(2),
                 offset: Offset(offset),
                 keys: 7,
+                priority: 100,
+                is_persistent: true,
             },
         )
     };

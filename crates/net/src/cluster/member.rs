@@ -4,12 +4,13 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, StreamExt};
-use skerry_protocol::{Address, ClusterId};
+use skerry_protocol::{Address, ClusterId, Epoch};
 use tokio::time::{self, MissedTickBehavior};
 use tokio_stream::wrappers::IntervalStream;
 use tonic::service::Routes;
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::transport::{self, Affiliation, Link};
 use super::wire::proto;
@@ -20,23 +21,29 @@ use super::{Error, NodeReport, TopologyWatch};
 /// Keeps a listener from having the node do nothing but report.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Makes a node's report. It must not wait for the engine, or a slow command looks like a death.
-pub type Reporter = Arc<dyn Fn() -> NodeReport + Send + Sync>;
+/// What sentinels ask of a node.
+pub trait NodeService: Send + Sync + 'static {
+    /// It must not wait for the engine, or a slow command looks like a death.
+    fn report(&self) -> NodeReport;
+
+    /// Holds back all commands for a moment, and completes when the replicas lack nothing.
+    fn drain(&self, epoch: Epoch) -> BoxFuture<'static, anyhow::Result<()>>;
+}
 
 /// Hands out this member's copy of the topology and, for a node, its heartbeats.
 pub async fn serve_member(
     listeners: Vec<TcpListener>,
     topology: TopologyWatch,
-    report: Option<Reporter>,
+    node: Option<Arc<dyn NodeService>>,
 ) -> anyhow::Result<()> {
     let routes =
-        report.map_or_else(Routes::default, |report| Routes::new(PulseServer::new(Pulse(report))));
+        node.map_or_else(Routes::default, |node| Routes::new(PulseServer::new(Pulse(node))));
     let copy = topology.clone();
     let own_cluster = move || copy.borrow().as_ref().map(|topology| topology.cluster);
     transport::serve(listeners, routes, topology, own_cluster).await
 }
 
-struct Pulse(Reporter);
+struct Pulse(Arc<dyn NodeService>);
 
 #[tonic::async_trait]
 impl pulse_server::Pulse for Pulse {
@@ -49,10 +56,26 @@ impl pulse_server::Pulse for Pulse {
         let interval = Duration::from_millis(request.get_ref().interval_milliseconds.into());
         let mut ticks = time::interval(interval.max(SHORTEST_INTERVAL));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let report = self.0.clone();
-        let reports = IntervalStream::new(ticks).map(move |_| Ok((&report()).into()));
+        let node = self.0.clone();
+        let reports = IntervalStream::new(ticks).map(move |_| Ok((&node.report()).into()));
         Ok(Response::new(reports.boxed()))
     }
+
+    async fn drain(
+        &self,
+        request: Request<proto::DrainRequest>,
+    ) -> tonic::Result<Response<proto::DrainReply>> {
+        let drained = self.0.drain(Epoch(request.get_ref().epoch)).await;
+        drained.map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
+        Ok(Response::new(proto::DrainReply {}))
+    }
+}
+
+/// Asks the master at `address` to get ready for a planned failover.
+pub async fn drain(address: &Address, cluster: ClusterId, epoch: Epoch) -> Result<(), Error> {
+    let link = Link::new(address, Affiliation::new(Some(cluster)))?;
+    let request = proto::DrainRequest { epoch: epoch.0 };
+    link.call(|c| async { PulseClient::new(c).drain(request).await }).await.map(drop)
 }
 
 /// The reports of whichever node is at an address, on a connection of their own.

@@ -17,6 +17,10 @@ pub struct NodeReport {
     pub log_epoch: Epoch,
     pub offset: Offset,
     pub keys: u64,
+    /// Its `replica-priority`: the lowest is promoted first, but 0 never.
+    pub priority: u32,
+    /// Whether it has an append-only file.
+    pub is_persistent: bool,
 }
 
 /// Makes `member` the current run of its node.
@@ -27,6 +31,18 @@ pub struct Registration {
     /// The run that the sender found on record. Incarnations have no order, so this is what keeps
     /// a dead run's delayed request from displacing its successor.
     pub replaces: Option<Incarnation>,
+    /// Earlier runs whose logs it holds whole, and whose place in the in-sync set it may keep.
+    pub inherits: Vec<Incarnation>,
+}
+
+/// Asks that a shard's `epoch` end. Asking again is safe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailoverRequest {
+    pub shard: String,
+    pub epoch: Epoch,
+    pub successor: Option<NodeId>,
+    /// Accept a loss if the master is down and no node is in sync.
+    pub force: bool,
 }
 
 /// Replaces a shard's in-sync set, if `master`, `epoch` and `version` are all still current.

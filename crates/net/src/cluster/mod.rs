@@ -12,9 +12,10 @@ pub mod transport;
 pub mod wire;
 
 pub use error::Error;
-pub use member::{Heartbeats, Reporter, serve_member};
+pub use member::{Heartbeats, NodeService, drain, serve_member};
 pub use messages::{
-    InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan, Status, View,
+    FailoverRequest, InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan, Status,
+    View,
 };
 pub use sentinels::Sentinels;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use skerry_protocol::{Address, ClusterId, Member, Topology};
+use skerry_protocol::{Address, ClusterId, Topology};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Response;
@@ -18,7 +18,8 @@ use super::wire::proto::directory_client::DirectoryClient;
 use super::wire::proto::sentinel_client::SentinelClient;
 use super::wire::{encode_all, proto};
 use super::{
-    Error, InSyncChange, Registration, SentinelStatus, ShardPlan, Status, TopologyWatch, View,
+    Error, FailoverRequest, InSyncChange, Registration, SentinelStatus, ShardPlan, Status,
+    TopologyWatch, View,
 };
 
 /// Long enough for a change to outlast an election.
@@ -60,9 +61,9 @@ impl Sentinels {
         Ok((Sentinels::new(&topology.sentinels, Some(topology.cluster))?, topology))
     }
 
-    /// Makes `member` the current run of its node. Only that run itself may call this.
-    pub async fn register(&self, member: Member, address: Address) -> Result<ClusterId, Error> {
-        let mut registration = Registration { member, address, replaces: None };
+    /// Makes a member the current run of its node. Only that run itself may call this.
+    pub async fn register(&self, mut registration: Registration) -> Result<ClusterId, Error> {
+        let member = registration.member;
         for _ in 0..REGISTRATION_ATTEMPTS {
             let request = &proto::Registration::from(&registration);
             let topology = self
@@ -88,6 +89,12 @@ impl Sentinels {
     pub async fn init(&self, shards: Vec<ShardPlan>) -> Result<Topology, Error> {
         let request = &proto::InitRequest { shards: encode_all(&shards) };
         self.propose(|mut sentinel| async move { sentinel.init(request.clone()).await }).await
+    }
+
+    /// Returns a topology in which the epoch that the request names is over.
+    pub async fn fail_over(&self, request: FailoverRequest) -> Result<Topology, Error> {
+        let request = &proto::FailoverRequest::from(&request);
+        self.propose(|mut sentinel| async move { sentinel.fail_over(request.clone()).await }).await
     }
 
     /// Succeeds if any sentinel answers, whether or not there is a leader.

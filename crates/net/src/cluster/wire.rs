@@ -8,7 +8,7 @@ use std::str::FromStr;
 use skerry_protocol::{Epoch, Member, Node, Offset, Shard, Slot, SlotRange, Topology, Version};
 use tonic::{Result, Status};
 
-use super::{InSyncChange, NodeReport, Registration, ShardPlan, View};
+use super::{FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
 
 pub mod proto {
     tonic::include_proto!("skerry.v1");
@@ -153,6 +153,8 @@ impl From<&NodeReport> for proto::NodeReport {
             log_epoch: report.log_epoch.0,
             offset: report.offset.0,
             keys: report.keys,
+            priority: report.priority,
+            is_persistent: report.is_persistent,
         }
     }
 }
@@ -167,6 +169,8 @@ impl TryFrom<proto::NodeReport> for NodeReport {
             log_epoch: Epoch(report.log_epoch),
             offset: Offset(report.offset),
             keys: report.keys,
+            priority: report.priority,
+            is_persistent: report.is_persistent,
         })
     }
 }
@@ -177,6 +181,7 @@ impl From<&Registration> for proto::Registration {
             member: Some((&registration.member).into()),
             address: registration.address.to_string(),
             replaces: registration.replaces.map(String::from),
+            inherits: render_all(&registration.inherits),
         }
     }
 }
@@ -189,6 +194,31 @@ impl TryFrom<proto::Registration> for Registration {
             member: required(registration.member, "member")?,
             address: parse(&registration.address)?,
             replaces: registration.replaces.as_deref().map(parse).transpose()?,
+            inherits: parse_all(&registration.inherits)?,
+        })
+    }
+}
+
+impl From<&FailoverRequest> for proto::FailoverRequest {
+    fn from(request: &FailoverRequest) -> Self {
+        Self {
+            shard: request.shard.clone(),
+            epoch: request.epoch.0,
+            successor: request.successor.map(String::from),
+            force: request.force,
+        }
+    }
+}
+
+impl TryFrom<proto::FailoverRequest> for FailoverRequest {
+    type Error = Status;
+
+    fn try_from(request: proto::FailoverRequest) -> Result<Self> {
+        Ok(Self {
+            shard: request.shard,
+            epoch: Epoch(request.epoch),
+            successor: request.successor.as_deref().map(parse).transpose()?,
+            force: request.force,
         })
     }
 }

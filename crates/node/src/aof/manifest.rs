@@ -11,7 +11,7 @@ use skerry_net::process::{read_json, sync_folder, write_json};
 use skerry_protocol::Offset;
 
 use super::FORMAT;
-use crate::log::History;
+use crate::rules::History;
 
 /// Its name within the data folder.
 const FOLDER: &str = "skerry-aof";

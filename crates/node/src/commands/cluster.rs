@@ -2,18 +2,20 @@
 
 use std::fmt::Write;
 
-use skerry_engine::parse::integer;
+use skerry_engine::parse::{integer, keyword};
 use skerry_engine::{Context, Outcome};
 use skerry_net::info::Info;
 use skerry_protocol::command::{ClusterCommand, reply_help};
 use skerry_protocol::resp::{Args, Reply};
-use skerry_protocol::{Address, NodeId, Offset, Shard, Slot, Topology};
+use skerry_protocol::{Address, CommandError, NodeId, Offset, Shard, Slot, Topology};
+use tokio::sync::oneshot;
 
-use super::Call;
+use super::{Call, Errand};
+use crate::handover;
 
 pub(super) fn run(
     command: ClusterCommand,
-    call: &Call<'_>,
+    call: &mut Call<'_>,
     cx: &mut Context<'_>,
     args: Args<'_>,
 ) -> Outcome {
@@ -24,6 +26,7 @@ pub(super) fn run(
     let topology = &*call.server.topology;
     match command {
         Cluster | Help => reply_help(&args[0], cx.reply),
+        Failover => return fail_over(call, cx, args, me),
         MyId => cx.reply.bulk(me.to_string()),
         KeySlot => cx.reply.count(Slot::of(&args[2]).index()),
         CountKeysInSlot => {
@@ -49,6 +52,26 @@ pub(super) fn run(
             shards(topology, &offsets, cx.reply);
         }
     }
+    Ok(())
+}
+
+/// `FORCE` changes nothing, since a master that does not answer is never waited for.
+fn fail_over(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>, me: NodeId) -> Outcome {
+    match args.get(2).map(keyword).as_deref() {
+        None | Some(b"force") if args.len() <= 3 => {}
+        Some(b"takeover") => {
+            return Err("ERR only `skerry failover --force` may give up acknowledged writes".into());
+        }
+        _ => return Err(CommandError::SYNTAX),
+    }
+    if call.server.master.is_none() {
+        return Err("ERR You should send CLUSTER FAILOVER to a replica".into());
+    }
+    let ((answer, done), node) = (oneshot::channel(), call.node.clone());
+    tokio::spawn(async move {
+        answer.send(handover::request(&node, Some(me)).await.map_err(|error| format!("{error:#}")))
+    });
+    call.leave(cx, Errand::Await { done, failure: "ERR" });
     Ok(())
 }
 

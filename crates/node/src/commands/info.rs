@@ -92,6 +92,7 @@ fn replication(view: &View<'_>, info: &mut Info) {
             .field("master_last_io_seconds_ago", silence)
             .field("master_sync_in_progress", u8::from(link.state == LinkState::Syncing))
             .field("slave_repl_offset", end)
+            .field("slave_priority", view.server.settings.replica_priority)
             .field("slave_read_only", 1);
     }
     info.field("connected_slaves", log.followers.len());

@@ -79,7 +79,7 @@ pub(super) fn shut_down(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_
             b"now" => stop.now = true,
             b"force" => stop.force = true,
             b"abort" if args.len() == 2 => {
-                if !cx.services.holds_writes() {
+                if call.node.stopping.try_lock().is_ok() {
                     return Err("ERR No shutdown in progress.".into());
                 }
                 call.node.shutdown_aborted.notify_waiters();

@@ -9,15 +9,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use skerry_protocol::Offset;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 
 use super::reserve::{self, Reserve};
-use super::{Acknowledgement, History, Log, LogState, Part, Reign};
+use super::{Acknowledgement, Log, LogState, Part, Reign};
 use crate::aof::Segment;
 use crate::memory::Uncounted;
 use crate::persistence::Fsync;
+use crate::rules::{Custody, History};
 
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 /// A round trip costs about as much as a hundred commands whatever it carries, so writes are
@@ -39,13 +41,20 @@ pub(super) struct Disk {
     fault: Option<Fault>,
 }
 
+/// What the file says of the log, whenever that changes and at the start of each segment.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub(crate) history: History,
+    pub(crate) custody: Custody,
+}
+
 /// What only the thread that is writing touches.
 #[derive(Default)]
 pub(super) struct Writer {
     buffer: Vec<u8>,
     uncounted: Uncounted,
-    /// The history as the segment has it.
-    noted: Option<History>,
+    /// The last note in the segment.
+    noted: Option<Note>,
     reserve: Option<Reserve>,
 }
 
@@ -286,8 +295,8 @@ impl Log {
         let writer = parking_lot::MutexGuard::leak(self.writer.lock());
         self.write_with(writer)?;
         self.sync()?;
-        // A frame that follows the sync vouches for all the rest.
-        writer.noted = None;
+        // This note follows the sync, so it also vouches for all the rest.
+        self.state().custody.is_closed = true;
         self.write_with(writer)?;
         self.sync()
     }
@@ -314,16 +323,20 @@ impl Log {
     }
 
     fn write_with(&self, writer: &mut Writer) -> io::Result<()> {
-        let (segment, end, history) = {
+        let (segment, end, news) = {
             let state = self.state();
             let Some(disk) = &state.disk else { return Ok(()) };
-            let is_noted = writer.noted.as_ref() == Some(&state.history);
+            let is_noted = writer
+                .noted
+                .as_ref()
+                .is_some_and(|it| (&it.history, &it.custody) == (&state.history, &state.custody));
             if is_noted && disk.written == state.backlog.end() {
                 return Ok(());
             }
-            (disk.segment.clone(), state.backlog.end(), (!is_noted).then(|| state.history.clone()))
+            let note = || Note { history: state.history.clone(), custody: state.custody.clone() };
+            (disk.segment.clone(), state.backlog.end(), (!is_noted).then(note))
         };
-        let (note, size) = (history.as_ref().map(serde_json::to_vec).transpose()?, segment.size());
+        let (note, size) = (news.as_ref().map(serde_json::to_vec).transpose()?, segment.size());
         let mut append = || {
             let fill = |from, to, out: &mut _| self.state().backlog.copy(from, to, out);
             let outcome = segment.append(&mut writer.buffer, note.as_deref(), end, fill);
@@ -340,7 +353,7 @@ impl Log {
         let disk = state.disk.as_mut().expect("it changes only while the writer is held");
         match &outcome {
             Ok(()) => {
-                (disk.written, writer.noted) = (end, history.or(writer.noted.take()));
+                (disk.written, writer.noted) = (end, news.or(writer.noted.take()));
                 let lack = match &disk.fault {
                     Some(Fault::Write(why)) if disk.is_anchored => Some(why.clone()),
                     _ => lack.map(|error| error.to_string()),

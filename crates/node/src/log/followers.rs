@@ -1,7 +1,7 @@
 //! Those who read the log over a replication link, and what they have acknowledged.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use skerry_protocol::{Address, Member, Offset, ReplicationId};
@@ -39,6 +39,16 @@ pub(crate) struct SyncCounts {
     pub(crate) full: u64,
     pub(crate) partial: u64,
     pub(crate) partial_refused: u64,
+}
+
+/// One of the `parallel-syncs` places, until it is dropped.
+pub(crate) struct SyncPlace<'a>(&'a Log);
+
+impl Drop for SyncPlace<'_> {
+    fn drop(&mut self) {
+        self.0.state().syncing -= 1;
+        self.0.progress.notify_waiters();
+    }
 }
 
 /// Where a follower's next bytes are.
@@ -105,6 +115,30 @@ impl Log {
         let holds =
             |follower: &&Follower| follower.acknowledged.is_some_and(|(at, _)| at >= offset);
         self.state().followers.values().filter(holds).count()
+    }
+
+    /// The number that `min-replicas-to-write` counts.
+    pub(crate) fn count_healthy(&self, max_lag: Duration) -> usize {
+        let state = self.state();
+        let is_fresh = |it: &&Follower| {
+            it.acknowledged.is_some_and(|(_, at)| at.elapsed().as_secs() <= max_lag.as_secs())
+        };
+        match &state.part {
+            Part::ShardMaster(in_sync) => in_sync.replica_count(),
+            _ => state.followers.values().filter(is_fresh).count(),
+        }
+    }
+
+    /// Waits until fewer than `parallel-syncs` replicas are syncing in full.
+    pub(crate) async fn take_sync_place(&self) -> SyncPlace<'_> {
+        self.progressed(|| {
+            let mut state = self.state();
+            let is_free = state.syncing < state.policy.parallel_syncs;
+            state.syncing += usize::from(is_free);
+            is_free
+        })
+        .await;
+        SyncPlace(self)
     }
 
     /// The number that have it synced to disk.

@@ -10,34 +10,37 @@ mod archive;
 mod backlog;
 mod disk;
 mod followers;
-mod history;
-mod in_sync;
 mod reserve;
 mod spill;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use archive::Archive;
 use backlog::Backlog;
-pub(crate) use disk::Fault;
 use disk::{Disk, Writer};
+pub(crate) use disk::{Fault, Note};
 use followers::Follower;
 pub(crate) use followers::{Acknowledgement, FollowerId, SyncCounts};
-pub(crate) use history::History;
-pub(crate) use in_sync::InSync;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use skerry_net::cluster::InSyncChange;
-use skerry_protocol::{Epoch, Member, Offset, ReplicationId, Topology};
+use skerry_net::cluster::{InSyncChange, NodeReport};
+use skerry_protocol::{Epoch, Incarnation, Member, Offset, ReplicationId, Topology};
 use tokio::sync::{Notify, watch};
 
 use crate::NodeSettings;
 use crate::aof::Mark;
+use crate::clock::{boot_id, uptime};
 use crate::persistence::Fsync;
+use crate::rules::{Custody, History, InSync, Lease};
+use crate::settings::ReplicaAck;
 
 /// How far memory may outgrow `repl-backlog-size` while followers' share is being moved to disk.
 const MAX_UNSPILLED: u64 = 256 << 20;
+
+/// Past this, commands wait before they run. Each connection also waits for its own last batch.
+const MAX_UNCOMMITTED: u64 = 64 << 20;
 
 pub(crate) struct Log {
     state: Mutex<LogState>,
@@ -51,6 +54,8 @@ pub(crate) struct Log {
     unwritten: Notify,
     /// There is something for [`Log::keep_syncing`].
     disk_work: Condvar,
+    /// Whether over [`MAX_UNCOMMITTED`] is uncommitted.
+    is_far_ahead: AtomicBool,
     data_folder: PathBuf,
 }
 
@@ -84,10 +89,13 @@ pub(crate) enum Part {
 pub(crate) struct LogState {
     pub(crate) backlog: Backlog,
     pub(crate) history: History,
+    pub(crate) custody: Custody,
     /// The epoch that this node has last acted on.
     pub(crate) epoch: Epoch,
     pub(crate) followers: BTreeMap<FollowerId, Follower>,
     pub(crate) syncs: SyncCounts,
+    /// How many replicas are being sent a snapshot, or are loading one.
+    syncing: usize,
     /// The bytes that this process has added to segments of the append-only file.
     pub(crate) bytes_written: u64,
     part: Part,
@@ -103,16 +111,22 @@ struct Policy {
     fsync: Fsync,
     backlog_size: u64,
     max_lag: u64,
+    awaits_replicas: bool,
+    parallel_syncs: usize,
+    /// Kept here for heartbeats, which must not wait for the engine.
+    priority: u32,
 }
 
 impl Log {
-    pub(crate) fn new(settings: &NodeSettings) -> Log {
+    pub(crate) fn new(settings: &NodeSettings, run: Incarnation) -> Log {
         let state = LogState {
             backlog: Backlog::default(),
             history: History::new(ReplicationId::random(), Epoch::default()),
+            custody: Custody::take_over(None, run, boot_id()),
             epoch: Epoch::default(),
             followers: BTreeMap::new(),
             syncs: SyncCounts::default(),
+            syncing: 0,
             bytes_written: 0,
             part: Part::Follower,
             archive: Archive::default(),
@@ -128,6 +142,7 @@ impl Log {
             progress: Notify::new(),
             unwritten: Notify::new(),
             disk_work: Condvar::new(),
+            is_far_ahead: AtomicBool::new(false),
             data_folder: settings.dir.clone(),
         }
     }
@@ -139,6 +154,7 @@ impl Log {
     pub(crate) fn configure(&self, settings: &NodeSettings) {
         let state = &mut *self.state();
         state.policy = Policy::new(settings);
+        self.progress.notify_waiters();
         self.advance_commit(state);
     }
 
@@ -168,6 +184,55 @@ impl Log {
         self.advance_commit(state);
         self.unwritten.notify_one();
         reign
+    }
+
+    pub(crate) fn reign(&self) -> Reign {
+        self.commit.borrow().reign
+    }
+
+    /// Whether so much is uncommitted that no more should be added.
+    #[inline]
+    pub(crate) fn is_far_ahead(&self) -> bool {
+        self.is_far_ahead.load(Ordering::Relaxed)
+    }
+
+    /// Waits until it is not, or until commands would be refused anyway.
+    pub(crate) async fn caught_up(&self) {
+        let _ = self.commit.subscribe().wait_for(|it| it.is_stuck || !self.is_far_ahead()).await;
+    }
+
+    /// For a read that has just been executed. The caller holds the engine.
+    #[inline]
+    pub(crate) fn check_lease(&self) -> Lease {
+        let LogState { part, backlog, policy, .. } = &mut *self.state();
+        match part {
+            Part::ShardMaster(in_sync) if policy.awaits_replicas => {
+                in_sync.check_lease(uptime(), backlog.end())
+            }
+            _ => Lease::Held,
+        }
+    }
+
+    /// Changes what a cluster master's rules know. `None` on any other node.
+    pub(crate) fn with_in_sync<R>(&self, change: impl FnOnce(&mut InSync) -> R) -> Option<R> {
+        let state = &mut *self.state();
+        let Part::ShardMaster(in_sync) = &mut state.part else { return None };
+        let result = change(in_sync);
+        self.advance_commit(state);
+        Some(result)
+    }
+
+    pub(crate) fn report(&self, member: Member, keys: u64) -> NodeReport {
+        let state = self.state();
+        NodeReport {
+            member,
+            epoch: state.epoch,
+            log_epoch: state.history.epoch,
+            offset: state.backlog.end(),
+            keys,
+            priority: state.policy.priority,
+            is_persistent: state.is_stored(),
+        }
     }
 
     pub(crate) async fn reign_over(&self, reign: Reign) {
@@ -272,9 +337,11 @@ impl Log {
             None => state.backlog.end(),
         };
         let offset = match &state.part {
-            Part::ShardMaster(in_sync) => in_sync.committed(stored),
-            Part::Follower | Part::Standalone => stored,
+            Part::ShardMaster(in_sync) if state.policy.awaits_replicas => in_sync.committed(stored),
+            _ => stored,
         };
+        let is_far_ahead = state.backlog.end().0.saturating_sub(offset.0) > MAX_UNCOMMITTED;
+        self.is_far_ahead.store(is_far_ahead, Ordering::Relaxed);
         let (is_stuck, old) = (state.is_stuck(), *self.commit.borrow());
         let new = Commit { offset: offset.max(old.offset), is_stuck, ..old };
         if new != old {
@@ -300,6 +367,10 @@ impl LogState {
         self.archive.reach_back(self.backlog.start())
     }
 
+    pub(crate) fn has_in_sync_replica(&self) -> bool {
+        matches!(&self.part, Part::ShardMaster(in_sync) if in_sync.replica_count() > 0)
+    }
+
     /// A follower is sent only what the file has, so that it can resume after this node's crash.
     fn sendable(&self) -> Offset {
         self.disk.as_ref().map_or(self.backlog.end(), |disk| disk.written)
@@ -309,7 +380,9 @@ impl LogState {
     fn must_sync(&self) -> bool {
         match (self.policy.fsync, &self.part) {
             (Fsync::Always, _) | (Fsync::Auto, Part::Standalone) => true,
-            (Fsync::Auto, Part::ShardMaster(in_sync)) => in_sync.may_be_alone(),
+            (Fsync::Auto, Part::ShardMaster(in_sync)) => {
+                self.policy.awaits_replicas && in_sync.may_be_alone()
+            }
             (Fsync::Auto, Part::Follower) | (Fsync::EverySecond | Fsync::Never, _) => false,
         }
     }
@@ -319,6 +392,13 @@ impl Policy {
     fn new(settings: &NodeSettings) -> Policy {
         let backlog_size = settings.repl_backlog_size.0;
         let max_lag = settings.repl_backlog_limit.0.max(backlog_size);
-        Policy { fsync: settings.appendfsync, backlog_size, max_lag }
+        Policy {
+            fsync: settings.appendfsync,
+            backlog_size,
+            max_lag,
+            awaits_replicas: settings.replica_ack == ReplicaAck::InSync,
+            parallel_syncs: settings.parallel_syncs.get(),
+            priority: settings.replica_priority,
+        }
     }
 }

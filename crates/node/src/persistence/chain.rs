@@ -10,7 +10,10 @@ use super::replay::{Replay, load_snapshot};
 use super::{Files, rewrite};
 use crate::NodeSettings;
 use crate::aof::{End, Group, Manifest, Mark, Name, Scanner, Segment};
+use crate::clock::boot_id;
+use crate::log::Note;
 use crate::node::Node;
+use crate::rules::Custody;
 
 /// How many bytes of the log are applied together.
 const BATCH: usize = 64 * 1024;
@@ -22,6 +25,8 @@ pub(super) struct Chain {
     pub(super) mark: Mark,
     /// Segments that are given up, wholly or from where they were read to.
     damaged: Vec<Name>,
+    /// Who has kept it, unless some of it is missing.
+    custody: Option<Custody>,
 }
 
 impl Chain {
@@ -32,8 +37,12 @@ impl Chain {
         settings: &NodeSettings,
     ) -> Result<Chain> {
         load_snapshot(node, &files.aof.base(manifest.base))?;
-        let mut chain =
-            Chain { segments: Vec::new(), mark: manifest.mark.clone(), damaged: Vec::new() };
+        let mut chain = Chain {
+            segments: Vec::new(),
+            mark: manifest.mark.clone(),
+            damaged: Vec::new(),
+            custody: None,
+        };
         let (mut replay, names) =
             (Replay::new(node, chain.mark.db), files.aof.segments(manifest.base)?);
         let mut name = manifest.base;
@@ -45,6 +54,9 @@ impl Chain {
             let place = format!("{name}.aof:{position}");
             let rest = || names[names.len() - 1 - left..].to_vec();
             let lost = path.metadata()?.len() - position;
+            if end != End::Clean && lost > 0 {
+                chain.custody = None;
+            }
             match end {
                 End::Clean => {}
                 // A segment is made before it is used.
@@ -116,7 +128,8 @@ impl Chain {
             let next = scanner.next(&mut group)?;
             if next.is_ok() {
                 if let Some(note) = &group.note {
-                    self.mark.history = serde_json::from_slice(note)?;
+                    let Note { history, custody } = serde_json::from_slice(note)?;
+                    (self.mark.history, self.custody) = (history, Some(custody));
                 }
                 // The base may have been taken a little way into the segment.
                 let known = self.mark.offset.0.saturating_sub(from.0) as usize;
@@ -152,6 +165,7 @@ impl Chain {
             node.log.disown();
             return rewrite::rewrite(node, files);
         }
+        node.log.state().custody = Custody::take_over(self.custody, node.incarnation, boot_id());
         let (names, segments): (Vec<_>, Vec<_>) = self.segments.into_iter().unzip();
         files.segment = *names.last().expect("a whole file has a segment");
         let unused = files.aof.segment(files.segment.next());

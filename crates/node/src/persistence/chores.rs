@@ -17,6 +17,7 @@ use super::{Files, Turn};
 use crate::NodeSettings;
 use crate::log::Fault;
 use crate::node::{Core, Node, since_unix_epoch};
+use crate::replication;
 
 /// After a failure, a chore that nobody has asked for waits this long, and then twice as long each
 /// time, up to a minute.
@@ -223,7 +224,7 @@ pub(crate) fn tend(node: &Arc<Node>, core: &mut Core) {
     if !core.server.chores.is_loaded {
         return;
     }
-    core.engine.services.bar = disk_bar(node, core);
+    core.engine.services.bar = disk_bar(node, core).or_else(|| replication::bar(node, core));
     let Ok(turn) = node.files.clone().try_lock_owned() else { return };
     let (server, changes) = (&mut core.server, core.engine.db.stats.changes);
     if server.settings.appendonly == turn.manifest.is_some() {

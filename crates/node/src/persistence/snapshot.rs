@@ -10,9 +10,9 @@ use skerry_store::Part;
 
 use super::Files;
 use crate::aof::Mark;
-use crate::log::History;
 use crate::node::{Core, Node, since_unix_epoch};
 use crate::replication::parse;
+use crate::rules::History;
 
 /// How many segments are copied each time the engine is taken: some tens of microseconds' worth.
 const SEGMENTS_PER_STEP: usize = 16;

@@ -67,10 +67,13 @@ impl Feed<'_> {
     async fn run(&mut self, stream: &mut TcpStream, input: &mut Requests) -> Result<()> {
         let (mut reader, mut writer) = stream.split();
         if !self.resume(&mut writer).await? {
-            self.sync_in_full(&mut writer).await?;
             if self.hello.wants_snapshot_only {
-                return Ok(());
+                return self.sync_in_full(&mut writer).await;
             }
+            let log = &self.node.log;
+            self.member().and_then(|member| log.with_in_sync(|it| it.give_up_on(member)));
+            let _place = self.keeping_alive(&mut writer, log.take_sync_place()).await?;
+            self.sync_in_full(&mut writer).await?;
             if self.hello.takes_end_mark && self.request.is_psync {
                 // The replica looks for the mark at the end of what it has read, so nothing may
                 // follow until it has found it.

@@ -17,9 +17,11 @@ use super::Credentials;
 use super::download::{Download, Framing, download};
 use super::record::Record;
 use crate::aof::Mark;
+use crate::clock::uptime;
 use crate::log::{Acknowledgement, Reign};
 use crate::node::{Core, Node};
 use crate::persistence::{IncomingBase, Turn, mark_from_aux};
+use crate::rules::Grant;
 use crate::wire::Bell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -290,7 +292,7 @@ impl<'a> Attempt<'a> {
             match record {
                 Record::Epoch(opened) => epoch = Some(opened),
                 Record::RequestForAcknowledgement => is_asked = true,
-                Record::Effect | Record::Filler => {}
+                Record::Effect | Record::Release | Record::Filler => {}
             }
             record == Record::Effect
         });
@@ -301,6 +303,8 @@ impl<'a> Attempt<'a> {
             bail!("cannot apply its log: {error}");
         }
         let count = batch.requests.len();
+        let is_released = Record::of(batch.requests.get(count - 1)) == Record::Release;
+        core.server.grant = if is_released { Grant::RELEASED } else { Grant::at(uptime()) };
         self.node.append(core, batch.requests.received(count));
         batch.consume(count);
         epoch.inspect(|&epoch| log.state().history.epoch = epoch);
@@ -338,6 +342,7 @@ fn take_over(
         core.engine.db.stats.changes += keyspace.key_count() as u64 + 1;
         core.engine.replace_data(keyspace);
         core.resume_log_at(mark);
+        core.server.grant = Grant::at(uptime());
         core.engine.db.effects.start_replicating();
         Ok(())
     })();

@@ -14,4 +14,7 @@ mod spool;
 pub(crate) use feed::{FeedRequest, feed};
 pub(crate) use follow::{LinkState, MasterLink};
 pub(crate) use hello::{Credentials, ReplicaHello, parse};
-pub(crate) use record::{ask_for_acknowledgements, is_effect, ping_replicas};
+pub(crate) use record::{
+    ask_for_acknowledgements, ask_for_leases, is_effect, ping_replicas, release_leases,
+};
+pub(crate) use role::bar;

@@ -7,7 +7,10 @@ use skerry_protocol::Epoch;
 use skerry_protocol::resp::{Args, encode_request};
 
 use super::parse;
-use crate::node::{Core, Node};
+use crate::node::{Core, Holds, Node};
+use crate::rules::InSync;
+
+const RELEASE: &[u8] = b"release";
 
 /// Opens an epoch. Until this is committed, so is nothing that the new master inherited.
 pub(super) fn open_epoch(node: &Node, core: &mut Core, epoch: Epoch) {
@@ -15,10 +18,21 @@ pub(super) fn open_epoch(node: &Node, core: &mut Core, epoch: Epoch) {
     append(node, core, &[b"PUBLISH", RESERVED_CHANNEL, format!("epoch {epoch}").as_bytes()]);
 }
 
+/// Gives replicas something to acknowledge, and so to renew their leases with.
+pub(crate) fn ask_for_leases(node: &Node, core: &mut Core) {
+    append(node, core, &[b"PING"]);
+}
+
+/// Spares a successor the wait for this master's leases to end.
+pub(crate) fn release_leases(node: &Node, core: &mut Core) {
+    node.log.with_in_sync(InSync::release_leases);
+    append(node, core, &[b"PUBLISH", RESERVED_CHANNEL, RELEASE]);
+}
+
 /// Shows replicas that a quiet master is alive.
 pub(crate) fn ping_replicas(node: &Node, core: &mut Core) {
-    // A node that is stopping must stay where its snapshot and its replicas are.
-    if !core.engine.services.holds_writes() {
+    // A node that is stopping or handing over must stay where its replicas are.
+    if core.server.holds == Holds::default() {
         append_for_replicas(node, core, &[b"PING"]);
     }
 }
@@ -35,6 +49,8 @@ pub(super) enum Record {
     Effect,
     Epoch(Epoch),
     RequestForAcknowledgement,
+    /// The master relies on no lease that it has been given so far.
+    Release,
     /// A ping, or a transaction's bound: those are not needed, since it is applied in one go.
     Filler,
 }
@@ -44,7 +60,9 @@ impl Record {
         let is = |name: &str| record[0].eq_ignore_ascii_case(name.as_bytes());
         if is("publish") && record.get(1) == Some(RESERVED_CHANNEL) {
             let epoch = record.get(2).and_then(|text| parse(text.strip_prefix(b"epoch ")?));
-            epoch.map_or(Record::Filler, |epoch| Record::Epoch(Epoch(epoch)))
+            let other =
+                if record.get(2) == Some(RELEASE) { Record::Release } else { Record::Filler };
+            epoch.map_or(other, |epoch| Record::Epoch(Epoch(epoch)))
         } else if is("replconf") {
             Record::RequestForAcknowledgement
         } else if ["ping", "multi", "exec"].into_iter().any(is) {

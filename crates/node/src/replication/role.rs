@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use skerry_engine::{Duty, SlotSet};
+use skerry_engine::{Bar, Duty, SlotSet};
+use skerry_protocol::command::Flags;
 use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
 
 use super::follow::{self, MasterLink};
 use super::{Credentials, record};
-use crate::log::{InSync, Part};
+use crate::clock::uptime;
+use crate::log::Part;
 use crate::node::{Core, Node};
+use crate::rules::InSync;
 
 impl Node {
     /// `REPLICAOF`: follows `master`, or with `None`, becomes a master.
@@ -31,15 +34,21 @@ impl Node {
 
     /// Becomes the master of `shard`. All that it has acknowledged as a replica it has applied, and
     /// from here on it acknowledges nothing, so the old master can commit nothing more.
-    pub(crate) fn lead_shard(&self, core: &mut Core, shard: &Shard) {
+    pub(crate) fn lead_shard(self: &Arc<Node>, core: &mut Core, shard: &Shard) {
         self.start_leading(
             core,
             SlotSet::new(&shard.slots),
             shard.epoch,
-            Part::ShardMaster(InSync::new(shard)),
+            Part::ShardMaster(InSync::new(shard, core.server.grant)),
         );
         core.engine.db.effects.start_replicating();
         record::open_epoch(self, core, shard.epoch);
+        let node = self.clone();
+        tokio::spawn(async move {
+            while let Some(Some(left)) = node.log.with_in_sync(|it| it.wait_out_grant(uptime())) {
+                tokio::time::sleep(left).await;
+            }
+        });
     }
 
     /// Becomes a replica in `shard`. It serves nothing until the master has vouched for its data.
@@ -84,4 +93,14 @@ impl Node {
         core.server.position.reign = self.log.begin_reign(epoch, part);
         (core.server.epoch, core.server.master) = (epoch, None);
     }
+}
+
+/// What a master must refuse for want of `min-replicas-to-write`.
+pub(crate) fn bar(node: &Node, core: &Core) -> Option<Bar> {
+    let settings = &core.server.settings;
+    let (least, max_lag) = (settings.min_replicas_to_write, settings.min_replicas_max_lag.0);
+    let is_checked = least > 0 && !max_lag.is_zero() && core.engine.services.duty.is_master();
+    let error = "NOREPLICAS Not enough good replicas to write.".into();
+    (is_checked && node.log.count_healthy(max_lag) < least)
+        .then_some(Bar { flags: Flags::WRITE, error })
 }

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use futures_util::stream::{BoxStream, StreamExt};
 use skerry_net::cluster::Registration;
 use skerry_net::cluster::wire::{decode_all, malformed, proto};
+use skerry_protocol::Topology;
 use tokio_stream::wrappers::WatchStream;
-use tonic::{Request, Response, Result, Status};
+use tonic::{Request, Response, Status};
 
+use crate::handover;
 use crate::rules::change::Change;
 use crate::sentinel::{CommitError, Sentinel};
+
+type Result<T, E = Status> = std::result::Result<T, E>;
 
 pub(super) struct MemberService(pub Arc<Sentinel>);
 
@@ -17,11 +21,15 @@ impl MemberService {
     async fn commit(&self, change: Change) -> Result<Response<proto::Topology>> {
         // Before the founding a change would be ignored, and its sender never told why.
         self.0.topology().ok_or_else(unfounded)?;
-        match self.0.commit(change).await {
-            Ok(topology) => Ok(Response::new((&*topology).into())),
-            Err(error @ CommitError::NotLeader) => Err(Status::unavailable(error.to_string())),
-            Err(CommitError::Refused(refusal)) => Err(Status::failed_precondition(refusal.0)),
-        }
+        respond(self.0.commit(change).await)
+    }
+}
+
+fn respond(outcome: Result<Arc<Topology>, CommitError>) -> Result<Response<proto::Topology>> {
+    match outcome {
+        Ok(topology) => Ok(Response::new((&*topology).into())),
+        Err(error @ CommitError::NotLeader) => Err(Status::unavailable(error.to_string())),
+        Err(CommitError::Refused(refusal)) => Err(Status::failed_precondition(refusal.0)),
     }
 }
 
@@ -54,6 +62,13 @@ impl proto::sentinel_server::Sentinel for MemberService {
         request: Request<proto::InitRequest>,
     ) -> Result<Response<proto::Topology>> {
         self.commit(Change::Init(decode_all(request.into_inner().shards)?)).await
+    }
+
+    async fn fail_over(
+        &self,
+        request: Request<proto::FailoverRequest>,
+    ) -> Result<Response<proto::Topology>> {
+        respond(handover::fail_over(&self.0, &request.into_inner().try_into()?).await)
     }
 
     async fn follow(

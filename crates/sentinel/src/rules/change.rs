@@ -7,12 +7,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use skerry_net::cluster::{InSyncChange, Registration, ShardPlan};
-use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, Shard, Topology, Version};
+use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version};
 
-use super::{is_superseded, plan};
+use super::{heir_of, is_superseded, plan};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Change {
+pub enum Change {
     /// Gives the topology its first version.
     Found {
         cluster: ClusterId,
@@ -28,15 +28,24 @@ pub(crate) enum Change {
     },
     /// Replaces a master that is gone with a member of its in-sync set.
     Promote(Succession),
+    /// The same, though the master may be up.
+    HandOver(Succession),
+    /// Gives a shard whose master is gone to a node that may lack acknowledged writes.
+    Force(Succession),
+    /// Gives the seat of a replica that is gone to the new node at its address.
+    Replace {
+        gone: NodeId,
+        heir: NodeId,
+    },
     /// Starts a shard again from the longest log, after every member of its in-sync set has restarted.
     Recover(Succession),
-    /// Starts a shard again, empty, after every member of its in-sync set has lost its data.
+    /// Starts a shard again, empty, after every member of a set that keeps no files has restarted.
     StartAfresh(Succession),
 }
 
 /// A new master for a shard, chosen when it was at `epoch` and its set at `in_sync_version`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Succession {
+pub struct Succession {
     pub shard: String,
     pub epoch: Epoch,
     pub in_sync_version: Version,
@@ -44,7 +53,7 @@ pub(crate) struct Succession {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Outcome {
+pub enum Outcome {
     Applied,
     /// It was overtaken by another change, or had been applied before.
     Ignored,
@@ -53,10 +62,10 @@ pub(crate) enum Outcome {
 /// Why a change is wrong in itself, rather than late.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Refusal(pub String);
+pub struct Refusal(pub String);
 
 /// Leaves `topology` untouched unless the outcome is `Applied`.
-pub(crate) fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusal> {
+pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusal> {
     let founded = topology.version > Version(0);
     let applied = match change {
         Change::Found { .. } if founded => false,
@@ -72,9 +81,19 @@ pub(crate) fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome,
         }
         Change::InSync(change) => change_in_sync(topology, change)?,
         Change::Mark { member, down } => mark(topology, *member, *down),
-        Change::Promote(succession) => promote(topology, succession),
+        Change::Promote(succession) => {
+            is_vacant(topology, succession) && promote(topology, succession)
+        }
+        Change::HandOver(succession) => promote(topology, succession),
+        Change::Force(succession) => {
+            is_vacant(topology, succession) && restart(topology, succession)
+        }
+        Change::Replace { gone, heir } => replace(topology, *gone, *heir),
         Change::Recover(succession) | Change::StartAfresh(succession) => {
-            restart(topology, succession)
+            let has_survivor =
+                |shard: &Shard| shard.in_sync.iter().any(|&it| !is_superseded(topology, it));
+            !topology.shard(&succession.shard).is_some_and(has_survivor)
+                && restart(topology, succession)
         }
     };
     if !applied {
@@ -85,7 +104,7 @@ pub(crate) fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome,
 }
 
 fn register(topology: &mut Topology, registration: &Registration) -> bool {
-    let Registration { member, address, replaces } = registration;
+    let Registration { member, address, replaces, inherits } = registration;
     let node = Node { incarnation: member.incarnation, address: address.clone(), down: false };
     if let Some(known) = topology.nodes.get(&member.node) {
         let entitled = [Some(member.incarnation), *replaces].contains(&Some(known.incarnation));
@@ -94,6 +113,15 @@ fn register(topology: &mut Topology, registration: &Registration) -> bool {
         }
     }
     topology.nodes.insert(member.node, node);
+    // Any other earlier run stays in the set as a suspect: awaited, and never promoted.
+    let is_inherited =
+        |old: &Member| old.node == member.node && inherits.contains(&old.incarnation);
+    for shard in &mut topology.shards {
+        if shard.in_sync.extract_if(.., is_inherited).count() > 0 {
+            shard.in_sync.insert(*member);
+            shard.in_sync_version = shard.in_sync_version.next();
+        }
+    }
     true
 }
 
@@ -127,36 +155,65 @@ fn mark(topology: &mut Topology, member: Member, down: bool) -> bool {
 }
 
 fn promote(topology: &mut Topology, succession: &Succession) -> bool {
-    let Some(index) = vacant_shard(topology, succession) else { return false };
-    let shard = &mut topology.shards[index];
+    let Some(shard) = unchanged_shard(topology, succession) else { return false };
     // Any other replica may lack an acknowledged write, however fresh it looks.
-    if !shard.in_sync.contains(&succession.successor) {
+    if !shard.in_sync_replicas().any(|member| member == succession.successor) {
         return false;
     }
     begin_epoch(shard, succession.successor);
     true
 }
 
+/// Makes the successor's log the shard's, whatever others hold.
 fn restart(topology: &mut Topology, succession: &Succession) -> bool {
-    let Some(index) = vacant_shard(topology, succession) else { return false };
-    if !topology.shards[index].in_sync.iter().all(|&member| is_superseded(topology, member)) {
+    let (successor, Some(nodes)) = (
+        succession.successor,
+        unchanged_shard(topology, succession).map(|it| it.nodes().collect::<Vec<_>>()),
+    ) else {
+        return false;
+    };
+    let gone = nodes.iter().copied().find(|&node| heir_of(topology, node) == Some(successor.node));
+    if !nodes.contains(&successor.node) && gone.is_none() {
         return false;
     }
-    let shard = &mut topology.shards[index];
-    begin_epoch(shard, succession.successor);
-    shard.in_sync = [succession.successor].into();
+    let shard = unchanged_shard(topology, succession).expect("it has just been found");
+    begin_epoch(shard, successor);
+    shard.in_sync = [successor].into();
     shard.in_sync_version = shard.in_sync_version.next();
+    if let Some(gone) = gone {
+        shard.replicas.remove(&gone);
+        topology.nodes.remove(&gone);
+    }
     true
 }
 
-/// Finds the shard, if it is as the leader saw it, still needs a master, and can have this one.
-fn vacant_shard(topology: &Topology, succession: &Succession) -> Option<usize> {
+fn replace(topology: &mut Topology, gone: NodeId, heir: NodeId) -> bool {
+    if !super::failover::replacements(topology).any(|pair| pair == (gone, heir)) {
+        return false;
+    }
+    for shard in &mut topology.shards {
+        if shard.replicas.remove(&gone) {
+            shard.replicas.insert(heir);
+        }
+    }
+    topology.nodes.remove(&gone);
+    true
+}
+
+fn is_vacant(topology: &Topology, succession: &Succession) -> bool {
+    topology.shard(&succession.shard).is_some_and(|shard| !topology.is_up(shard.master))
+}
+
+/// Finds the shard, if it is as the leader saw it and the successor is still up.
+fn unchanged_shard<'a>(
+    topology: &'a mut Topology,
+    succession: &Succession,
+) -> Option<&'a mut Shard> {
     let Succession { shard: name, epoch, in_sync_version, successor } = succession;
-    topology.shards.iter().position(|shard| {
-        (&shard.name, &shard.epoch, &shard.in_sync_version) == (name, epoch, in_sync_version)
-            && !topology.is_up(shard.master)
-            && topology.is_up(*successor)
-            && shard.nodes().any(|id| id == successor.node)
+    let is_up = topology.is_up(*successor);
+    topology.shards.iter_mut().find(|shard| {
+        is_up
+            && (&shard.name, &shard.epoch, &shard.in_sync_version) == (name, epoch, in_sync_version)
     })
 }
 
@@ -168,7 +225,7 @@ fn begin_epoch(shard: &mut Shard, master: Member) {
 }
 
 impl Succession {
-    pub(crate) fn new(shard: &Shard, successor: Member) -> Succession {
+    pub fn new(shard: &Shard, successor: Member) -> Succession {
         let (epoch, in_sync_version) = (shard.epoch, shard.in_sync_version);
         Succession { shard: shard.name.clone(), epoch, in_sync_version, successor }
     }
@@ -276,6 +333,34 @@ mod tests {
         assert_ignored(&topology.clone().down(B), promotion(&topology, B));
         assert_ignored(&topology.clone().restarted(B), promotion(&topology, B));
         assert_ignored(&topology.clone().restarted(B), promotion(&topology, next_run(B)));
+    }
+
+    #[test]
+    fn a_run_that_holds_its_whole_log_keeps_its_place_in_the_set() {
+        let topology = cluster(&[A, B]).down(A).after(inheritance(next_run(B), B));
+        assert_eq!(topology.shards[0].in_sync, [A, next_run(B)].into());
+        topology.clone().after(promotion(&topology, next_run(B)));
+
+        let topology = cluster(&[A]).after(inheritance(next_run(B), B));
+        assert_eq!(topology.shards[0].in_sync, [A].into());
+    }
+
+    #[test]
+    fn a_master_that_restarts_with_its_whole_log_needs_a_new_epoch() {
+        let topology = cluster(&[A]).after(inheritance(next_run(A), A));
+        assert_eq!(topology.shards[0].master, A);
+        let after = topology.clone().after(promotion(&topology, next_run(A)));
+        assert_eq!((after.shards[0].epoch, after.shards[0].master), (Epoch(2), next_run(A)));
+        assert_eq!(after.shards[0].replicas, [B.node, C.node].into());
+    }
+
+    #[test]
+    fn a_new_node_takes_the_seat_at_its_address_once_that_is_out_of_the_set() {
+        let replacement = || Change::Replace { gone: B.node, heir: SPARE.node };
+        assert_ignored(&cluster(&[A, B]).down(B).after(arrival_at(SPARE, B)), replacement());
+        assert_ignored(&cluster(&[A]).after(arrival_at(SPARE, B)), replacement());
+        let after = cluster(&[A]).down(B).after(arrival_at(SPARE, B)).after(replacement());
+        assert_eq!(after.shards[0].replicas, [C.node, SPARE.node].into());
     }
 
     #[test]

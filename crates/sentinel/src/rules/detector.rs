@@ -10,19 +10,19 @@ const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 const TICKS_UNTIL_DOWN: u32 = 4;
 
 #[derive(Debug, Default)]
-pub(crate) struct Detector {
+pub struct Detector {
     verdict: Option<Verdict>,
     quiet_ticks: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub enum Verdict {
     Up,
     Down,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+pub enum Event {
     /// The run itself answered. The current tick starts again.
     Heard,
     /// Nothing listens at its address.
@@ -32,7 +32,7 @@ pub(crate) enum Event {
 
 impl Detector {
     /// Returns the verdict after `event`: none until the run is heard or its time is up.
-    pub(crate) fn observe(&mut self, event: Event) -> Option<Verdict> {
+    pub fn observe(&mut self, event: Event) -> Option<Verdict> {
         match event {
             Event::Heard => *self = Detector { verdict: Some(Verdict::Up), quiet_ticks: 0 },
             // A port that never answered says less: it may be the way there that is not ready.
@@ -48,12 +48,12 @@ impl Detector {
     }
 }
 
-pub(crate) fn tick(down_after: Duration) -> Duration {
+pub fn tick(down_after: Duration) -> Duration {
     down_after / TICKS_UNTIL_DOWN
 }
 
 /// Shorter than a tick, so that a healthy node never lets one pass.
-pub(crate) fn heartbeat_interval(down_after: Duration) -> Duration {
+pub fn heartbeat_interval(down_after: Duration) -> Duration {
     (down_after / (TICKS_UNTIL_DOWN + 1)).min(LONGEST_HEARTBEAT_INTERVAL)
 }
 

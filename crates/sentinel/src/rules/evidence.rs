@@ -13,19 +13,19 @@ use super::SentinelId;
 use super::detector::Verdict;
 
 /// How often a sentinel repeats itself when nothing changes.
-pub(crate) const GOSSIP_PERIOD: Duration = Duration::from_millis(500);
+pub const GOSSIP_PERIOD: Duration = Duration::from_millis(500);
 /// How long an observation counts.
 const LIFETIME: Duration = GOSSIP_PERIOD.saturating_mul(3);
 
 #[derive(Debug)]
-pub(crate) struct Evidence {
+pub struct Evidence {
     own: Observation,
     heard: BTreeMap<SentinelId, Hearsay>,
 }
 
 /// What one sentinel saw of the nodes at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Observation {
+pub struct Observation {
     pub observer: SentinelId,
     /// The observer's count of its own starts, and of its observations since the last.
     pub version: (u64, u64),
@@ -41,14 +41,14 @@ struct Hearsay {
 }
 
 impl Evidence {
-    pub(crate) fn new(observer: SentinelId, run: u64) -> Evidence {
+    pub fn new(observer: SentinelId, run: u64) -> Evidence {
         let (version, age) = ((run, 0), Duration::ZERO);
         let own = Observation { observer, version, age, verdicts: BTreeMap::new() };
         Evidence { own, heard: BTreeMap::new() }
     }
 
     /// Sets or withdraws this sentinel's own verdict, and says whether that is news.
-    pub(crate) fn judge(&mut self, member: Member, verdict: Option<Verdict>) -> bool {
+    pub fn judge(&mut self, member: Member, verdict: Option<Verdict>) -> bool {
         let before = match verdict {
             Some(verdict) => self.own.verdicts.insert(member, verdict),
             None => self.own.verdicts.remove(&member),
@@ -57,7 +57,7 @@ impl Evidence {
     }
 
     /// Takes in gossip, and says whether it is news: more than a known opinion renewed.
-    pub(crate) fn hear(&mut self, observation: Observation, now: Instant) -> bool {
+    pub fn hear(&mut self, observation: Observation, now: Instant) -> bool {
         let known = self.heard.get(&observation.observer);
         if observation.observer == self.own.observer
             || known.is_some_and(|known| known.observation.version >= observation.version)
@@ -72,7 +72,7 @@ impl Evidence {
     }
 
     /// What to tell a peer: a new observation of this sentinel's, and all others that still count.
-    pub(crate) fn tell(&mut self, now: Instant) -> Vec<Observation> {
+    pub fn tell(&mut self, now: Instant) -> Vec<Observation> {
         self.own.version.1 += 1;
         let heard =
             self.fresh(now).map(|h| Observation { age: h.age(now), ..h.observation.clone() });
@@ -80,7 +80,7 @@ impl Evidence {
     }
 
     /// The verdict on `member` that a majority of `voters` share, if there is one.
-    pub(crate) fn agreed(
+    pub fn agreed(
         &self,
         member: Member,
         voters: &BTreeSet<SentinelId>,

@@ -12,21 +12,30 @@ use skerry_protocol::{Address, Epoch, Member, NodeId, Shard, Topology};
 use super::change::{Change, Succession};
 use super::detector::Verdict;
 use super::evidence::Evidence;
-use super::{SentinelId, current_run, is_superseded};
+use super::{SentinelId, current_run, heir_of, is_superseded};
 
 /// What came of asking for a run's report just now. A run that stayed silent has no entry.
-pub(crate) type Answers = BTreeMap<Member, Answer>;
+pub type Answers = BTreeMap<Member, Answer>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
+pub enum Answer {
     Report(NodeReport),
     /// Its port is closed, or another process has it.
     Absent,
 }
 
+impl Answer {
+    pub(super) fn report(&self) -> Option<&NodeReport> {
+        match self {
+            Answer::Report(report) => Some(report),
+            Answer::Absent => None,
+        }
+    }
+}
+
 /// Why a shard stays without a master.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Wait {
+pub enum Wait {
     #[error(
         "no node that holds every acknowledged write is answering; \
          waiting for {} to answer or restart",
@@ -35,8 +44,7 @@ pub(crate) enum Wait {
     InSyncMembers(Vec<Address>),
     #[error(
         "every in-sync copy was lost in a restart, and an empty master would erase the {keys} \
-         keys that {address} holds, which may lack acknowledged writes; save what you need from \
-         that node and restart it on an empty folder, and the shard will start empty"
+         keys that {address} holds, which may lack acknowledged writes"
     )]
     LastCopy { address: Address, keys: u64 },
     #[error(
@@ -44,12 +52,16 @@ pub(crate) enum Wait {
          would erase; waiting for it to answer or restart"
     )]
     PossibleCopy(Address),
+    #[error("every in-sync replica that answers has `replica-priority 0`")]
+    Unwilling,
+    #[error("{0} has come back without its log, and no other node holds every acknowledged write")]
+    Wiped(Address),
     #[error("none of the shard's nodes is up")]
     NoNodes,
 }
 
 /// The runs on which a quorum disagrees with the topology, each with whether it is now down.
-pub(crate) fn marks(
+pub fn marks(
     topology: &Topology,
     evidence: &Evidence,
     voters: &BTreeSet<SentinelId>,
@@ -64,12 +76,24 @@ pub(crate) fn marks(
 }
 
 /// The shards whose master is down, or has been replaced by a new run of its node.
-pub(crate) fn masterless(topology: &Topology) -> impl Iterator<Item = &Shard> {
+pub fn masterless(topology: &Topology) -> impl Iterator<Item = &Shard> {
     topology.shards.iter().filter(|shard| !topology.is_up(shard.master))
 }
 
+/// Each replica that is gone and out of the set, with the spare node that has its address.
+pub fn replacements(topology: &Topology) -> impl Iterator<Item = (NodeId, NodeId)> {
+    let led = topology.shards.iter().filter(|shard| topology.is_up(shard.master));
+    let outsiders = led.flat_map(|shard| {
+        shard
+            .replicas
+            .iter()
+            .filter(|&&node| shard.in_sync.iter().all(|member| member.node != node))
+    });
+    outsiders.filter_map(|&node| Some((node, heir_of(topology, node)?)))
+}
+
 /// The runs whose answers [`successor`] needs.
-pub(crate) fn to_probe(topology: &Topology, shard: &Shard) -> Vec<Member> {
+pub fn to_probe(topology: &Topology, shard: &Shard) -> Vec<Member> {
     if survivors(topology, shard).next().is_none() {
         runs(topology, shard).collect()
     } else {
@@ -77,21 +101,18 @@ pub(crate) fn to_probe(topology: &Topology, shard: &Shard) -> Vec<Member> {
     }
 }
 
-pub(crate) fn successor(
-    topology: &Topology,
-    shard: &Shard,
-    answers: &Answers,
-) -> Result<Change, Wait> {
+pub fn successor(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
     if survivors(topology, shard).next().is_none() {
         return recover(topology, shard, answers);
     }
-    let reports = candidates(topology, shard).filter_map(|member| match answers.get(&member)? {
-        Answer::Report(report) => Some(report),
-        Answer::Absent => None,
-    });
-    // Any of them is safe. The one furthest ahead lets the others resume without a full sync.
-    match reports.max_by_key(|report| (report.log_epoch, report.offset)) {
-        Some(best) => Ok(Change::Promote(Succession::new(shard, best.member))),
+    let reports: Vec<_> =
+        candidates(topology, shard).filter_map(|it| answers.get(&it)?.report()).collect();
+    // A master that has restarted is not being promoted, whatever its priority.
+    let is_willing =
+        |report: &&NodeReport| report.priority > 0 || report.member.node == shard.master.node;
+    match best(reports.iter().copied().filter(is_willing)) {
+        Some(best) => Ok(Change::Promote(Succession::new(shard, best))),
+        None if !reports.is_empty() => Err(Wait::Unwilling),
         None => {
             let awaited = survivors(topology, shard).map(|member| address(topology, member.node));
             Err(Wait::InSyncMembers(awaited.collect()))
@@ -99,13 +120,17 @@ pub(crate) fn successor(
     }
 }
 
+/// Of members that are all safe, the first by priority. Among equals, the one furthest ahead lets the
+/// others resume without a full sync.
+pub(super) fn best<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<Member> {
+    let rank = |it: &&NodeReport| (it.priority.wrapping_sub(1), Reverse((it.log_epoch, it.offset)));
+    reports.min_by_key(rank).map(|report| report.member)
+}
+
 /// After the whole set has restarted, any one of them may have lost the end of its log. So all must
 /// be heard, and the longest log wins.
 fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
-    let report_of = |node| match answers.get(&current_run(topology, node)?)? {
-        Answer::Report(report) => Some(report),
-        Answer::Absent => None,
-    };
+    let report_of = |node| answers.get(&current_run(topology, node)?)?.report();
     let unheard = shard.in_sync.iter().filter(|member| report_of(member.node).is_none());
     let unheard: Vec<_> = unheard.map(|member| address(topology, member.node)).collect();
     if !unheard.is_empty() {
@@ -121,7 +146,7 @@ fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Chan
     }
 }
 
-/// With no log left in the whole set, there is nothing to wait for. But replicas copy their master, so an empty one is named only if no node has anything to lose.
+/// A set that keeps no files has nothing to wait for. But replicas copy their master, so an empty one is named only if no node has anything to lose.
 fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
     let mut successor = None;
     for member in runs(topology, shard) {
@@ -130,6 +155,11 @@ fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result
             None => return Err(Wait::PossibleCopy(address)),
             Some(&Answer::Report(NodeReport { keys: keys @ 1.., .. })) => {
                 return Err(Wait::LastCopy { address, keys });
+            }
+            Some(Answer::Report(NodeReport { is_persistent: true, .. }))
+                if shard.in_sync.iter().any(|old| old.node == member.node) =>
+            {
+                return Err(Wait::Wiped(address));
             }
             Some(Answer::Report(_)) if topology.is_up(member) => {
                 successor = successor.or(Some(member));
@@ -160,23 +190,8 @@ fn address(topology: &Topology, node: NodeId) -> Address {
 
 #[cfg(test)]
 mod tests {
-    use skerry_protocol::Offset;
-
     use super::*;
     use crate::rules::fixtures::{address, *};
-
-    fn report(member: Member, offset: u64, keys: u64) -> (Member, Answer) {
-        (
-            member,
-            Answer::Report(NodeReport {
-                member,
-                epoch: Epoch(1),
-                log_epoch: Epoch(offset.min(1)),
-                offset: Offset(offset),
-                keys,
-            }),
-        )
-    }
 
     /// Decides on the answers of those that are asked, and checks that the decision would apply.
     fn decide(topology: &Topology, answers: &[(Member, Answer)]) -> Result<Member, Wait> {
@@ -203,6 +218,31 @@ mod tests {
         let topology = cluster(&[A, B, C]).down(A);
         assert_eq!(decide(&topology, &[report(B, 90, 1), report(C, 75, 1)]), Ok(B));
         assert_eq!(decide(&topology, &[report(B, 60, 1), report(C, 75, 1)]), Ok(C));
+    }
+
+    #[test]
+    fn priority_comes_before_offset_and_zero_is_never_promoted() {
+        let topology = cluster(&[A, B, C]).down(A);
+        let ranked = |member, offset, priority| {
+            (
+                member,
+                Answer::Report(NodeReport {
+                    priority,
+                    ..*report(member, offset, 1).1.report().unwrap()
+                }),
+            )
+        };
+        assert_eq!(decide(&topology, &[ranked(B, 90, 100), ranked(C, 75, 10)]), Ok(C));
+        assert_eq!(decide(&topology, &[ranked(B, 75, 100), ranked(C, 90, 0)]), Ok(B));
+        assert_eq!(decide(&topology, &[ranked(C, 90, 0)]), Err(Wait::Unwilling));
+    }
+
+    #[test]
+    fn a_wiped_disk_never_wins() {
+        let (topology, a) = (cluster(&[A]).restarted(A), next_run(A));
+        let wiped = NodeReport { is_persistent: true, ..*report(a, 0, 0).1.report().unwrap() };
+        let answers = [(a, Answer::Report(wiped)), report(B, 0, 0), report(C, 0, 0)];
+        assert_eq!(decide(&topology, &answers), Err(Wait::Wiped(address(A))));
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! A small cluster for the tests of the rules.
 
-use skerry_net::cluster::{InSyncChange, Registration, ShardPlan};
-use skerry_protocol::{Address, ClusterId, Incarnation, Member, NodeId, SlotRange, Topology};
+use skerry_net::cluster::{InSyncChange, NodeReport, Registration, ShardPlan};
+use skerry_protocol::{
+    Address, ClusterId, Epoch, Incarnation, Member, NodeId, Offset, SlotRange, Topology,
+};
 
 use super::change::{Change, Outcome, apply};
 use super::current_run;
+use super::failover::Answer;
 
 pub(crate) const A: Member = first_run(1);
 pub(crate) const B: Member = first_run(2);
@@ -29,7 +32,27 @@ pub(crate) fn found() -> Change {
 
 pub(crate) fn registration(member: Member, replaces: Option<Member>) -> Change {
     let replaces = replaces.map(|earlier| earlier.incarnation);
-    Change::Register(Registration { member, address: address(member), replaces })
+    Change::Register(Registration { member, address: address(member), replaces, inherits: vec![] })
+}
+
+/// `member` registers with all that `earlier` had.
+pub(crate) fn inheritance(member: Member, earlier: Member) -> Change {
+    let Change::Register(plain) = registration(member, Some(earlier)) else { unreachable!() };
+    Change::Register(Registration { inherits: vec![earlier.incarnation], ..plain })
+}
+
+/// `member` registers at the address of `other`.
+pub(crate) fn arrival_at(member: Member, other: Member) -> Change {
+    let Change::Register(plain) = registration(member, None) else { unreachable!() };
+    Change::Register(Registration { address: address(other), ..plain })
+}
+
+/// The answer of a run that keeps no files.
+pub(crate) fn report(member: Member, offset: u64, keys: u64) -> (Member, Answer) {
+    let (epoch, log_epoch, offset) = (Epoch(1), Epoch(offset.min(1)), Offset(offset));
+    let report =
+        NodeReport { member, epoch, log_epoch, offset, keys, priority: 100, is_persistent: false };
+    (member, Answer::Report(report))
 }
 
 pub(crate) fn plan() -> ShardPlan {

@@ -5,26 +5,34 @@
 //! says what a committed proposal does. Only that last step is trusted with safety: it checks each
 //! proposal against the topology as it is by then, however stale the evidence behind it was.
 
-pub(crate) mod change;
-pub(crate) mod detector;
+pub mod change;
+pub mod detector;
 pub(crate) mod election;
-pub(crate) mod evidence;
-pub(crate) mod failover;
+pub mod evidence;
+pub mod failover;
 #[cfg(test)]
 pub(crate) mod fixtures;
+pub mod manual;
 mod plan;
 
 use skerry_protocol::{Member, NodeId, Topology};
 
 /// Names a sentinel for as long as its data folder lives. It is the sentinel's id in Raft.
-pub(crate) type SentinelId = u64;
+pub type SentinelId = u64;
 
 /// The run of `node` that registered last.
-pub(crate) fn current_run(topology: &Topology, node: NodeId) -> Option<Member> {
+pub fn current_run(topology: &Topology, node: NodeId) -> Option<Member> {
     topology.nodes.get(&node).map(|known| Member { node, incarnation: known.incarnation })
 }
 
-/// Whether a later run has taken over `member`'s node, so that all it held is gone.
+/// A spare node that answers at the address of one that is down: the same seat, on a new disk.
+fn heir_of(topology: &Topology, node: NodeId) -> Option<NodeId> {
+    let gone = topology.nodes.get(&node).filter(|known| known.down)?;
+    let mut there = topology.nodes.iter().filter(|(_, it)| !it.down && it.address == gone.address);
+    there.find(|&(&id, _)| topology.shard_of(id).is_none()).map(|(&id, _)| id)
+}
+
+/// Whether a later run has taken over `member`'s node.
 fn is_superseded(topology: &Topology, member: Member) -> bool {
     current_run(topology, member.node) != Some(member)
 }

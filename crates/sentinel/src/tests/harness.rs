@@ -7,8 +7,11 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use skerry_net::cluster::{InSyncChange, NodeReport, Sentinels, ShardPlan, Status, serve_member};
+use skerry_net::cluster::{
+    InSyncChange, NodeReport, NodeService, Registration, Sentinels, ShardPlan, Status, serve_member,
+};
 use skerry_net::process;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, NodeId, Offset, SlotRange, Topology};
 use tempfile::TempDir;
@@ -188,21 +191,45 @@ impl Node {
         self.running = Some(Process::spawn(|stop| {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            let report = Arc::new(move || *report.lock());
+            let report = Arc::new(Reporter(report));
             runtime.spawn(serve_member(listeners, watch::channel(None).1, Some(report)));
             let _ = runtime.block_on(stop);
         }));
     }
 
+    pub(super) fn registration(&self) -> Registration {
+        let (member, address) = (self.member(), self.address().clone());
+        Registration { member, address, replaces: None, inherits: Vec::new() }
+    }
+
     pub(super) async fn register(&self, group: &Group) {
-        eventually(async || group.client.register(self.member(), self.address().clone()).await)
-            .await;
+        eventually(async || group.client.register(self.registration()).await).await;
+    }
+}
+
+struct Reporter(Arc<Mutex<NodeReport>>);
+
+impl NodeService for Reporter {
+    fn report(&self) -> NodeReport {
+        *self.0.lock()
+    }
+
+    fn drain(&self, _: Epoch) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(async { Ok(()) })
     }
 }
 
 fn empty_run(node: NodeId) -> NodeReport {
     let member = Member { node, incarnation: Incarnation::random() };
-    NodeReport { member, epoch: Epoch(0), log_epoch: Epoch(0), offset: Offset(0), keys: 0 }
+    NodeReport {
+        member,
+        epoch: Epoch(0),
+        log_epoch: Epoch(0),
+        offset: Offset(0),
+        keys: 0,
+        priority: 100,
+        is_persistent: false,
+    }
 }
 
 /// The first topology to meet `condition` that `client` is sent.

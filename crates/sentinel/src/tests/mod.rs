@@ -29,7 +29,7 @@ async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
 async fn a_member_of_another_cluster_is_refused_with_the_reason() {
     let (group, node) = (Group::founded().await, Node::new());
     let stranger = Sentinels::new(&group.addresses(), Some(ClusterId([0xab; 20]))).unwrap();
-    let error = stranger.register(node.member(), node.address().clone()).await.unwrap_err();
+    let error = stranger.register(node.registration()).await.unwrap_err();
     assert!(matches!(&error, Error::ForeignCluster(why) if why.contains("abababab")), "{error}");
 }
 

@@ -8,6 +8,8 @@ group! {
     Cluster("cluster", AtLeast(2), , "subcommand");
     /// Counts the keys that this node holds in a slot.
     CountKeysInSlot("cluster|countkeysinslot", Exactly(3), STALE, "slot");
+    /// Makes this replica the master of its shard, with no loss.
+    Failover("cluster|failover", AtLeast(2), ADMIN | NOSCRIPT | STALE | NO_MULTI, "[FORCE]");
     /// Lists keys that this node holds in a slot.
     GetKeysInSlot("cluster|getkeysinslot", Exactly(4), STALE, "slot count");
     /// Lists these subcommands.

@@ -7,28 +7,28 @@ use skerry_protocol::{Epoch, Offset, ReplicationId};
 const MAX_ANCESTORS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct History {
-    pub(crate) id: ReplicationId,
+pub struct History {
+    pub id: ReplicationId,
     /// The histories that this one has forked from, the latest first, each with the offset up to
     /// which they are the same.
-    pub(crate) ancestors: Vec<(ReplicationId, Offset)>,
+    pub ancestors: Vec<(ReplicationId, Offset)>,
     /// That of the last epoch record in the log, or 0.
-    pub(crate) epoch: Epoch,
+    pub epoch: Epoch,
 }
 
 impl History {
-    pub(crate) fn new(id: ReplicationId, epoch: Epoch) -> History {
+    pub fn new(id: ReplicationId, epoch: Epoch) -> History {
         History { id, ancestors: Vec::new(), epoch }
     }
 
-    pub(super) fn fork(&mut self, id: ReplicationId, at: Offset) {
+    pub fn fork(&mut self, id: ReplicationId, at: Offset) {
         self.ancestors.insert(0, (std::mem::replace(&mut self.id, id), at));
         self.ancestors.truncate(MAX_ANCESTORS);
     }
 
     /// Whether a log of history `id` that ends at `end` has nothing that this one would not have
     /// at the same offsets.
-    pub(super) fn includes(&self, id: ReplicationId, end: Offset) -> bool {
+    pub fn includes(&self, id: ReplicationId, end: Offset) -> bool {
         id == self.id
             || self.ancestors.iter().any(|&(ancestor, fork)| id == ancestor && end <= fork)
     }

@@ -11,11 +11,13 @@ use std::time::Duration;
 use skerry_net::cluster::InSyncChange;
 use skerry_protocol::{Epoch, Member, Offset, Shard, Version};
 
+use super::lease::{Grant, Lease, Probes};
+
 /// How far behind a replica may be for the master to start waiting for it.
 const NEARLY_CAUGHT_UP: u64 = 1 << 20;
 
 #[derive(Debug)]
-pub(crate) struct InSync {
+pub struct InSync {
     master: Member,
     epoch: Epoch,
     /// The set as the sentinels were last known to have it.
@@ -24,6 +26,9 @@ pub(crate) struct InSync {
     /// Asked for in place of `members`, with no outcome yet.
     proposed: Option<BTreeSet<Member>>,
     replicas: BTreeMap<Member, Replica>,
+    /// Set for as long as the last master may be answering reads, on a lease from this node.
+    granted: Option<Grant>,
+    probes: Probes,
 }
 
 #[derive(Debug, Default)]
@@ -36,11 +41,14 @@ struct Replica {
     /// An offset that it has yet to acknowledge, and for how long it has failed to.
     owed: Offset,
     late_by: Duration,
+    /// It has to start again from a snapshot, which is not worth waiting for.
+    needs_snapshot: bool,
+    lease_ends: Duration,
 }
 
 impl InSync {
-    /// For the master of `shard`, in its present epoch.
-    pub(crate) fn new(shard: &Shard) -> InSync {
+    /// For the master of `shard`, in its present epoch. `granted` is the last lease that it gave.
+    pub fn new(shard: &Shard, granted: Grant) -> InSync {
         InSync {
             master: shard.master,
             epoch: shard.epoch,
@@ -48,35 +56,73 @@ impl InSync {
             version: shard.in_sync_version,
             proposed: None,
             replicas: shard.in_sync_replicas().map(|member| (member, Replica::default())).collect(),
+            granted: Some(granted),
+            probes: Probes::default(),
         }
     }
 
     /// How much of a log that ends at `end` is held by every replica that could be promoted.
-    pub(super) fn committed(&self, end: Offset) -> Offset {
-        let awaited = self.replicas.iter().filter(|(member, replica)| self.awaits(member, replica));
-        awaited.map(|(_, replica)| replica.acknowledged).fold(end, Offset::min)
+    pub fn committed(&self, end: Offset) -> Offset {
+        let end = if self.granted.is_some() { Offset::default() } else { end };
+        self.awaited().map(|replica| replica.acknowledged).fold(end, Offset::min)
+    }
+
+    /// Nothing is committed until this has found that the last master's lease is over. Returns how
+    /// much longer that lasts.
+    pub fn wait_out_grant(&mut self, now: Duration) -> Option<Duration> {
+        self.granted = self.granted.filter(|grant| now < grant.ends());
+        self.granted.map(|grant| grant.ends() - now)
+    }
+
+    /// For a read that has just been executed, on a log that ends at `end`.
+    #[inline]
+    pub fn check_lease(&mut self, now: Duration, end: Offset) -> Lease {
+        match self.awaited().map(|replica| replica.lease_ends).min() {
+            Some(ends) => self.probes.check(ends, now, end),
+            // No other node can be promoted.
+            None => Lease::Held,
+        }
+    }
+
+    pub fn release_leases(&mut self) {
+        self.probes = Probes::default();
+        self.replicas.values_mut().for_each(|replica| replica.lease_ends = Duration::ZERO);
+    }
+
+    /// How many replicas are in the set.
+    pub fn replica_count(&self) -> usize {
+        self.members.len() - 1
     }
 
     /// Whether the sentinels may have a set with no replica in it, so that this node's disk is all
     /// that a promise can rest on.
-    pub(super) fn may_be_alone(&self) -> bool {
+    pub fn may_be_alone(&self) -> bool {
         self.members.len() == 1 || self.proposed.as_ref().is_some_and(|set| set.len() == 1)
     }
 
-    pub(super) fn link(&mut self, member: Member) {
-        self.replicas.entry(member).or_default().links += 1;
+    pub fn link(&mut self, member: Member) {
+        let replica = self.replicas.entry(member).or_default();
+        (replica.links, replica.needs_snapshot) = (replica.links + 1, false);
     }
 
-    pub(super) fn unlink(&mut self, member: Member) {
+    /// Notes that a replica cannot resume from where its log ends.
+    pub fn give_up_on(&mut self, member: Member) {
+        self.replicas.entry(member).and_modify(|replica| replica.needs_snapshot = true);
+    }
+
+    pub fn unlink(&mut self, member: Member) {
         self.replicas.entry(member).and_modify(|replica| replica.links -= 1);
     }
 
-    pub(super) fn acknowledge(&mut self, member: Member, offset: Offset) {
-        self.replicas.entry(member).and_modify(|r| r.acknowledged = r.acknowledged.max(offset));
+    pub fn acknowledge(&mut self, member: Member, offset: Offset) {
+        if let Some(replica) = self.replicas.get_mut(&member) {
+            replica.acknowledged = replica.acknowledged.max(offset);
+            replica.lease_ends = replica.lease_ends.max(self.probes.granted_by(offset));
+        }
     }
 
     /// Takes in a copy of the shard, which may be older than the last.
-    pub(super) fn observe(&mut self, shard: &Shard) {
+    pub fn observe(&mut self, shard: &Shard) {
         if shard.epoch == self.epoch && shard.in_sync_version > self.version {
             (self.members, self.version) = (shard.in_sync.clone(), shard.in_sync_version);
             // A proposal names the version that it replaces, so it can no longer take effect.
@@ -88,14 +134,14 @@ impl InSync {
     }
 
     /// The change that has been proposed and has no outcome yet.
-    pub(crate) fn pending(&self) -> Option<InSyncChange> {
+    pub fn pending(&self) -> Option<InSyncChange> {
         let (master, epoch, version) = (self.master, self.epoch, self.version);
         Some(InSyncChange { master, epoch, version, members: self.proposed.clone()? })
     }
 
     /// Notes that `elapsed` has passed, and proposes a change if one is due and none is pending.
     /// `is_up` is the sentinels' opinion of a member.
-    pub(super) fn review(
+    pub fn review(
         &mut self,
         end: Offset,
         elapsed: Duration,
@@ -111,7 +157,8 @@ impl InSync {
                 replica.late_by += elapsed;
             }
             // The sentinels have already been patient with one that they find down.
-            let is_lost = !keeps_up && (replica.late_by >= patience || !is_up(member));
+            let is_lost = !keeps_up
+                && (replica.late_by >= patience || replica.needs_snapshot || !is_up(member));
 
             if self.members.contains(&member) {
                 wanted.extend((!is_lost).then_some(member));
@@ -134,6 +181,13 @@ impl InSync {
         self.replicas = replicas;
     }
 
+    fn awaited(&self) -> impl Iterator<Item = &Replica> {
+        let replicas = self.replicas.iter();
+        replicas
+            .filter(|(member, replica)| self.awaits(member, replica))
+            .map(|(_, replica)| replica)
+    }
+
     fn awaits(&self, member: &Member, replica: &Replica) -> bool {
         self.members.contains(member)
             || self.proposed.as_ref().is_some_and(|proposed| proposed.contains(member))
@@ -146,6 +200,7 @@ mod tests {
     use skerry_protocol::{Incarnation, NodeId};
 
     use super::*;
+    use crate::rules::LEASE;
 
     const MASTER: Member = member(1);
     const REPLICA: Member = member(2);
@@ -168,9 +223,15 @@ mod tests {
         }
     }
 
+    fn promoted(members: &[Member]) -> InSync {
+        let mut rules = InSync::new(&shard(members, 1), Grant::RELEASED);
+        rules.wait_out_grant(Duration::ZERO);
+        rules
+    }
+
     /// A master with the given set, and a replica that has acknowledged offset 10.
     fn master(members: &[Member]) -> InSync {
-        let mut rules = InSync::new(&shard(members, 1));
+        let mut rules = promoted(members);
         rules.link(REPLICA);
         rules.acknowledge(REPLICA, Offset(10));
         rules
@@ -183,8 +244,8 @@ mod tests {
 
     #[test]
     fn a_new_master_commits_nothing_until_the_set_acknowledges() {
-        assert_eq!(InSync::new(&shard(&[MASTER, REPLICA], 1)).committed(Offset(50)), Offset(0));
-        assert_eq!(InSync::new(&shard(&[MASTER], 1)).committed(Offset(50)), Offset(50));
+        assert_eq!(promoted(&[MASTER, REPLICA]).committed(Offset(50)), Offset(0));
+        assert_eq!(promoted(&[MASTER]).committed(Offset(50)), Offset(50));
     }
 
     #[test]
@@ -233,6 +294,35 @@ mod tests {
         let mut rules = master(&[MASTER]);
         assert_eq!(tick(&mut rules, 50 << 20, true), None);
         assert_eq!(rules.committed(Offset(50 << 20)), Offset(50 << 20));
+    }
+
+    #[test]
+    fn a_new_master_commits_nothing_while_the_old_one_may_hold_its_lease() {
+        let mut rules = InSync::new(&shard(&[MASTER], 1), Grant::at(Duration::ZERO));
+        assert!(rules.wait_out_grant(LEASE).is_some());
+        assert_eq!(rules.committed(Offset(50)), Offset(0));
+        assert_eq!(rules.wait_out_grant(2 * LEASE), None);
+        assert_eq!(rules.committed(Offset(50)), Offset(50));
+    }
+
+    #[test]
+    fn a_lease_runs_from_before_its_request_was_sent() {
+        let (mut rules, asked) = (master(&[MASTER, REPLICA]), Duration::from_secs(1));
+        assert_eq!(rules.check_lease(asked, Offset(10)), Lease::Lapsed);
+        rules.acknowledge(REPLICA, Offset(10));
+        assert_eq!(rules.check_lease(asked, Offset(11)), Lease::Lapsed);
+        rules.acknowledge(REPLICA, Offset(11));
+        let checks =
+            [1, 5, 6, 8].map(|eighths| rules.check_lease(asked + LEASE * eighths / 8, Offset(11)));
+        assert_eq!(checks, [Lease::Held, Lease::Waning, Lease::Held, Lease::Lapsed]);
+    }
+
+    #[test]
+    fn a_lone_master_needs_no_lease_until_a_replica_is_joining() {
+        let mut rules = master(&[MASTER]);
+        assert_eq!(rules.check_lease(PATIENCE, Offset(10)), Lease::Held);
+        tick(&mut rules, 20, true);
+        assert_eq!(rules.check_lease(PATIENCE, Offset(20)), Lease::Lapsed);
     }
 
     #[test]

@@ -1,0 +1,91 @@
+//! `skerry failover`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use skerry_net::cluster::FailoverRequest;
+use skerry_protocol::{Address, Epoch};
+use tokio::time::{sleep, timeout};
+
+use crate::operator::OperatorArgs;
+
+const SERVING_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    skerry failover shard-1\n  \
+    skerry failover shard-1 --to 127.0.0.1:7104\n  \
+    skerry failover shard-1 --force    # its master is gone for good, and no replica is in sync")]
+pub(crate) struct FailoverArgs {
+    /// The shard's name, as `skerry status` shows it
+    shard: String,
+    /// The node to promote. By default, the best by `replica-priority`
+    #[arg(long, value_name = "HOST:PORT")]
+    to: Option<Address>,
+    /// If no node has every acknowledged write, go on from the one that has most
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    operator: OperatorArgs,
+}
+
+#[derive(Serialize)]
+struct Report {
+    shard: String,
+    old_master: Address,
+    master: Address,
+    epoch: Epoch,
+}
+
+pub(crate) async fn run(args: FailoverArgs) -> Result<()> {
+    let (sentinels, status) = args.operator.connect().await?;
+    let (topology, name) = (status.topology, &args.shard);
+    let Some(shard) = topology.shard(name) else {
+        let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
+        bail!("there is no shard named {name:?}, only {}", names.join(", "));
+    };
+    let successor = args.to.as_ref().map(|to| {
+        let there = topology.nodes.iter().filter(|(_, node)| node.address == *to);
+        let (&id, _) = there
+            .min_by_key(|(_, node)| node.down)
+            .with_context(|| format!("no node is at {to}"))?;
+        anyhow::Ok(id)
+    });
+    let old_master = topology.nodes[&shard.master.node].address.clone();
+    if args.force && !topology.is_up(shard.master) {
+        args.operator.confirm(&format!(
+            "Acknowledged writes to {name} may be lost. Its master, {old_master}, must be stopped, \
+             not merely out of reach."
+        ))?;
+    }
+
+    let (epoch, successor, force) = (shard.epoch, successor.transpose()?, args.force);
+    let request = FailoverRequest { shard: name.clone(), epoch, successor, force };
+    let topology = sentinels.fail_over(request).await.context("cannot fail over")?;
+    let shard = topology.shard(name).context("the shard is gone")?;
+    let master = topology.nodes[&shard.master.node].address.clone();
+    if successor.is_some_and(|wanted| wanted != shard.master.node) {
+        bail!("another failover came first, and made {master} the master");
+    }
+    let serves = async {
+        while !sentinels.status().await.is_ok_and(|it| {
+            it.reports.get(&shard.master.node).is_some_and(|report| report.epoch >= shard.epoch)
+        }) {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    timeout(SERVING_TIMEOUT, serves)
+        .await
+        .with_context(|| format!("{master} was promoted, but has not taken over"))?;
+    args.operator.print(
+        &Report { shard: name.clone(), old_master, master, epoch: shard.epoch },
+        |it| {
+            format!(
+                "{} is the master of {} in epoch {}, in place of {}",
+                it.master, it.shard, it.epoch, it.old_master
+            )
+        },
+    )
+}

@@ -1,0 +1,49 @@
+//! What every operator's command has: a cluster to talk to, two forms of output, and a way to ask.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use skerry_net::cluster::{Sentinels, Status};
+use skerry_protocol::Address;
+
+#[derive(clap::Args)]
+pub(crate) struct OperatorArgs {
+    /// The client address of any node, proxy or sentinel of the cluster
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7100")]
+    pub(crate) cluster: Address,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Do not ask before doing harm
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl OperatorArgs {
+    pub(crate) async fn connect(&self) -> Result<(Sentinels, Status)> {
+        let connect = async {
+            let (sentinels, _) = Sentinels::discover(&self.cluster).await?;
+            sentinels.status().await.map(|status| (sentinels, status))
+        };
+        connect.await.with_context(|| format!("cannot examine {}", self.cluster))
+    }
+
+    pub(crate) fn print<T: Serialize>(&self, value: &T, describe: fn(&T) -> String) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { describe(value) };
+        io::stdout().write_all((text + "\n").as_bytes()).context("cannot write the report")
+    }
+
+    /// Fails unless the operator accepts `warning`.
+    pub(crate) fn confirm(&self, warning: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(io::stdin().is_terminal(), "{warning}\nNothing was done: add --yes to go on.");
+        eprint!("{warning}\nGo on? [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was done");
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! What the topology asks of one run of a node.
+
+use skerry_protocol::{Member, Shard, Topology};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role<'a> {
+    Master(&'a Shard),
+    Replica(&'a Shard),
+    /// It serves no data.
+    None,
+}
+
+impl Role<'_> {
+    pub fn of(me: Member, topology: &Topology) -> Role<'_> {
+        let is_current =
+            topology.nodes.get(&me.node).is_some_and(|n| n.incarnation == me.incarnation);
+        match topology.shard_of(me.node).filter(|_| is_current) {
+            Some(shard) if shard.master == me => Role::Master(shard),
+            // Otherwise the master is an earlier run of this node, and the shard needs a new epoch.
+            Some(shard) if shard.master.node != me.node => Role::Replica(shard),
+            _ => Role::None,
+        }
+    }
+}
