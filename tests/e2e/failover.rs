@@ -39,22 +39,27 @@ fn a_killed_master_loses_nothing_and_returns_as_a_replica() {
 }
 
 #[test]
-fn a_frozen_master_loses_nothing_and_acknowledges_nothing_on_waking() {
+fn a_frozen_master_loses_nothing_and_answers_nothing_on_waking() {
     let cluster = Cluster::start(&["--shards", "1", "--down-after-milliseconds", "1500"]);
     let [master, replica] = pair(&cluster);
     let writers = Writers::start(&cluster);
-    let mut late_writer = Client::connect(master);
+    let (mut late_writer, mut late_reader) = (Client::connect(master), Client::connect(master));
     assert_eq!(late_writer.call(&["SET", "contested", "old"]), "+OK\r\n");
+
+    assert_eq!(late_reader.call(&["GET", "contested"]), "$3\r\nold\r\n");
 
     cluster.signal(master, Signal::STOP);
     wait_for_promotion(&cluster, replica);
     writers.wait_for_progress();
     assert_eq!(Client::connect(replica).call(&["SET", "contested", "new"]), "+OK\r\n");
+    late_reader.send(&["GET", "contested"]);
     late_writer.send(&["SET", "contested", "late"]);
     cluster.signal(master, Signal::CONT);
 
-    let reply = late_writer.receive().map(|reply| String::from_utf8(reply).unwrap());
-    assert!(reply.as_ref().is_none_or(|reply| reply.starts_with('-')), "{reply:?}");
+    for mut late in [late_reader, late_writer] {
+        let reply = late.receive().map(|reply| String::from_utf8(reply).unwrap());
+        assert!(reply.as_ref().is_none_or(|reply| reply.starts_with('-')), "{reply:?}");
+    }
     cluster.wait_until_healthy();
     writers.wait_for_progress();
     writers.finish(&cluster);

@@ -1,5 +1,6 @@
 //! A cluster under `skerry up`. Its members are known by their client ports.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
 
@@ -75,14 +76,19 @@ impl Cluster {
         })
     }
 
-    /// The process that `up` is running on `port`, if it is running one just now.
-    pub(crate) fn pid(&self, port: u16) -> Option<Pid> {
+    /// The data folder of the member on `port`.
+    pub(crate) fn folder_of(&self, port: u16) -> PathBuf {
         let name = match port - self.proxy() {
             0 => "proxy".to_owned(),
             node @ 1..=100 => format!("node-{node}"),
             sentinel => format!("sentinel-{}", sentinel - 100),
         };
-        let text = fs::read_to_string(self.folder.path().join(name + ".pid")).ok()?;
+        self.folder.path().join(name)
+    }
+
+    /// The process that `up` is running on `port`, if it is running one just now.
+    pub(crate) fn pid(&self, port: u16) -> Option<Pid> {
+        let text = fs::read_to_string(self.folder_of(port).with_extension("pid")).ok()?;
         Pid::from_raw(text.trim().parse().ok()?)
     }
 
