@@ -16,6 +16,7 @@ const MAX_HEAPS: usize = 256;
 const LEAST_PER_HEAP: usize = 2048;
 /// Keeps the offsets within a page, and the indexes of its objects, to 16 bits.
 const PAGE: usize = 64 * 1024;
+const FIRST_PAGE: usize = 4096;
 
 /// The key that came twice.
 #[derive(Debug)]
@@ -61,7 +62,9 @@ struct Item {
 impl Bulk {
     /// A wrong guess at the number of records costs only time.
     pub(crate) fn new(layout: Layout, expected: usize) -> Bulk {
-        let heaps = (0..heaps_for(expected)).map(|_| Heap::default()).collect();
+        let mut heaps: Vec<_> = (0..heaps_for(expected)).map(|_| Heap::default()).collect();
+        // Most collections are small, and growing their one page would be much of the work.
+        heaps[0].open.bytes.reserve(FIRST_PAGE);
         Bulk { layout, heaps, len: 0 }
     }
 
