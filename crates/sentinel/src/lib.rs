@@ -9,6 +9,7 @@ mod founding;
 mod gossip;
 mod grpc;
 mod handover;
+mod history;
 mod leader;
 mod raft;
 pub mod rules;

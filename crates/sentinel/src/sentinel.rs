@@ -11,13 +11,14 @@ use openraft::Instant;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
 use skerry_net::cluster::transport::Affiliation;
-use skerry_net::cluster::{NodeReport, TopologyWatch, View};
+use skerry_net::cluster::{NodeReport, TopologyWatch, View, unix_ms_now};
 use skerry_net::process::DataFolder;
 use skerry_protocol::{Address, ClusterId, NodeId, Topology};
 use tokio::sync::watch;
 
-use crate::raft::{self, Identity, LEADER_LEASE, Raft, Store};
-use crate::rules::change::{Change, Outcome, Refusal};
+use crate::history::HistoryWatch;
+use crate::raft::{self, Identity, LEADER_LEASE, Proposal, Raft, Store};
+use crate::rules::change::{Change, Refusal};
 use crate::rules::evidence::Evidence;
 use crate::rules::failover::{self, Wait};
 use crate::rules::{SentinelId, current_run};
@@ -33,6 +34,7 @@ pub(crate) struct Sentinel {
     pub raft: Raft,
     /// The committed topology.
     pub topology: TopologyWatch,
+    pub history: HistoryWatch,
     pub leader: watch::Sender<Option<SentinelId>>,
     /// Wakes its receivers only for news.
     pub evidence: watch::Sender<Evidence>,
@@ -58,9 +60,10 @@ impl Sentinel {
     ) -> Result<Arc<Sentinel>> {
         let (store, Identity { id, run, cluster }) = Store::open(folder.path())?;
         let affiliation = Affiliation::new(cluster);
-        let (raft, topology) = raft::start(id, store.clone(), affiliation.clone())
-            .await
-            .with_context(|| format!("cannot load the Raft log in {}", folder.path().display()))?;
+        let (raft, topology, history) =
+            raft::start(id, store.clone(), affiliation.clone()).await.with_context(|| {
+                format!("cannot load the Raft log in {}", folder.path().display())
+            })?;
 
         let address = settings.address();
         let membership = raft.with_raft_state(|state| state.membership_state.effective().clone());
@@ -81,6 +84,7 @@ impl Sentinel {
             affiliation,
             raft,
             topology,
+            history,
             leader: watch::Sender::new(None),
             evidence: watch::Sender::new(Evidence::new(id, run)),
             reports: Mutex::default(),
@@ -147,13 +151,9 @@ impl Sentinel {
 
     /// Has Raft decide on `change`, and returns a topology at least as new as the decision.
     pub(crate) async fn commit(&self, change: Change) -> Result<Arc<Topology>, CommitError> {
-        let written = self.raft.client_write(change.clone()).await;
-        let outcome = written.map_err(|_| CommitError::NotLeader)?.data?;
-        let topology = self.topology().ok_or(CommitError::NotLeader)?;
-        if outcome == Outcome::Applied {
-            story::tell(&change, &topology);
-        }
-        Ok(topology)
+        let written = self.raft.client_write(Proposal { change, unix_ms: unix_ms_now() }).await;
+        written.map_err(|_| CommitError::NotLeader)?.data?.iter().for_each(story::tell);
+        self.topology().ok_or(CommitError::NotLeader)
     }
 
     pub(crate) fn view(&self) -> Option<View> {
@@ -172,6 +172,7 @@ impl Sentinel {
             };
             (shard.name.clone(), reason)
         });
-        Some(View { waiting: waiting.collect(), topology, leader, reports })
+        let events = self.history.borrow().after(0).cloned().collect();
+        Some(View { events, waiting: waiting.collect(), topology, leader, reports })
     }
 }

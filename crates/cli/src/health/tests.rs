@@ -41,6 +41,7 @@ fn healthy() -> Status {
         sentinels: vec![sentinel],
         reports: [report(MASTER, 100), report(REPLICA, 70)].into(),
         waiting: BTreeMap::new(),
+        events: Vec::new(),
     }
 }
 

@@ -7,6 +7,8 @@ use skerry_protocol::{
     Address, Epoch, Incarnation, Member, NodeId, Offset, SlotRange, Topology, Version,
 };
 
+use super::Event;
+
 /// A node's account of itself, sent as its heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct NodeReport {
@@ -74,6 +76,8 @@ pub struct Status {
     pub reports: BTreeMap<NodeId, NodeReport>,
     /// By shard name, why each shard that has lost its master has no new one yet.
     pub waiting: BTreeMap<String, String>,
+    /// The latest events, oldest first.
+    pub events: Vec<Event>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -91,4 +95,5 @@ pub struct View {
     pub leader: bool,
     pub reports: BTreeMap<NodeId, NodeReport>,
     pub waiting: BTreeMap<String, String>,
+    pub events: Vec<Event>,
 }

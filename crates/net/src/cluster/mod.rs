@@ -5,6 +5,7 @@
 //! and [`wire`], which only the sentinels' own transport uses.
 
 mod error;
+mod event;
 mod member;
 mod messages;
 mod sentinels;
@@ -12,6 +13,7 @@ pub mod transport;
 pub mod wire;
 
 pub use error::Error;
+pub use event::{Event, EventKind, unix_ms_now};
 pub use member::{Heartbeats, NodeService, drain, serve_member};
 pub use messages::{
     FailoverRequest, InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan, Status,

@@ -123,8 +123,8 @@ impl Sentinels {
             reachable: views.contains_key(address),
             leader: view.leader && address == informant,
         });
-        let View { topology, reports, waiting, .. } = view.clone();
-        Ok(Status { topology, sentinels: sentinels.collect(), reports, waiting })
+        let View { topology, reports, waiting, events, .. } = view.clone();
+        Ok(Status { topology, sentinels: sentinels.collect(), reports, waiting, events })
     }
 
     /// The newest topology that any sentinel has sent, for as long as a receiver is kept.

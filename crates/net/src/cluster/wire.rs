@@ -8,7 +8,7 @@ use std::str::FromStr;
 use skerry_protocol::{Epoch, Member, Node, Offset, Shard, Slot, SlotRange, Topology, Version};
 use tonic::{Result, Status};
 
-use super::{FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
+use super::{Event, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
 
 pub mod proto {
     tonic::include_proto!("skerry.v1");
@@ -271,6 +271,36 @@ impl TryFrom<proto::ShardPlan> for ShardPlan {
     }
 }
 
+impl From<Event> for proto::Event {
+    fn from(event: Event) -> Self {
+        Self {
+            number: event.number,
+            unix_ms: event.unix_ms,
+            kind: event.kind.to_string(),
+            address: event.address.map(String::from),
+            shard: event.shard,
+            epoch: event.epoch.map(|epoch| epoch.0),
+            master: event.master.map(String::from),
+        }
+    }
+}
+
+impl TryFrom<proto::Event> for Event {
+    type Error = Status;
+
+    fn try_from(event: proto::Event) -> Result<Self> {
+        Ok(Self {
+            number: event.number,
+            unix_ms: event.unix_ms,
+            kind: parse(&event.kind)?,
+            address: event.address.as_deref().map(parse).transpose()?,
+            shard: event.shard,
+            epoch: event.epoch.map(Epoch),
+            master: event.master.as_deref().map(parse).transpose()?,
+        })
+    }
+}
+
 impl From<View> for proto::View {
     fn from(view: View) -> Self {
         Self {
@@ -278,6 +308,7 @@ impl From<View> for proto::View {
             leader: view.leader,
             reports: encode_all(view.reports.values()),
             waiting: view.waiting,
+            events: encode_all(view.events),
         }
     }
 }
@@ -292,6 +323,7 @@ impl TryFrom<proto::View> for View {
             leader: view.leader,
             reports: reports.into_iter().map(|report| (report.member.node, report)).collect(),
             waiting: view.waiting,
+            events: decode_all(view.events)?,
         })
     }
 }

@@ -12,20 +12,22 @@ use std::time::{Duration, Instant};
 
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
-use skerry_net::cluster::TopologyWatch;
 use skerry_net::cluster::transport::Affiliation;
+use skerry_net::cluster::{Event, TopologyWatch};
 use tokio::time::sleep_until;
 
 use self::network::Network;
 pub(crate) use self::network::{SnapshotHeader, decode, encode};
+pub(crate) use self::state_machine::Proposal;
 use self::state_machine::StateMachine;
 pub(crate) use self::store::{Identity, Store};
+use crate::history::HistoryWatch;
 use crate::rules::SentinelId;
-use crate::rules::change::{Change, Outcome, Refusal};
+use crate::rules::change::Refusal;
 use crate::rules::election::Pacer;
 
 openraft::declare_raft_types!(
-    pub(crate) Types: D = Change, R = Result<Outcome, Refusal>, NodeId = SentinelId
+    pub(crate) Types: D = Proposal, R = Result<Vec<Event>, Refusal>, NodeId = SentinelId
 );
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
@@ -38,12 +40,12 @@ pub(crate) const ENTRIES_PER_SNAPSHOT: u64 = 256;
 /// Well below the 4 MiB that gRPC allows a message.
 pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 64 << 10;
 
-/// Starts Raft on what `store` holds. The watch follows the committed topology.
+/// Starts Raft on what `store` holds. The watches follow what is committed.
 pub(crate) async fn start(
     id: SentinelId,
     store: Store,
     affiliation: Affiliation,
-) -> anyhow::Result<(Raft, TopologyWatch)> {
+) -> anyhow::Result<(Raft, TopologyWatch, HistoryWatch)> {
     let config = Config {
         cluster_name: "skerry".into(),
         heartbeat_interval: 100,
@@ -57,8 +59,9 @@ pub(crate) async fn start(
         ..Config::default()
     };
     let (machine, topology) = StateMachine::open(store.clone())?;
+    let history = machine.history();
     let raft = Raft::new(id, Arc::new(config.validate()?), Network(affiliation), store, machine);
-    Ok((raft.await?, topology))
+    Ok((raft.await?, topology, history))
 }
 
 /// Holds back this sentinel's campaigns as the [`Pacer`] says, until Raft stops.

@@ -18,10 +18,10 @@ use skerry_net::cluster::transport::{Affiliation, Connection, Link};
 use skerry_net::cluster::wire::malformed;
 use skerry_net::cluster::wire::proto::peer_client::PeerClient;
 use skerry_net::cluster::wire::proto::{RaftReply, RaftRequest};
-use skerry_protocol::Topology;
 use tokio::time::timeout;
 use tonic::Response;
 
+use super::state_machine::Agreed;
 use super::{SNAPSHOT_CHUNK_BYTES, Types};
 use crate::rules::SentinelId;
 
@@ -78,7 +78,7 @@ impl Peer {
 }
 
 impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Topology;
+    type SnapshotData = Agreed;
 
     async fn append_entries(
         &mut self,
@@ -113,7 +113,7 @@ impl RaftNetworkV2<Types> for Peer {
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, Topology>,
+        snapshot: SnapshotOf<Types, Agreed>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {

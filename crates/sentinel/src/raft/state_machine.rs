@@ -1,7 +1,7 @@
-//! The committed topology. It lives in memory, and a start rebuilds it from snapshot and log.
+//! The committed topology and history. A start rebuilds them in memory from snapshot and log.
 
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::EntryPayload;
@@ -9,27 +9,43 @@ use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use redb::Durability;
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::TopologyWatch;
+use skerry_net::cluster::{Event, TopologyWatch};
 use skerry_protocol::{Topology, Version};
 use tokio::sync::watch;
 
 use super::Types;
 use super::store::{Record, Store};
-use crate::rules::change::{self, Outcome};
+use crate::history::{History, HistoryWatch};
+use crate::rules::change::{self, Change, Outcome, Refusal};
 
-type Snapshot = SnapshotOf<Types, Topology>;
+type Snapshot = SnapshotOf<Types, Agreed>;
 
 pub(crate) struct StateMachine {
     state: State,
     store: Store,
     published: watch::Sender<Option<Arc<Topology>>>,
+    history: watch::Sender<Arc<History>>,
 }
 
-/// The topology as of one log entry. Stored, it is a snapshot.
+/// A log entry. It carries the leader's time, so that applying it reads no clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub change: Change,
+    pub unix_ms: u64,
+}
+
+/// All that sentinels agree on.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Agreed {
+    topology: Topology,
+    history: History,
+}
+
+/// What was agreed as of one log entry. Stored, it is a snapshot.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct State {
     meta: SnapshotMetaOf<Types>,
-    topology: Topology,
+    agreed: Agreed,
 }
 
 pub(crate) struct SnapshotBuilder {
@@ -41,22 +57,29 @@ impl StateMachine {
     pub(super) fn open(store: Store) -> io::Result<(StateMachine, TopologyWatch)> {
         let state = State::load(&store)?.unwrap_or_default();
         let (published, topology) = watch::channel(None);
-        let machine = StateMachine { state, store, published };
+        let machine = StateMachine { state, store, published, history: watch::Sender::default() };
         machine.publish();
         Ok((machine, topology))
     }
 
+    pub(super) fn history(&self) -> HistoryWatch {
+        self.history.subscribe()
+    }
+
     fn publish(&self) {
-        let topology = &self.state.topology;
+        let Agreed { topology, history } = &self.state.agreed;
         let known = self.published.borrow().as_ref().map_or(Version(0), |known| known.version);
         if topology.version > known {
             self.published.send_replace(Some(Arc::new(topology.clone())));
+        }
+        if history.latest() > self.history.borrow().latest() {
+            self.history.send_replace(Arc::new(history.clone()));
         }
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Topology;
+    type SnapshotData = Agreed;
     type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(
@@ -71,15 +94,15 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         let mut replies = Vec::new();
         while let Some((entry, responder)) = entries.try_next().await? {
-            let State { meta, topology } = &mut self.state;
+            let State { meta, agreed } = &mut self.state;
             meta.last_log_id = Some(entry.log_id);
             let outcome = match entry.payload {
-                EntryPayload::Normal(change) => change::apply(topology, &change),
-                EntryPayload::Blank => Ok(Outcome::Ignored),
+                EntryPayload::Normal(proposal) => agreed.apply(&proposal),
+                EntryPayload::Blank => Ok(Vec::new()),
                 EntryPayload::Membership(members) => {
                     meta.last_membership =
                         StoredMembershipOf::<Types>::new(meta.last_log_id, members);
-                    Ok(Outcome::Applied)
+                    Ok(Vec::new())
                 }
             };
             replies.extend(responder.map(|responder| (responder, outcome)));
@@ -99,9 +122,9 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(
         &mut self,
         meta: &SnapshotMetaOf<Types>,
-        topology: Topology,
+        agreed: Agreed,
     ) -> io::Result<()> {
-        self.state = State { meta: meta.clone(), topology };
+        self.state = State { meta: meta.clone(), agreed };
         self.state.clone().save(&self.store).await?;
         self.publish();
         Ok(())
@@ -113,11 +136,28 @@ impl RaftStateMachine<Types> for StateMachine {
 }
 
 impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
-    type SnapshotData = Topology;
+    type SnapshotData = Agreed;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         self.state.clone().save(&self.store).await?;
         Ok(self.state.clone().into_snapshot())
+    }
+}
+
+impl Agreed {
+    fn apply(&mut self, Proposal { change, unix_ms }: &Proposal) -> Result<Vec<Event>, Refusal> {
+        let before = self.topology.clone();
+        Ok(match change::apply(&mut self.topology, change)? {
+            Outcome::Applied => self.history.record(change, *unix_ms, &before, &self.topology),
+            Outcome::Ignored => Vec::new(),
+        })
+    }
+}
+
+/// For openraft's diagnostics.
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.change.fmt(f)
     }
 }
 
@@ -139,6 +179,6 @@ impl State {
     }
 
     fn into_snapshot(self) -> Snapshot {
-        Snapshot { meta: self.meta, snapshot: self.topology }
+        Snapshot { meta: self.meta, snapshot: self.agreed }
     }
 }

@@ -15,6 +15,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::store::{FILE, FORMAT, Record};
 use super::*;
+use crate::rules::change::Change;
 use crate::rules::fixtures::{A, B, found, registration};
 
 struct InNewFolder;
@@ -45,7 +46,10 @@ fn log_id(index: u64) -> LogIdOf<Types> {
 }
 
 fn entry(index: u64, change: Change) -> EntryOf<Types> {
-    EntryOf::<Types> { log_id: log_id(index), payload: EntryPayload::Normal(change) }
+    EntryOf::<Types> {
+        log_id: log_id(index),
+        payload: EntryPayload::Normal(Proposal { change, unix_ms: index }),
+    }
 }
 
 async fn apply(machine: &mut StateMachine, index: u64, change: Change) {
@@ -105,6 +109,8 @@ async fn a_start_resumes_from_the_newest_snapshot_even_if_an_older_finished_late
     assert_eq!(machine.applied_state().await.unwrap().0, Some(log_id(2)));
     let topology = topology.borrow().clone().unwrap();
     assert_eq!((topology.version, topology.is_up(A)), (Version(2), true));
+    let history = machine.history().borrow().clone();
+    assert_eq!(Vec::from_iter(history.after(0).map(|event| event.unix_ms)), [1, 2]);
 }
 
 #[tokio::test]
