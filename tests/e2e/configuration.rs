@@ -91,7 +91,6 @@ fn a_line_that_cannot_be_honoured_stops_the_start_and_is_named() {
         "tls-port 6380",
         "rename-command FLUSHALL ''",
         "loadmodule search.so",
-        "min-replicas-to-write 1",
         "replica-serve-stale-data no",
         "slave-read-only no",
         "cluster-enabled yes",

@@ -86,7 +86,7 @@ fn any_save_rule_that_is_met_saves() {
 
 #[test]
 fn bgsave_holds_none_of_the_writes_that_follow_it() {
-    let mut node = Node::start(&NO_LOG);
+    let mut node = Node::start(&["--appendonly", "no", "--save", ""]);
     let mut client = node.client();
     client.send_bytes(b"SET old 1\r\nBGSAVE\r\nFLUSHALL\r\nSET new 1\r\n");
     let replies = [(); 4].map(|()| String::from_utf8(client.receive().unwrap()).unwrap());

@@ -26,8 +26,7 @@ fn kill(cluster: &Cluster, ports: &[u16]) {
 
 fn wait_for_reply(port: u16, command: &[&str], expected: &str) {
     wait_until(&format!("{command:?} gets {expected:?}"), || {
-        std::net::TcpStream::connect(address(port)).is_ok()
-            && Client::connect(port).call(command).starts_with(expected)
+        Client::ask(port, command).is_some_and(|reply| reply.starts_with(expected))
     });
 }
 

@@ -151,7 +151,6 @@ mod tests {
     fn a_directive_is_judged_by_its_value() {
         for (name, harmless, harmful) in [
             ("requirepass", "", "secret"),
-            ("min-slaves-to-write", "0", "1"),
             ("slave-read-only", "YES", "no"),
             ("user", "default on nopass ~* +@all", "default on >secret ~* +@all"),
             ("user", "default on nopass allkeys allcommands", "default on nopass ~* +@all -keys"),

@@ -15,7 +15,18 @@ pub(crate) struct Client {
 impl Client {
     #[track_caller]
     pub(crate) fn connect(port: u16) -> Client {
-        let stream = TcpStream::connect(address(port)).unwrap();
+        Client::over(TcpStream::connect(address(port)).unwrap())
+    }
+
+    /// The reply to one command, from a server that may be starting or dying.
+    pub(crate) fn ask(port: u16, command: &[&str]) -> Option<String> {
+        let mut client = Client::over(TcpStream::connect(address(port)).ok()?);
+        let words: Vec<_> = command.iter().map(|word| word.as_bytes().to_vec()).collect();
+        client.stream.get_mut().write_all(&redis::pack_command(&words)).ok()?;
+        client.receive().map(|reply| String::from_utf8(reply).unwrap())
+    }
+
+    fn over(stream: TcpStream) -> Client {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();

@@ -1,11 +1,10 @@
 //! A standalone node.
 
-use std::net::TcpStream;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Client, Outcome, Ports, Process, Signal, address, skerry, wait_until};
+use super::{Client, Outcome, Ports, Process, Signal, skerry, wait_until};
 
 pub(crate) struct Node {
     pub(crate) process: Process,
@@ -59,11 +58,7 @@ impl Node {
     pub(crate) fn wait_until_ready(&mut self) {
         wait_until("the node serves", || {
             self.process.assert_running();
-            TcpStream::connect(address(self.port())).is_ok_and(|_| {
-                let mut client = self.client();
-                client.send(&["PING"]);
-                client.receive().is_some_and(|reply| !reply.starts_with(b"-LOADING"))
-            })
+            Client::ask(self.port(), &["PING"]).is_some_and(|reply| !reply.starts_with("-LOADING"))
         });
     }
 
