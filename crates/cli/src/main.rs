@@ -1,6 +1,7 @@
 //! The `skerry` binary: starts each role, and is the operator's tool.
 
 mod bench;
+mod drill;
 mod failover;
 mod flags;
 mod health;
@@ -49,6 +50,8 @@ enum Command {
     Check(operator::OperatorArgs),
     /// Make a replica the master of its shard, with no loss
     Failover(failover::FailoverArgs),
+    /// Break a master under a checked load, and report the outage and any loss
+    Drill(drill::DrillArgs),
     /// Measure a Redis-compatible server or cluster under load
     Bench(Box<bench::BenchArgs>),
 }
@@ -74,6 +77,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,
         Command::Failover(args) => block_on(failover::run(args))??,
+        Command::Drill(args) => return block_on(drill::run(args))?,
         Command::Bench(args) => bench::run(*args)?,
     }
     Ok(ExitCode::SUCCESS)
