@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
-use skerry_protocol::CommandError;
 use skerry_protocol::command::Flags;
+use skerry_protocol::{CommandError, Side};
 use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -27,15 +27,15 @@ use crate::{busy, persistence};
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
 const NOT_THE_MASTER: &str = "READONLY This node is no longer the master.";
 
-pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
+pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side) {
     loop {
         let (stream, peer) = process::accept(&listener).await;
         let Some(stream) = node.protected_mode.admit(stream, peer) else { continue };
-        tokio::spawn(serve(node.clone(), stream, peer));
+        tokio::spawn(serve(node.clone(), stream, peer, side));
     }
 }
 
-async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
+async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr, side: Side) {
     let Ok(local) = stream.local_addr() else { return };
     let (mut wire, mut missed) = (Wire::new(stream, node.layout), None);
     let client = match busy::lock(&node, &mut wire, &mut missed).await {
@@ -45,6 +45,7 @@ async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr) {
     let mut connection = Connection {
         node,
         client,
+        side,
         wire,
         hello: ReplicaHello::default(),
         missed,
@@ -72,6 +73,7 @@ async fn hang_up(mut wire: Wire) -> io::Result<()> {
 struct Connection {
     node: Arc<Node>,
     client: ClientId,
+    side: Side,
     wire: Wire,
     hello: ReplicaHello,
     /// What the engine has yet to learn of the requests that were answered without it.
@@ -186,7 +188,7 @@ impl Connection {
 
     #[inline]
     async fn execute(&mut self, flow: Flow) -> io::Result<Executed> {
-        let Connection { node, client, wire, hello, missed, has_met_master } = self;
+        let Connection { node, client, side, wire, hello, missed, has_met_master } = self;
         // The later requests of a blocked client must not be answered before the one that waits.
         let core = &mut *match flow {
             Flow::Block(_) => node.lock().await,
@@ -214,7 +216,7 @@ impl Connection {
                         .as_ref()
                         .is_some_and(|bar| bar.flags.contains(Flags::READONLY)));
         node.upcoming.prefetch(&core.engine);
-        let mut call = Call { node, server: &mut core.server, hello, errand: None };
+        let mut call = Call { node, server: &mut core.server, side: *side, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         node.log_effects(core);

@@ -65,7 +65,8 @@ impl Membership {
         ensure!(stored.format == FORMAT, "{} was written by a newer Skerry", path.display());
         let member = Member { node: stored.node, incarnation: Incarnation::random() };
         let sentinels = Sentinels::new(&settings.sentinels, stored.cluster)?;
-        let identity = Identity { member, address, sentinels };
+        let external = settings.external_address.clone();
+        let identity = Identity { member, address, external, sentinels };
         Ok(Some(Membership {
             stored,
             identity,
@@ -128,8 +129,13 @@ impl NodeService for Service {
 
 async fn register(node: &Node, me: &Identity) -> ClusterId {
     let inherits = node.log.state().custody.inherited().to_vec();
-    let registration =
-        Registration { member: me.member, address: me.address.clone(), replaces: None, inherits };
+    let registration = Registration {
+        member: me.member,
+        address: me.address.clone(),
+        external: me.external.clone(),
+        replaces: None,
+        inherits,
+    };
     let (started, mut last_complaint) = (Instant::now(), String::new());
     loop {
         match me.sentinels.register(registration.clone()).await {

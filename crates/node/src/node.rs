@@ -64,6 +64,7 @@ pub(crate) struct Node {
 pub(crate) struct Identity {
     pub(crate) member: Member,
     pub(crate) address: Address,
+    pub(crate) external: Option<Address>,
     pub(crate) sentinels: Sentinels,
 }
 

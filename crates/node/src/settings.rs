@@ -45,6 +45,9 @@ skerry_net::settings! {
         sentinels: Vec<Address> = "", fixed;
         /// The host at which others reach this cluster member. By default, the first `bind` address.
         announce_host: Option<String> = "", fixed;
+        /// Where clients outside this member's network reach it. It listens on that port too, and
+        /// gives the clients there external addresses.
+        external_address: Option<Address> = "", fixed;
         /// How long a master waits for a silent replica before it asks to go on without it.
         down_after_milliseconds: Millis = "500", live;
         /// Whether a master's replies wait for its in-sync replicas. With `async` they do not, as in
@@ -217,6 +220,16 @@ impl NodeSettings {
                 is_member && self.address().is_none(),
                 "announce-host",
                 "name a host that others can reach",
+            ),
+            (
+                !is_member && self.external_address.is_some(),
+                "external-address",
+                "it needs `sentinels`",
+            ),
+            (
+                self.external_address.as_ref().is_some_and(|it| [0, self.port].contains(&it.port)),
+                "external-address",
+                "it needs a port of its own, by which its clients are told apart",
             ),
         ];
         faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, name, why)| Err((name, why)))

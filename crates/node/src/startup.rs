@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use skerry_net::process::{self, DataFolder};
+use skerry_protocol::Side;
 use skerry_store::Bin;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
@@ -30,7 +31,8 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     settings.validate()?;
     service::start_log(&settings)?;
     let folder = DataFolder::open(&settings.dir)?;
-    let listeners = process::listen(&settings.bind, settings.port)?;
+    let external = settings.external_address.as_ref();
+    let listeners = process::listen_on_both_sides(&settings.bind, settings.port, external)?;
     let _pid_file = service::PidFile::write(&settings);
 
     let control = Builder::new_current_thread().enable_all().build()?;
@@ -60,18 +62,19 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         let _in_io = io.enter();
         // A file that outgrows its limit is then an error, like a full disk, and not a death.
         drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
-        listeners.into_iter().map(TcpListener::from_std).collect::<Result<Vec<_>, _>>()?
+        let register = |(listener, side)| Ok((TcpListener::from_std(listener)?, side));
+        listeners.into_iter().map(register).collect::<Result<Vec<(_, Side)>>>()?
     };
     let (announce_loaded, loaded) = watch::channel(false);
     let loaded = || {
         let mut loaded = loaded.clone();
         async move { _ = loaded.wait_for(|&is_loaded| is_loaded).await }
     };
-    for listener in listeners {
+    for (listener, side) in listeners {
         let (node, loaded) = (node.clone(), loaded());
         io.spawn(async move {
             let _ = timeout(BRIEF_LOAD, loaded).await;
-            connection::accept(node, listener).await;
+            connection::accept(node, listener, side).await;
         });
     }
 

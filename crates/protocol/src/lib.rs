@@ -17,4 +17,4 @@ pub use address::{Address, AddressError};
 pub use error::{CommandError, excerpt};
 pub use id::{ClusterId, Epoch, Incarnation, NodeId, NotAnId, Offset, ReplicationId, Version};
 pub use slot::{NotASlot, Slot, SlotRange, hash_tag};
-pub use topology::{Member, Node, Shard, Topology};
+pub use topology::{Member, Node, Shard, Side, Topology};

@@ -2,6 +2,7 @@
 //!
 //! Sentinels hold the topology in Raft. Nodes, proxies and the command line only ever read copies.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -19,6 +20,18 @@ pub struct Topology {
     /// Every node that has registered, whether or not it belongs to a shard.
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: Vec<Shard>,
+    /// By the address of a node or a sentinel, where it is reached from outside its network.
+    pub external: BTreeMap<Address, Address>,
+}
+
+/// Where a client is, which decides the addresses that it is given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Side {
+    /// On the members' own network.
+    #[default]
+    Inside,
+    /// Beyond it, as the host of a container network is.
+    Outside,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +66,24 @@ pub struct Shard {
 }
 
 impl Topology {
+    /// Where a client on `side` reaches the member at `address`.
+    pub fn address_from<'a>(&'a self, side: Side, address: &'a Address) -> &'a Address {
+        self.external.get(address).filter(|_| side == Side::Outside).unwrap_or(address)
+    }
+
+    /// The topology with every address as a client on `side` needs it.
+    pub fn seen_from(&self, side: Side) -> Cow<'_, Topology> {
+        if side == Side::Inside {
+            return Cow::Borrowed(self);
+        }
+        let mut seen = Topology { external: BTreeMap::new(), ..self.clone() };
+        let nodes = seen.nodes.values_mut().map(|node| &mut node.address);
+        for address in nodes.chain(&mut seen.sentinels) {
+            *address = self.address_from(side, address).clone();
+        }
+        Cow::Owned(seen)
+    }
+
     pub fn shard(&self, name: &str) -> Option<&Shard> {
         self.shards.iter().find(|shard| shard.name == name)
     }

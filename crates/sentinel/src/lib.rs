@@ -5,6 +5,7 @@
 //! agrees on into changes to the topology (`raft`), which members follow (`grpc`). The decisions
 //! are all in `rules`; the rest supplies sockets, a disk and a clock.
 
+mod exposure;
 mod founding;
 mod gossip;
 mod grpc;

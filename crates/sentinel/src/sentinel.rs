@@ -22,11 +22,12 @@ use crate::rules::change::{Change, Refusal};
 use crate::rules::evidence::Evidence;
 use crate::rules::failover::{self, Wait};
 use crate::rules::{SentinelId, current_run};
-use crate::{SentinelSettings, founding, gossip, grpc, leader, story, watcher};
+use crate::{SentinelSettings, exposure, founding, gossip, grpc, leader, story, watcher};
 
 pub(crate) struct Sentinel {
     pub id: SentinelId,
     pub address: Address,
+    pub external: Option<Address>,
     pub founders: Vec<Address>,
     pub down_after: Duration,
     /// Set only once the cluster's id is on disk.
@@ -79,6 +80,7 @@ impl Sentinel {
         Ok(Arc::new(Sentinel {
             id,
             address,
+            external: settings.external_address.clone(),
             founders: settings.founders(),
             down_after: settings.down_after_milliseconds.0,
             affiliation,
@@ -108,6 +110,7 @@ impl Sentinel {
             raft::pace_elections(&self.raft),
             grpc::serve(&self, listeners),
             founding::run(&self),
+            exposure::run(&self),
             leader::run(&self),
             observe,
         )?;

@@ -28,6 +28,9 @@ skerry_net::settings! {
         sentinels: Vec<Address> = "", fixed;
         /// The host by which other members reach this sentinel, as `sentinels` spells it.
         announce_host: String = "127.0.0.1", fixed;
+        /// Where clients outside this sentinel's network reach it. It listens on that port too, and
+        /// gives the clients there external addresses.
+        external_address: Option<Address> = "", fixed;
         /// How long a node may stay silent before this sentinel counts it as down.
         down_after_milliseconds: Millis = "500", fixed;
     }
@@ -47,6 +50,13 @@ impl SentinelSettings {
         ensure!(self.port != 0, "`port` cannot be 0: other members must know a sentinel's address");
         let host = &self.announce_host;
         ensure!(Address::is_host(host), "`announce-host` is {host:?}, which is not a host");
+        if let Some(external) = &self.external_address {
+            external.grpc()?;
+            ensure!(
+                ![0, self.port].contains(&external.port),
+                "`external-address` needs a port of its own, by which its clients are told apart"
+            );
+        }
         let mut listed = BTreeSet::new();
         for address in self.founders() {
             address.grpc()?;

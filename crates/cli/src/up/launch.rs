@@ -14,8 +14,15 @@ use skerry_protocol::Address;
 use super::layout::{Layout, Role, Seat};
 
 /// Settings of a node that follow from the layout, or from being run by `up`.
-pub(super) const DECIDED_BY_UP: [&str; 6] =
-    ["sentinels", "cluster-enabled", "replicaof", "logfile", "pidfile", "supervised"];
+pub(super) const DECIDED_BY_UP: [&str; 7] = [
+    "sentinels",
+    "cluster-enabled",
+    "external-address",
+    "replicaof",
+    "logfile",
+    "pidfile",
+    "supervised",
+];
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 2] = ["port", "dir"];
 const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];

@@ -30,11 +30,20 @@ pub struct NodeReport {
 pub struct Registration {
     pub member: Member,
     pub address: Address,
+    /// Where it is reached from outside its network.
+    pub external: Option<Address>,
     /// The run that the sender found on record. Incarnations have no order, so this is what keeps
     /// a dead run's delayed request from displacing its successor.
     pub replaces: Option<Incarnation>,
     /// Earlier runs whose logs it holds whole, and whose place in the in-sync set it may keep.
     pub inherits: Vec<Incarnation>,
+}
+
+/// Where the sentinel at `address` is reached from outside its network, if anywhere.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exposure {
+    pub address: Address,
+    pub external: Option<Address>,
 }
 
 /// Asks that a shard's `epoch` end. Asking again is safe.

@@ -16,8 +16,8 @@ pub use error::Error;
 pub use event::{Event, EventKind, unix_ms_now};
 pub use member::{Heartbeats, NodeService, drain, serve_member};
 pub use messages::{
-    FailoverRequest, InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan, Status,
-    View,
+    Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan,
+    Status, View,
 };
 pub use sentinels::Sentinels;
 

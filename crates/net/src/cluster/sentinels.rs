@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use skerry_protocol::{Address, ClusterId, Topology};
+use skerry_protocol::{Address, ClusterId, Side, Topology};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Response;
@@ -18,8 +18,8 @@ use super::wire::proto::directory_client::DirectoryClient;
 use super::wire::proto::sentinel_client::SentinelClient;
 use super::wire::{encode_all, proto};
 use super::{
-    Error, FailoverRequest, InSyncChange, Registration, SentinelStatus, ShardPlan, Status,
-    TopologyWatch, View,
+    Error, Exposure, FailoverRequest, InSyncChange, Registration, SentinelStatus, ShardPlan,
+    Status, TopologyWatch, View,
 };
 
 /// Long enough for a change to outlast an election.
@@ -38,6 +38,8 @@ type Latest = watch::Sender<Option<Arc<Topology>>>;
 pub struct Sentinels {
     links: Arc<[Link]>,
     affiliation: Affiliation,
+    /// Every topology that this client returns has the addresses that suit this side.
+    side: Side,
 }
 
 impl Sentinels {
@@ -48,7 +50,7 @@ impl Sentinels {
         }
         let affiliation = Affiliation::new(cluster);
         let links = addresses.iter().map(|address| Link::new(address, affiliation.clone()));
-        Ok(Sentinels { links: links.collect::<Result<_, _>>()?, affiliation })
+        Ok(Sentinels { links: links.collect::<Result<_, _>>()?, affiliation, side: Side::Inside })
     }
 
     /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
@@ -58,7 +60,25 @@ impl Sentinels {
         let call = link.call(|c| async { DirectoryClient::new(c).get_topology(request).await });
         let reply = timeout(QUERY_TIMEOUT, call).await.map_err(|_| Error::timed_out(any_member))?;
         let topology: Topology = link.decode(reply?)?;
-        Ok((Sentinels::new(&topology.sentinels, Some(topology.cluster))?, topology))
+        let from = |side| {
+            let seen = topology.seen_from(side).into_owned();
+            let sentinels = Sentinels::new(&seen.sentinels, Some(seen.cluster))?;
+            Ok((Sentinels { side, ..sentinels }, seen))
+        };
+        if topology.external.is_empty() || topology.external.contains_key(any_member) {
+            return from(Side::Inside);
+        }
+        // A proxy's address, or another name for a member, does not tell which side this is.
+        let (outside, seen) = from(Side::Outside)?;
+        let is_outside = topology.external.values().any(|external| external == any_member)
+            || seen.sentinels != topology.sentinels && outside.status().await.is_ok();
+        if is_outside { Ok((outside, seen)) } else { from(Side::Inside) }
+    }
+
+    /// Records a sentinel's external address, or that it has none.
+    pub async fn expose(&self, exposure: Exposure) -> Result<Topology, Error> {
+        let request = &proto::Exposure::from(exposure);
+        self.propose(|mut sentinel| async move { sentinel.expose(request.clone()).await }).await
     }
 
     /// Makes a member the current run of its node. Only that run itself may call this.
@@ -169,8 +189,7 @@ impl Sentinels {
         let mut stream =
             link.call(|c| async { SentinelClient::new(c).follow(request).await }).await?;
         loop {
-            let topology = link.receive(&mut stream).await?;
-            self.check_cluster(link, &topology)?;
+            let topology = self.accept(link, link.receive(&mut stream).await?)?;
             *pause = RETRY_PAUSE;
             latest.send_if_modified(|known| {
                 let newer = known.as_ref().is_none_or(|known| known.version < topology.version);
@@ -186,8 +205,7 @@ impl Sentinels {
         let request = proto::GetViewRequest {};
         let reply = link.call(|c| async { SentinelClient::new(c).get_view(request).await }).await?;
         let view: View = link.decode(reply)?;
-        self.check_cluster(link, &view.topology)?;
-        Ok(view)
+        Ok(View { topology: self.accept(link, view.topology)?, ..view })
     }
 
     /// Offers a change to every sentinel, each at its own pace, until the leader decides on it.
@@ -206,7 +224,7 @@ impl Sentinels {
             let link = &self.links[index];
             let reply = link.call(|c| rpc(SentinelClient::new(c))).await;
             let topology = reply.and_then(|reply| link.decode(reply));
-            (index, topology.and_then(|t| self.check_cluster(link, &t).map(|()| t)))
+            (index, topology.and_then(|topology| self.accept(link, topology)))
         };
         let mut calls: FuturesUnordered<_> =
             (0..self.links.len()).map(|index| attempt(index, None)).collect();
@@ -225,10 +243,10 @@ impl Sentinels {
         Err(self.explain("no sentinel answered as the leader", failures))
     }
 
-    /// Covers the calls that were made before this client knew its cluster.
-    fn check_cluster(&self, link: &Link, topology: &Topology) -> Result<(), Error> {
+    /// Checks the cluster, for the calls that were made before this client knew its own.
+    fn accept(&self, link: &Link, topology: Topology) -> Result<Topology, Error> {
         if self.affiliation.join(topology.cluster) {
-            return Ok(());
+            return Ok(topology.seen_from(self.side).into_owned());
         }
         let (address, cluster) = (link.address(), topology.cluster);
         Err(Error::ForeignCluster(format!(

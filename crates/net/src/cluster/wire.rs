@@ -8,7 +8,7 @@ use std::str::FromStr;
 use skerry_protocol::{Epoch, Member, Node, Offset, Shard, Slot, SlotRange, Topology, Version};
 use tonic::{Result, Status};
 
-use super::{Event, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
+use super::{Event, Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
 
 pub mod proto {
     tonic::include_proto!("skerry.v1");
@@ -55,6 +55,11 @@ impl From<&Topology> for proto::Topology {
             sentinels: render_all(&topology.sentinels),
             nodes: nodes.collect(),
             shards: encode_all(&topology.shards),
+            external: topology
+                .external
+                .iter()
+                .map(|(a, b)| (a.to_string(), b.to_string()))
+                .collect(),
         }
     }
 }
@@ -67,12 +72,15 @@ impl TryFrom<proto::Topology> for Topology {
             let Member { node: id, incarnation } = required(node.member, "member")?;
             Ok((id, Node { incarnation, address: parse(&node.address)?, down: node.down }))
         });
+        let external =
+            topology.external.iter().map(|(own, outer)| Ok((parse(own)?, parse(outer)?)));
         let topology = Self {
             cluster: parse(&topology.cluster)?,
             version: Version(topology.version),
             sentinels: parse_all(&topology.sentinels)?,
             nodes: nodes.collect::<Result<_>>()?,
             shards: decode_all(topology.shards)?,
+            external: external.collect::<Result<_>>()?,
         };
         let mut placed = topology.shards.iter().flat_map(Shard::nodes);
         if let Some(id) = placed.find(|id| !topology.nodes.contains_key(id)) {
@@ -175,11 +183,29 @@ impl TryFrom<proto::NodeReport> for NodeReport {
     }
 }
 
+impl From<Exposure> for proto::Exposure {
+    fn from(Exposure { address, external }: Exposure) -> Self {
+        Self { address: address.into(), external: external.map(String::from) }
+    }
+}
+
+impl TryFrom<proto::Exposure> for Exposure {
+    type Error = Status;
+
+    fn try_from(proto::Exposure { address, external }: proto::Exposure) -> Result<Self> {
+        Ok(Self {
+            address: parse(&address)?,
+            external: external.as_deref().map(parse).transpose()?,
+        })
+    }
+}
+
 impl From<&Registration> for proto::Registration {
     fn from(registration: &Registration) -> Self {
         Self {
             member: Some((&registration.member).into()),
             address: registration.address.to_string(),
+            external: registration.external.clone().map(String::from),
             replaces: registration.replaces.map(String::from),
             inherits: render_all(&registration.inherits),
         }
@@ -193,6 +219,7 @@ impl TryFrom<proto::Registration> for Registration {
         Ok(Self {
             member: required(registration.member, "member")?,
             address: parse(&registration.address)?,
+            external: registration.external.as_deref().map(parse).transpose()?,
             replaces: registration.replaces.as_deref().map(parse).transpose()?,
             inherits: parse_all(&registration.inherits)?,
         })
@@ -346,6 +373,7 @@ mod tests {
             version: Version(7),
             sentinels: vec![Address::new("sentinel-1", 26379)],
             nodes: [node(master, 7101, false), node(replica, 7102, true)].into(),
+            external: [(Address::new("::1", 7101), Address::new("localhost", 8101))].into(),
             shards: vec![Shard {
                 name: "shard-1".into(),
                 slots: SlotRange::divide(2).collect(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
+use skerry_protocol::{Address, Side};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
@@ -65,6 +66,23 @@ pub fn listen(bind: &[BindAddress], port: u16) -> Result<Vec<TcpListener>> {
         }
     }
     ensure!(!listeners.is_empty(), "cannot listen on port {port}: `bind` names no usable address");
+    Ok(listeners)
+}
+
+/// Listens on `port` for clients inside the network, and on that of `external` for those outside.
+///
+/// The port tells them apart. A source address would not, once it has been translated.
+pub fn listen_on_both_sides(
+    bind: &[BindAddress],
+    port: u16,
+    external: Option<&Address>,
+) -> Result<Vec<(TcpListener, Side)>> {
+    let mut listeners = Vec::new();
+    for (port, side) in
+        [(port, Side::Inside)].into_iter().chain(external.map(|it| (it.port, Side::Outside)))
+    {
+        listeners.extend(listen(bind, port)?.into_iter().map(|listener| (listener, side)));
+    }
     Ok(listeners)
 }
 

@@ -5,7 +5,7 @@ mod listener;
 mod logging;
 
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
-pub use listener::{BindAddress, accept, listen};
+pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
 pub use logging::{LogLevel, init_logging, init_logging_to};
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -24,6 +24,7 @@ pub(super) fn run(
     cx.require_sharded()?;
     let me = call.node.identity.as_ref().expect("a sharded node is a member").member.node;
     let topology = &*call.server.topology;
+    let seen = || topology.seen_from(call.side);
     match command {
         Cluster | Help => reply_help(&args[0], cx.reply),
         Failover => return fail_over(call, cx, args, me),
@@ -42,14 +43,14 @@ pub(super) fn run(
             cx.reply.bulks(keys.collect::<Vec<_>>());
         }
         Info => cx.reply.text(&info(topology, me)),
-        Nodes => cx.reply.text(&nodes(topology, me)),
-        Slots => slots(topology, cx.reply),
+        Nodes => cx.reply.text(&nodes(&seen(), me)),
+        Slots => slots(&seen(), cx.reply),
         Shards => {
             let log = call.node.log.state();
             let replicas =
                 log.followers.values().filter_map(|f| Some((f.member?.node, f.acknowledged?.0)));
             let offsets: Vec<_> = replicas.chain([(me, log.backlog.end())]).collect();
-            shards(topology, &offsets, cx.reply);
+            shards(&seen(), &offsets, cx.reply);
         }
     }
     Ok(())

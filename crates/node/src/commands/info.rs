@@ -3,7 +3,7 @@
 use skerry_engine::{ClientKind, CommandStats, Context, Dataset, Duty, Services};
 use skerry_net::info::{Info, Section};
 use skerry_protocol::resp::Args;
-use skerry_protocol::{Address, ReplicationId};
+use skerry_protocol::{Address, ReplicationId, Side};
 
 use super::Call;
 use crate::memory;
@@ -13,12 +13,19 @@ use crate::replication::LinkState;
 struct View<'a> {
     node: &'a Node,
     server: &'a Server,
+    side: Side,
     db: &'a Dataset,
     services: &'a Services,
 }
 
 pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
-    let view = View { node: call.node, server: call.server, db: cx.db, services: cx.services };
+    let view = View {
+        node: call.node,
+        server: call.server,
+        side: call.side,
+        db: cx.db,
+        services: cx.services,
+    };
     let usual = |title, write| Section { title, by_default: true, write };
     let sections: [Section<View<'_>>; _] = [
         usual("Server", server),
@@ -83,11 +90,12 @@ fn counters(view: &View<'_>, info: &mut Info) {
 fn replication(view: &View<'_>, info: &mut Info) {
     let log = view.node.log.state();
     let (start, end) = (log.start().0, log.backlog.end().0);
+    let reach = |address| view.server.topology.address_from(view.side, address);
     info.field("role", if view.server.master.is_some() { "slave" } else { "master" });
     if let Some(link) = &view.server.master {
         let silence = link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
-        info.field("master_host", &link.address.host)
-            .field("master_port", link.address.port)
+        info.field("master_host", &reach(&link.address).host)
+            .field("master_port", reach(&link.address).port)
             .field("master_link_status", if link.state == LinkState::Up { "up" } else { "down" })
             .field("master_last_io_seconds_ago", silence)
             .field("master_sync_in_progress", u8::from(link.state == LinkState::Syncing))
@@ -97,7 +105,7 @@ fn replication(view: &View<'_>, info: &mut Info) {
     }
     info.field("connected_slaves", log.followers.len());
     for (index, follower) in log.followers.values().enumerate() {
-        let Address { host, port } = &follower.address;
+        let Address { host, port } = reach(&follower.address);
         let (state, offset, lag) = match follower.acknowledged {
             Some((offset, at)) => ("online", offset.0, at.elapsed().as_secs()),
             None => ("send_bulk", 0, 0),

@@ -14,7 +14,7 @@ use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
 use skerry_protocol::command::{ServerCommand, reply_help};
 use skerry_protocol::handshake::SKERRY_VERSION;
 use skerry_protocol::resp::Args;
-use skerry_protocol::{Address, CommandError, Slot};
+use skerry_protocol::{Address, CommandError, Side, Slot};
 
 pub(crate) use wait::Wanted;
 
@@ -26,6 +26,7 @@ use crate::replication::{FeedRequest, ReplicaHello};
 pub(crate) struct Call<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) server: &'a mut Server,
+    pub(crate) side: Side,
     pub(crate) hello: &'a mut ReplicaHello,
     pub(crate) errand: Option<Errand>,
 }
@@ -46,6 +47,11 @@ pub(crate) enum Errand {
 }
 
 impl Call<'_> {
+    /// Where this client reaches the member at `address`.
+    fn reach<'a>(&'a self, address: &'a Address) -> &'a Address {
+        self.server.topology.address_from(self.side, address)
+    }
+
     /// Ends the batch, so that the errand comes before the connection's next request.
     fn leave(&mut self, cx: &mut Context<'_>, errand: Errand) {
         self.errand = Some(errand);
@@ -118,7 +124,8 @@ impl Host for Call<'_> {
                 "CLUSTERDOWN The cluster is down".into()
             }
             Some(shard) => {
-                let Address { host, port } = &topology.nodes[&shard.master.node].address;
+                let Address { host, port } =
+                    self.reach(&topology.nodes[&shard.master.node].address);
                 format!("MOVED {slot} {host}:{port}").into()
             }
         }

@@ -86,10 +86,11 @@ pub(super) fn sync(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) ->
 pub(super) fn role(call: &Call<'_>, cx: &mut Context<'_>) {
     let (reply, offset) = (&mut *cx.reply, call.server.position.offset.0 as i64);
     if let Some(link) = &call.server.master {
+        let Address { host, port } = call.reach(&link.address);
         reply.array(5);
         reply.bulk("slave");
-        reply.bulk(&link.address.host);
-        reply.integer(link.address.port.into());
+        reply.bulk(host);
+        reply.integer((*port).into());
         reply.bulk(match link.state {
             LinkState::Connecting => "connect",
             LinkState::Syncing => "sync",
@@ -98,7 +99,10 @@ pub(super) fn role(call: &Call<'_>, cx: &mut Context<'_>) {
         reply.integer(if link.last_heard.is_some() { offset } else { -1 });
     } else {
         let log = call.node.log.state();
-        let online = log.followers.values().filter_map(|f| Some((&f.address, f.acknowledged?.0)));
+        let online = log
+            .followers
+            .values()
+            .filter_map(|f| Some((call.reach(&f.address), f.acknowledged?.0)));
         reply.array(3);
         reply.bulk("master");
         reply.integer(offset);

@@ -50,6 +50,10 @@ impl proto::sentinel_server::Sentinel for MemberService {
         self.commit(Change::Register(registration)).await
     }
 
+    async fn expose(&self, request: Request<proto::Exposure>) -> Result<Response<proto::Topology>> {
+        self.commit(Change::Expose(request.into_inner().try_into()?)).await
+    }
+
     async fn change_in_sync(
         &self,
         request: Request<proto::InSyncChange>,

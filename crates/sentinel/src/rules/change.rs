@@ -6,7 +6,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::{InSyncChange, Registration, ShardPlan};
+use skerry_net::cluster::{Exposure, InSyncChange, Registration, ShardPlan};
 use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version};
 
 use super::{heir_of, is_superseded, plan};
@@ -19,6 +19,7 @@ pub enum Change {
         sentinels: Vec<Address>,
     },
     Register(Registration),
+    Expose(Exposure),
     Init(Vec<ShardPlan>),
     InSync(InSyncChange),
     /// Records that a quorum of sentinels can, or cannot, reach a run.
@@ -75,6 +76,9 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
         }
         _ if !founded => false,
         Change::Register(registration) => register(topology, registration),
+        Change::Expose(Exposure { address, external }) => {
+            topology.sentinels.contains(address) && expose(topology, address, external.as_ref())
+        }
         Change::Init(plans) => {
             topology.shards = plan::first_shards(topology, plans).map_err(Refusal)?;
             true
@@ -104,7 +108,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
 }
 
 fn register(topology: &mut Topology, registration: &Registration) -> bool {
-    let Registration { member, address, replaces, inherits } = registration;
+    let Registration { member, address, external, replaces, inherits } = registration;
     let node = Node { incarnation: member.incarnation, address: address.clone(), down: false };
     if let Some(known) = topology.nodes.get(&member.node) {
         let entitled = [Some(member.incarnation), *replaces].contains(&Some(known.incarnation));
@@ -112,7 +116,12 @@ fn register(topology: &mut Topology, registration: &Registration) -> bool {
             return false;
         }
     }
-    topology.nodes.insert(member.node, node);
+    if let Some(Node { address: left, .. }) = topology.nodes.insert(member.node, node)
+        && topology.nodes.values().all(|node| node.address != left)
+    {
+        topology.external.remove(&left);
+    }
+    expose(topology, address, external.as_ref());
     // Any other earlier run stays in the set as a suspect: awaited, and never promoted.
     let is_inherited =
         |old: &Member| old.node == member.node && inherits.contains(&old.incarnation);
@@ -123,6 +132,14 @@ fn register(topology: &mut Topology, registration: &Registration) -> bool {
         }
     }
     true
+}
+
+fn expose(topology: &mut Topology, address: &Address, external: Option<&Address>) -> bool {
+    let before = match external {
+        Some(external) => topology.external.insert(address.clone(), external.clone()),
+        None => topology.external.remove(address),
+    };
+    before.as_ref() != external
 }
 
 fn change_in_sync(topology: &mut Topology, change: &InSyncChange) -> Result<bool, Refusal> {
@@ -273,6 +290,20 @@ mod tests {
         // This run died before its request was ever seen.
         assert_ignored(&topology, registration(second, Some(A)));
         assert_ignored(&topology, registration(third, Some(A)));
+    }
+
+    #[test]
+    fn an_external_address_lasts_as_long_as_the_run_that_gave_it() {
+        let Change::Register(plain) = registration(next_run(A), Some(A)) else { unreachable!() };
+        let (address, outer) = (Address::new("moved", 1), Address::new("outer", 2));
+        let exposed =
+            Registration { address: address.clone(), external: Some(outer.clone()), ..plain };
+        let topology = registered().after(Change::Register(exposed));
+        assert_eq!(topology.external, [(address.clone(), outer)].into());
+
+        assert_ignored(&topology, Change::Expose(Exposure { address, external: None }));
+        let back = registration(next_run(next_run(A)), Some(next_run(A)));
+        assert_eq!(topology.after(back).external, [].into());
     }
 
     #[test]

@@ -32,7 +32,13 @@ pub(crate) fn found() -> Change {
 
 pub(crate) fn registration(member: Member, replaces: Option<Member>) -> Change {
     let replaces = replaces.map(|earlier| earlier.incarnation);
-    Change::Register(Registration { member, address: address(member), replaces, inherits: vec![] })
+    Change::Register(Registration {
+        member,
+        address: address(member),
+        external: None,
+        replaces,
+        inherits: vec![],
+    })
 }
 
 /// `member` registers with all that `earlier` had.

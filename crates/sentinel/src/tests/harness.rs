@@ -199,7 +199,7 @@ impl Node {
 
     pub(super) fn registration(&self) -> Registration {
         let (member, address) = (self.member(), self.address().clone());
-        Registration { member, address, replaces: None, inherits: Vec::new() }
+        Registration { member, address, external: None, replaces: None, inherits: Vec::new() }
     }
 
     pub(super) async fn register(&self, group: &Group) {
