@@ -14,6 +14,7 @@ mod eviction;
 mod failover;
 mod handover;
 mod harness;
+mod init;
 mod node;
 mod operator;
 mod persistence;

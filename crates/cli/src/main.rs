@@ -5,6 +5,7 @@ mod drill;
 mod failover;
 mod flags;
 mod health;
+mod init;
 mod lifeline;
 mod operator;
 #[cfg(test)]
@@ -44,10 +45,12 @@ enum Command {
     Sentinel(RoleArgs<SentinelSettings>),
     /// Run a proxy, for clients that know nothing of clusters
     Proxy(RoleArgs<ProxySettings>),
+    /// Form a new cluster's shards from the nodes that have registered
+    Init(init::InitArgs),
     /// Show a cluster's shards, nodes and sentinels
     Status(operator::OperatorArgs),
     /// Succeed only if every slot is served and every replica is in sync
-    Check(operator::OperatorArgs),
+    Check(status::CheckArgs),
     /// Make a replica the master of its shard, with no loss
     Failover(failover::FailoverArgs),
     /// Break a master under a checked load, and report the outage and any loss
@@ -74,6 +77,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Node(args) => run_node(args.load()?)?,
         Command::Sentinel(args) => skerry_sentinel::run(args.load()?)?,
         Command::Proxy(args) => skerry_proxy::run(args.load()?)?,
+        Command::Init(args) => block_on(init::run(args))??,
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,
         Command::Failover(args) => block_on(failover::run(args))??,

@@ -8,6 +8,16 @@ use comfy_table::{Table, presets};
 use crate::health::{Health, State, Verdict};
 use crate::operator::OperatorArgs;
 
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// Judge only the member at --cluster: a node serves or is in sync, a sentinel has a leader, a
+    /// proxy reaches every shard
+    #[arg(long)]
+    member: bool,
+    #[command(flatten)]
+    operator: OperatorArgs,
+}
+
 async fn examine(args: &OperatorArgs) -> Result<Health> {
     Ok(Health::examine(&args.connect().await?.1).await)
 }
@@ -16,16 +26,19 @@ pub(crate) async fn show(args: OperatorArgs) -> Result<()> {
     args.print(&examine(&args).await?, describe_health)
 }
 
-pub(crate) async fn check(args: OperatorArgs) -> Result<ExitCode> {
-    let verdict = match examine(&args).await {
-        Ok(health) => health.verdict,
+pub(crate) async fn check(CheckArgs { member, operator: args }: CheckArgs) -> Result<ExitCode> {
+    let verdict = match args.connect().await {
+        Ok((_, status)) if member => Verdict::of_member(&status, &args.cluster).await,
+        Ok((_, status)) => Health::examine(&status).await.verdict,
         Err(error) => Verdict::new(vec![format!("{error:#}")], Vec::new()),
     };
-    args.print(&verdict, describe_verdict)?;
+    let describe: fn(&Verdict) -> String =
+        if member && verdict.healthy { |_| "ok".to_owned() } else { describe_verdict };
+    args.print(&verdict, describe)?;
     Ok(if verdict.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn describe_health(health: &Health) -> String {
+pub(crate) fn describe_health(health: &Health) -> String {
     let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
     let mut nodes = Vec::new();
     for shard in &health.shards {

@@ -3,6 +3,7 @@
 //! The sentinels' word is not enough, since they learn of a death only after it. So each node is
 //! also asked directly, and a master has to serve a read.
 
+mod member;
 pub(crate) mod probe;
 #[cfg(test)]
 mod tests;
@@ -78,12 +79,7 @@ impl Health {
         let topology = &status.topology;
         let nodes = topology.shards.iter().flat_map(|shard| shard.nodes().map(move |n| (shard, n)));
         let probes = nodes.map(|(shard, node)| async move {
-            let address = &topology.nodes[&node].address;
-            let answer = if node == shard.master.node {
-                probe::read(address, shard).await
-            } else {
-                probe::ping(address).await
-            };
+            let answer = probe::node(topology, shard, node).await;
             answer.err().map(|failure| (node, failure.to_string()))
         });
         Health::judge(status, &join_all(probes).await.into_iter().flatten().collect())

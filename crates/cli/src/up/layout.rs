@@ -6,8 +6,9 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::ShardPlan;
-use skerry_protocol::{Address, NodeId, SlotRange};
+use skerry_protocol::Address;
+
+use crate::init::Shape;
 
 const SENTINELS: u16 = 3;
 /// The sentinels' ports come after the room kept for this many nodes.
@@ -96,20 +97,8 @@ impl Layout {
         numbered(Role::Sentinel, self.port + MOST_NODES, SENTINELS)
     }
 
-    /// Deals out the nodes, given in the order of [`Layout::nodes`].
-    pub(super) fn shards(self, nodes: &[NodeId]) -> Vec<ShardPlan> {
-        let count = usize::from(self.shards);
-        let plan = |(index, slots)| ShardPlan {
-            name: if self.unsharded {
-                skerry_protocol::Shard::UNSHARDED.into()
-            } else {
-                format!("shard-{}", index + 1)
-            },
-            slots: vec![slots],
-            master: nodes[index],
-            replicas: nodes.iter().copied().skip(index + count).step_by(count).collect(),
-        };
-        SlotRange::divide(count).enumerate().map(plan).collect()
+    pub(super) fn shape(self) -> Shape {
+        Shape { shards: self.shards, replicas: self.replicas, unsharded: self.unsharded }
     }
 }
 
@@ -150,15 +139,10 @@ mod tests {
     }
 
     #[test]
-    fn nodes_are_dealt_to_shards_in_turn() {
+    fn ports_follow_the_proxys() {
         let layout = resolve("--shards 2 --replicas 2", None).unwrap();
         let ports = Vec::from_iter(layout.seats().map(|seat| seat.port));
         assert_eq!(ports, [7100, 7101, 7102, 7103, 7104, 7105, 7106, 7201, 7202, 7203]);
-
-        let ids = [1, 2, 3, 4, 5, 6].map(|number| NodeId([number; 20]));
-        let second = layout.shards(&ids).remove(1);
-        assert_eq!((second.name.as_str(), second.master), ("shard-2", ids[1]));
-        assert_eq!(second.replicas, [ids[3], ids[5]]);
     }
 
     #[test]

@@ -17,14 +17,14 @@ use std::{env, future};
 use anyhow::{Context, Result, ensure};
 use launch::{DECIDED_BY_UP, Launch};
 use layout::{Layout, LayoutArgs, Role, Seat};
-use skerry_net::cluster::{Sentinels, Status};
+use skerry_net::cluster::Sentinels;
 use skerry_net::process::{DataFolder, stop_requested};
 use skerry_node::NodeSettings;
-use skerry_protocol::NodeId;
 use supervisor::{Job, Supervisor};
 
 use crate::flags::SettingFlags;
 use crate::health::{Health, probe};
+use crate::init;
 use crate::status::table;
 
 const LAYOUT_FILE: &str = "layout.json";
@@ -140,8 +140,7 @@ impl LocalCluster {
     async fn advance(&self, sentinels: &Sentinels) -> Result<Health> {
         let status = sentinels.status().await?;
         if status.topology.shards.is_empty() {
-            let nodes = self.layout.nodes().map(|seat| registered(&seat, &status));
-            sentinels.init(self.layout.shards(&nodes.collect::<Result<Vec<_>>>()?)).await?;
+            sentinels.init(self.layout.shape().plan(init::spares(&status))?).await?;
         }
         let health = Health::examine(&status).await;
         let obstacles = [&health.verdict.problems[..], &health.verdict.warnings].concat();
@@ -169,14 +168,6 @@ impl LocalCluster {
         };
         table(["PROCESS", "ADDRESS", "ROLE"], self.layout.seats().map(row))
     }
-}
-
-/// The id of the running node in `seat`.
-fn registered(seat: &Seat, status: &Status) -> Result<NodeId> {
-    let mut nodes = status.topology.nodes.iter();
-    let found =
-        nodes.find(|(id, node)| node.address.port == seat.port && status.reports.contains_key(id));
-    Ok(*found.with_context(|| format!("the sentinels have not heard from {}", seat.name))?.0)
 }
 
 /// Prints a line. A closed terminal or pipe is no reason to take the cluster down.

@@ -8,7 +8,9 @@ use std::str::FromStr;
 use skerry_protocol::{Epoch, Member, Node, Offset, Shard, Slot, SlotRange, Topology, Version};
 use tonic::{Result, Status};
 
-use super::{Event, Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View};
+use super::{
+    Event, Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View,
+};
 
 pub mod proto {
     tonic::include_proto!("skerry.v1");

@@ -1,0 +1,35 @@
+//! Whether one member does its own job, as a container's health check needs to know.
+
+use skerry_net::cluster::Status;
+use skerry_protocol::Address;
+
+use super::{NodeHealth, Verdict, probe};
+
+impl Verdict {
+    /// An address that the topology does not list is judged as a proxy's.
+    pub(crate) async fn of_member(status: &Status, address: &Address) -> Verdict {
+        Verdict::new(Vec::from_iter(problem(status, address).await), Vec::new())
+    }
+}
+
+async fn problem(status: &Status, address: &Address) -> Option<String> {
+    let topology = &status.topology;
+    if let Some(sentinel) = status.sentinels.iter().find(|it| it.address == *address) {
+        let works = sentinel.reachable && status.sentinels.iter().any(|it| it.leader);
+        return (!works).then(|| format!("sentinel {address} is not in a group with a leader"));
+    }
+    let there = topology.nodes.iter().filter(|(_, node)| node.address == *address);
+    if let Some((&id, node)) = there.min_by_key(|(_, node)| node.down) {
+        let Some(shard) = topology.shard_of(id) else {
+            return node.down.then(|| format!("the sentinels cannot reach the spare {address}"));
+        };
+        let failure = probe::node(topology, shard, id).await.err().map(|it| it.to_string());
+        return NodeHealth::judge(id, shard, status, failure.as_ref()).complaint();
+    }
+    for shard in &topology.shards {
+        if let Err(failure) = probe::read(address, shard).await {
+            return Some(format!("asked for a key of {}, {address} {failure}", shard.name));
+        }
+    }
+    topology.shards.is_empty().then(|| "the cluster has no shards".to_owned())
+}
