@@ -32,14 +32,18 @@ class Cluster:
     def nodes(self) -> range:
         return range(self.proxy + 1, self.proxy + 7)
 
+    @property
+    def sentinels(self) -> range:
+        return range(self.proxy + 101, self.proxy + 104)
+
 
 @contextmanager
-def running_cluster(skerry: Path, folder: Path) -> Iterator[Cluster]:
+def running_cluster(skerry: Path, folder: Path, *flags: str) -> Iterator[Cluster]:
     output = folder / "up.log"
     with claimed_ports() as port, output.open("w") as log:
         command = [str(skerry), "up", "--lifeline", f"--dir={folder}", f"--port={port}"]
         # A node that is starved by the load generator must not be taken for dead.
-        command.append("--down-after-milliseconds=10000")
+        command += ["--down-after-milliseconds=10000", *flags]
         # Leaving this block closes its input, which stops it.
         with subprocess.Popen(command, env={}, stdin=subprocess.PIPE, stdout=log, stderr=log) as up:
             deadline = time.monotonic() + PATIENCE_SECONDS

@@ -18,6 +18,9 @@ pub(crate) struct CheckArgs {
     operator: OperatorArgs,
 }
 
+/// How many events the text shows. JSON has all that the sentinels keep.
+const RECENT_EVENTS: usize = 10;
+
 async fn examine(args: &OperatorArgs) -> Result<Health> {
     Ok(Health::examine(&args.connect().await?.1).await)
 }
@@ -72,7 +75,13 @@ pub(crate) fn describe_health(health: &Health) -> String {
     if !health.spare_nodes.is_empty() {
         parts.push(table(["SPARE NODE"], health.spare_nodes.iter().map(|at| [at.to_string()])));
     }
-    parts.extend([table(["SENTINEL", "STATE"], sentinels), describe_verdict(&health.verdict)]);
+    let recent = &health.events[health.events.len().saturating_sub(RECENT_EVENTS)..];
+    let events = recent.iter().map(|event| [event.time.clone(), event.text.clone()]);
+    parts.extend([
+        table(["SENTINEL", "STATE"], sentinels),
+        table(["TIME", "RECENT EVENT"], events),
+        describe_verdict(&health.verdict),
+    ]);
     parts.join("\n\n")
 }
 

@@ -29,6 +29,15 @@ impl CommandError {
         format!("ERR wrong number of arguments for '{command}' command").into()
     }
 
+    /// For a RESP2 subscriber, which could not tell the command's reply from a message.
+    pub fn while_subscribed(command: &str) -> Self {
+        format!(
+            "ERR Can't execute '{command}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
+             RESET are allowed in this context"
+        )
+        .into()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,4 +1,4 @@
-//! What a client says about itself when it connects. Nodes and proxies answer alike.
+//! What a client says about itself when it connects. Nodes, proxies and sentinels answer alike.
 
 use crate::number::parse_integer;
 use crate::resp::{Args, Protocol, Reply};
@@ -49,10 +49,10 @@ fn printable(text: &[u8], what: &str) -> Result<String, CommandError> {
 #[derive(Clone, Copy)]
 pub struct Greeting {
     pub client_id: u64,
-    /// `standalone` or `cluster`.
+    /// `standalone`, `cluster` or `sentinel`.
     pub mode: &'static str,
-    /// `master` or `replica`.
-    pub role: &'static str,
+    /// `master` or `replica`. A sentinel has none.
+    pub role: Option<&'static str>,
 }
 
 /// Runs `HELLO`: checks every option, then sets the name and `reply`'s protocol, and answers.
@@ -86,14 +86,14 @@ pub fn hello(
     }
 
     reply.protocol = protocol;
-    reply.map(7);
+    reply.map(6 + usize::from(greeting.role.is_some()));
     // Clients turn features on only for a server that calls itself Redis.
     reply.field("server").bulk("redis");
     reply.field("version").bulk(REDIS_VERSION);
     reply.field("proto").integer(protocol as i64);
     reply.field("id").integer(greeting.client_id as i64);
     reply.field("mode").bulk(greeting.mode);
-    reply.field("role").bulk(greeting.role);
+    greeting.role.inspect(|role| reply.field("role").bulk(role));
     reply.field("modules").array(0);
     Ok(())
 }

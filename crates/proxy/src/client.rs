@@ -8,8 +8,8 @@
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
-use std::time::Duration;
 
+use skerry_net::process::hang_up;
 use skerry_protocol::command::resolve;
 use skerry_protocol::resp::{Reply, Requests};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -31,8 +31,6 @@ const FLUSH_BYTES: usize = 64 << 10;
 const BULKY_LEN: usize = 32 << 10;
 /// What each buffer keeps while the client is idle.
 const KEPT_BYTES: usize = 64 << 10;
-/// How long a closing connection waits for the client to close its own end.
-const LINGER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Client {
     proxy: Rc<Proxy>,
@@ -184,11 +182,4 @@ impl Client {
         self.reply.bytes.clear();
         Ok(())
     }
-}
-
-/// Closing with input unread resets a connection, which can destroy the last replies on their way.
-pub(crate) async fn hang_up(mut stream: TcpStream) -> io::Result<()> {
-    stream.shutdown().await?;
-    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
-    Ok(())
 }

@@ -59,7 +59,8 @@ impl Session {
             }
             Connection(Auth) => handshake::auth(args, reply)?,
             Connection(Hello) => {
-                let greeting = Greeting { client_id: self.id, mode: "standalone", role: "master" };
+                let greeting =
+                    Greeting { client_id: self.id, mode: "standalone", role: Some("master") };
                 handshake::hello(args, &mut self.names, greeting, reply)?;
             }
             Connection(Quit) => {

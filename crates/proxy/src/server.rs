@@ -12,14 +12,13 @@ use futures_util::future::select_ok;
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
 use skerry_net::process;
 use skerry_protocol::{Address, Topology};
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
 use crate::ProxySettings;
-use crate::client::{Client, hang_up};
+use crate::client::Client;
 use crate::router::Router;
 
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
@@ -92,11 +91,9 @@ impl Proxy {
         }
     }
 
-    async fn serve_client(self: Rc<Proxy>, mut stream: TcpStream, peer: SocketAddr) {
+    async fn serve_client(self: Rc<Proxy>, stream: TcpStream, peer: SocketAddr) {
         if self.clients.get() >= self.settings.maxclients.get() {
-            let _ = stream.write_all(b"-ERR max number of clients reached\r\n").await;
-            let _ = hang_up(stream).await;
-            return;
+            return process::turn_away(stream).await;
         }
         self.clients.update(|count| count + 1);
         self.last_client_id.update(|id| id + 1);

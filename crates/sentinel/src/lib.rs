@@ -4,7 +4,11 @@
 //! tells the others what it hears (`gossip`). The one that leads (`leader`) turns what a quorum
 //! agrees on into changes to the topology (`raft`), which members follow (`grpc`). The decisions
 //! are all in `rules`; the rest supplies sockets, a disk and a clock.
+//!
+//! Each change leaves events in the `history`, which the log (`story`), Sentinel-aware `clients` and
+//! the operator's `scripts` are told of.
 
+mod clients;
 mod exposure;
 mod founding;
 mod gossip;
@@ -12,8 +16,10 @@ mod grpc;
 mod handover;
 mod history;
 mod leader;
+mod notices;
 mod raft;
 pub mod rules;
+mod scripts;
 mod sentinel;
 mod settings;
 mod story;
@@ -21,10 +27,14 @@ mod story;
 mod tests;
 mod watcher;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_net::process::{self, DataFolder};
+use tokio::runtime::Builder;
 
+pub use crate::scripts::Script;
+use crate::scripts::Scripts;
 use crate::sentinel::Sentinel;
 pub use crate::settings::SentinelSettings;
 
@@ -34,15 +44,33 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Runs a sentinel until the process is asked to stop.
 pub fn run(settings: SentinelSettings) -> anyhow::Result<()> {
     process::init_logging(settings.loglevel);
-    run_until(settings, process::stop_requested())
+    settings.validate()?;
+    let client_ports = clients::listen(&settings)?;
+    run_until(settings, client_ports, process::stop_requested())
 }
 
-fn run_until(settings: SentinelSettings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    settings.validate()?;
+fn run_until(
+    settings: SentinelSettings,
+    client_ports: clients::Listeners,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let listeners = process::listen(&settings.bind, settings.address().grpc()?.port)?;
     let folder = DataFolder::open(&settings.dir)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let serve = async { Sentinel::start(&settings, &folder).await?.serve(listeners).await };
+    let scripts = Arc::new(Scripts::open(&settings, &folder)?);
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    // Clients and scripts have a thread of their own, so that they cannot delay a failover.
+    let front = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let serve = async {
+        let (sentinel, maxclients) =
+            (Sentinel::start(&settings, &folder).await?, settings.maxclients);
+        let clients =
+            clients::serve(sentinel.clone(), scripts.clone(), client_ports, maxclients.get());
+        let (clients, scripts) = (front.spawn(clients), front.spawn(scripts.run(sentinel.clone())));
+        tokio::try_join!(sentinel.serve(listeners), async { clients.await? }, async {
+            scripts.await?
+        })
+        .map(drop)
+    };
     let result = runtime.block_on(async {
         tokio::select! {
             // First, so that the signals are caught from the start.
@@ -51,6 +79,7 @@ fn run_until(settings: SentinelSettings, stop: impl Future<Output = ()>) -> anyh
             result = serve => result,
         }
     });
+    front.shutdown_timeout(STOP_TIMEOUT);
     runtime.shutdown_timeout(STOP_TIMEOUT);
     result
 }

@@ -1,6 +1,7 @@
 //! A sentinel's settings.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,13 +10,15 @@ use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::Millis;
 use skerry_protocol::Address;
 
+use crate::Script;
+
 /// Below this, ordinary scheduling delays would pass for deaths.
 const SHORTEST_DOWN_AFTER: Duration = Duration::from_millis(50);
 
 skerry_net::settings! {
     /// How a sentinel runs.
     pub struct SentinelSettings {
-        /// The port in this sentinel's address. It serves gRPC 10000 above it.
+        /// The port for Sentinel-aware clients. It serves gRPC 10000 above it.
         port: u16 = "26379", fixed;
         /// The IP addresses to listen on.
         bind: Vec<BindAddress> = "127.0.0.1", fixed;
@@ -33,6 +36,12 @@ skerry_net::settings! {
         external_address: Option<Address> = "", fixed;
         /// How long a node may stay silent before this sentinel counts it as down.
         down_after_milliseconds: Millis = "500", fixed;
+        /// The most clients at once.
+        maxclients: NonZeroUsize = "10000", fixed;
+        /// A program to run for each warning, with the event's type and description.
+        notification_script: Option<Script> = "", fixed;
+        /// A program to run when a shard's master changes, with the shard and both addresses.
+        client_reconfig_script: Option<Script> = "", fixed;
     }
 }
 

@@ -9,10 +9,11 @@ pub(crate) mod probe;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use skerry_net::cluster::{SentinelStatus, Status};
+use skerry_net::cluster::{Event, SentinelStatus, Status};
 use skerry_protocol::{Address, ClusterId, Epoch, NodeId, Shard, Slot};
 
 #[derive(Debug, Serialize)]
@@ -24,6 +25,17 @@ pub(crate) struct Health {
     /// Nodes that have registered but belong to no shard.
     pub(crate) spare_nodes: Vec<Address>,
     pub(crate) sentinels: Vec<SentinelStatus>,
+    /// Oldest first.
+    pub(crate) events: Vec<DescribedEvent>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct DescribedEvent {
+    #[serde(flatten)]
+    event: Event,
+    /// In UTC, as the logs have it.
+    pub(crate) time: String,
+    pub(crate) text: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -115,7 +127,16 @@ impl Health {
             shards,
             spare_nodes: spare.map(|(_, node)| node.address.clone()).collect(),
             sentinels: status.sentinels.clone(),
+            events: status.events.iter().map(DescribedEvent::new).collect(),
         }
+    }
+}
+
+impl DescribedEvent {
+    fn new(event: &Event) -> DescribedEvent {
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(event.unix_ms);
+        let time = humantime::format_rfc3339_millis(time).to_string();
+        DescribedEvent { event: event.clone(), time, text: event.to_string() }
     }
 }
 

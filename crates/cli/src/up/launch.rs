@@ -7,9 +7,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use skerry_net::process::{BindAddress, listen};
-use skerry_net::settings::{self, Assignment, Settings};
+use skerry_net::settings::{self, Assignment, SettingValue, Settings};
 use skerry_node::NodeSettings;
 use skerry_protocol::Address;
+use skerry_sentinel::Script;
 
 use super::layout::{Layout, Role, Seat};
 
@@ -24,7 +25,7 @@ pub(super) const DECIDED_BY_UP: [&str; 7] = [
     "supervised",
 ];
 /// The variables of these names are meant for `up` itself.
-const FLAGS_OF_UP: [&str; 2] = ["port", "dir"];
+const FLAGS_OF_UP: [&str; 4] = ["port", "dir", "notification-script", "client-reconfig-script"];
 const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
 const FOR_THE_PROXY_TOO: [&str; 2] = ["loglevel", "bind"];
 
@@ -36,10 +37,23 @@ pub(super) struct Launch {
     given: BTreeMap<String, String>,
     /// What every node has in common.
     node: NodeSettings,
+    scripts: ScriptArgs,
+}
+
+#[derive(Clone, clap::Args)]
+pub(super) struct ScriptArgs {
+    /// A program that each sentinel runs for each warning
+    #[arg(long, env = "SKERRY_NOTIFICATION_SCRIPT", value_name = "PATH")]
+    #[arg(value_parser = Script::parse)]
+    notification_script: Option<Script>,
+    /// A program that each sentinel runs when a shard's master changes
+    #[arg(long, env = "SKERRY_CLIENT_RECONFIG_SCRIPT", value_name = "PATH")]
+    #[arg(value_parser = Script::parse)]
+    client_reconfig_script: Option<Script>,
 }
 
 impl Launch {
-    pub(super) fn new(flags: &[(String, String)]) -> Result<Launch> {
+    pub(super) fn new(flags: &[(String, String)], scripts: ScriptArgs) -> Result<Launch> {
         let mut assignments = Assignment::outside_files(flags)?;
         assignments.retain(|assignment| !FLAGS_OF_UP.contains(&assignment.name.as_str()));
         let mut node: NodeSettings = settings::resolve(&assignments)?;
@@ -56,7 +70,7 @@ impl Launch {
         // Any sentinel will do to have the settings checked as a member's.
         node.sentinels = vec![Address::new(LOOPBACK.to_string(), 1)];
         node.validate()?;
-        Ok(Launch { given, node })
+        Ok(Launch { given, node, scripts })
     }
 
     /// What to say of the Redis directives that were given, which the nodes are not told of.
@@ -82,6 +96,10 @@ impl Launch {
         }
         if seat.role == Role::Node {
             set("cluster-enabled", &if layout.unsharded { "no" } else { "yes" });
+        }
+        if seat.role == Role::Sentinel {
+            set("notification-script", &self.scripts.notification_script.render());
+            set("client-reconfig-script", &self.scripts.client_reconfig_script.render());
         }
         for (name, value) in &self.given {
             let applies = match seat.role {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{env, future};
 
 use anyhow::{Context, Result, ensure};
-use launch::{DECIDED_BY_UP, Launch};
+use launch::{DECIDED_BY_UP, Launch, ScriptArgs};
 use layout::{Layout, LayoutArgs, Role, Seat};
 use skerry_net::cluster::Sentinels;
 use skerry_net::process::{DataFolder, stop_requested};
@@ -40,6 +40,8 @@ pub(crate) struct UpArgs {
     dir: PathBuf,
     #[command(flatten)]
     layout: LayoutArgs,
+    #[command(flatten)]
+    scripts: ScriptArgs,
     #[command(flatten)]
     settings: SettingFlags<NodeSettings>,
 }
@@ -106,7 +108,7 @@ struct LocalCluster {
 impl LocalCluster {
     /// Checks all that can be checked before a process starts or the folder is tied to a layout.
     fn prepare(args: &UpArgs) -> Result<LocalCluster> {
-        let launch = Launch::new(&args.settings.given)?;
+        let launch = Launch::new(&args.settings.given, args.scripts.clone())?;
         launch.warnings().for_each(say);
         let folder = DataFolder::open(&args.dir)?;
         let stored = folder.read_json(LAYOUT_FILE)?;

@@ -59,7 +59,7 @@ impl Context<'_> {
         Greeting {
             client_id,
             mode: if self.is_sharded() { "cluster" } else { "standalone" },
-            role: if self.services.duty.is_master() { "master" } else { "replica" },
+            role: Some(if self.services.duty.is_master() { "master" } else { "replica" }),
         }
     }
 }

@@ -75,6 +75,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Introspection(command) => reply_command(command, req.args, cx.reply),
         CommandId::Server(command) => host.serve(HostCommand::Server(command), cx, req.args),
         CommandId::Cluster(command) => host.serve(HostCommand::Cluster(command), cx, req.args),
+        CommandId::Sentinel(_) => Err("ERR only a sentinel answers this command".into()),
     }
 }
 

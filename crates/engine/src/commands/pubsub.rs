@@ -1,8 +1,8 @@
 //! Subscribing and publishing.
 
 use skerry_protocol::command::{Command, CommandId, ConnectionCommand, PubSubCommand, reply_help};
-use skerry_protocol::glob;
 use skerry_protocol::resp::{Protocol, Reply};
+use skerry_protocol::{CommandError, glob};
 
 use crate::dataset::Authority;
 use crate::session::Caller;
@@ -59,12 +59,7 @@ impl Context<'_> {
                 Subscribe | PSubscribe | SSubscribe | Unsubscribe | PUnsubscribe | SUnsubscribe,
             ) => Ok(()),
             _ if !self.expects_only_messages() => Ok(()),
-            _ => Err(format!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
-                 RESET are allowed in this context",
-                command.name
-            )
-            .into()),
+            _ => Err(CommandError::while_subscribed(command.name)),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What every server process needs from its host: ports, a data folder, a log, and word to stop.
 
 mod folder;
+mod hangup;
 mod listener;
 mod logging;
 
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
+pub use hangup::{hang_up, turn_away};
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
 pub use logging::{LogLevel, init_logging, init_logging_to};
 use tokio::signal::unix::{SignalKind, signal};

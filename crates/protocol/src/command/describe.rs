@@ -1,9 +1,10 @@
 //! `COMMAND` and the `HELP` subcommands: the table, as clients read it.
 
+use super::on_sentinel::sentinel_rows;
 use super::syntax::{self, Argument, Repeat, Shape};
 use super::{
     Arity, Command, Flags, IntrospectionCommand, KeyAccess, KeySearch, KeySpec, Merge, Route,
-    Unresolved, all, by_name, resolve,
+    Unresolved, all, resolve,
 };
 use crate::resp::{Args, OwnedArgs, Reply};
 use crate::{CommandError, glob};
@@ -14,9 +15,20 @@ pub fn reply_command(
     args: Args<'_>,
     reply: &mut Reply,
 ) -> Result<(), CommandError> {
+    reply_command_among(all(), which, args, reply)
+}
+
+/// The same, for a server that has only `rows`.
+pub fn reply_command_among(
+    rows: impl Iterator<Item = &'static Command> + Clone,
+    which: IntrospectionCommand,
+    args: Args<'_>,
+    reply: &mut Reply,
+) -> Result<(), CommandError> {
     use IntrospectionCommand::*;
 
-    let top_level = || all().filter(|command| command.container().is_none());
+    let by_name = |name| rows.clone().find(|it| it.name.as_bytes().eq_ignore_ascii_case(name));
+    let top_level = || rows.clone().filter(|command| command.container().is_none());
     let named = || -> Vec<_> {
         if args.len() > 2 {
             args.from(2).map(by_name).collect()
@@ -37,7 +49,7 @@ pub fn reply_command(
         }
         Docs => docs(named().into_iter().flatten(), reply),
         Count => reply.count(top_level().count()),
-        List => list(args, reply)?,
+        List => list(rows, args, reply)?,
         GetKeys => keys(args, false, reply)?,
         GetKeysAndFlags => keys(args, true, reply)?,
         Help => reply_help(&args[0], reply),
@@ -47,7 +59,9 @@ pub fn reply_command(
 
 /// Lists the subcommands of `container`.
 pub fn reply_help(container: &[u8], reply: &mut Reply) {
-    let container = by_name(container).expect("HELP was resolved as its subcommand");
+    let container =
+        all().chain(sentinel_rows()).find(|it| container.eq_ignore_ascii_case(it.name.as_bytes()));
+    let container = container.expect("HELP was resolved as its subcommand");
     reply.array(1 + 2 * container.subcommands().count());
     let name = container.name.to_uppercase();
     reply.status(format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
@@ -235,7 +249,11 @@ fn names_a_key(name: &str) -> bool {
     name.ends_with("key") || matches!(name, "source" | "destination")
 }
 
-fn list(args: Args<'_>, reply: &mut Reply) -> Result<(), CommandError> {
+fn list(
+    rows: impl Iterator<Item = &'static Command>,
+    args: Args<'_>,
+    reply: &mut Reply,
+) -> Result<(), CommandError> {
     let words: Vec<_> = args.from(2).map(<[u8]>::to_ascii_lowercase).collect();
     let words: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
     let wanted: Box<dyn Fn(&Command) -> bool> = match words[..] {
@@ -250,7 +268,7 @@ fn list(args: Args<'_>, reply: &mut Reply) -> Result<(), CommandError> {
         }),
         _ => return Err(CommandError::SYNTAX),
     };
-    reply.bulks(all().filter(|c| wanted(c)).map(|c| c.name).collect::<Vec<_>>());
+    reply.bulks(rows.filter(|c| wanted(c)).map(|c| c.name).collect::<Vec<_>>());
     Ok(())
 }
 

@@ -126,13 +126,16 @@ impl Entry {
 #[cold]
 fn explain(args: Args<'_>) -> Unresolved {
     let Some(entry) = INDEX.entry(&args[0]) else { return unknown_command(args) };
-    entry.command_for(args.get(1)).map(Unresolved::WrongArity).unwrap_or_else(|| {
-        let (name, container) = (excerpt(&args[1]), entry.command.name.to_uppercase());
-        Unresolved::Unknown(format!("ERR unknown subcommand '{name}'. Try {container} HELP."))
-    })
+    let command = entry.command_for(args.get(1));
+    command.map_or_else(|| unknown_subcommand(entry.command, &args[1]), Unresolved::WrongArity)
 }
 
-fn unknown_command(args: Args<'_>) -> Unresolved {
+pub(super) fn unknown_subcommand(container: &Command, name: &[u8]) -> Unresolved {
+    let (name, container) = (excerpt(name), container.name.to_uppercase());
+    Unresolved::Unknown(format!("ERR unknown subcommand '{name}'. Try {container} HELP."))
+}
+
+pub(super) fn unknown_command(args: Args<'_>) -> Unresolved {
     let mut quoted = String::new();
     for arg in args.from(1) {
         let Some(room @ 1..) = EXCERPT_LEN.checked_sub(quoted.len()) else { break };

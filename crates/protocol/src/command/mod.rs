@@ -6,14 +6,16 @@
 mod describe;
 mod keys;
 mod lookup;
+mod on_sentinel;
 #[cfg(test)]
 mod reference;
 mod syntax;
 mod table;
 
-pub use describe::{reply_command, reply_help};
+pub use describe::{reply_command, reply_command_among, reply_help};
 pub use keys::{CrossSlot, KeyAccess, KeySearch, KeySpec, Keyword};
 pub use lookup::{Unresolved, all, by_name, find, resolve};
+pub use on_sentinel::{all_on_sentinel, resolve_on_sentinel};
 pub use table::*;
 
 /// One row of the command table.
@@ -168,7 +170,8 @@ impl Command {
     }
 
     pub fn subcommands(&self) -> impl Iterator<Item = &'static Command> + Clone {
-        all().filter(|command| command.container() == Some(self.name))
+        let rows = all().chain(on_sentinel::sentinel_rows());
+        rows.filter(|command| command.container() == Some(self.name))
     }
 
     /// The name of the command that this is a subcommand of.

@@ -95,6 +95,16 @@ impl Evidence {
         })
     }
 
+    /// This sentinel's verdict on `member`.
+    pub fn own(&self, member: Member) -> Option<Verdict> {
+        self.own.verdicts.get(&member).copied()
+    }
+
+    /// How old another sentinel's latest observation is, if it still counts.
+    pub fn age(&self, observer: SentinelId, now: Instant) -> Option<Duration> {
+        self.heard.get(&observer).map(|hearsay| hearsay.age(now)).filter(|&age| age < LIFETIME)
+    }
+
     fn fresh(&self, now: Instant) -> impl Iterator<Item = &Hearsay> {
         self.heard.values().filter(move |hearsay| hearsay.age(now) < LIFETIME)
     }

@@ -102,8 +102,9 @@ impl Group {
 
     pub(super) fn start(&mut self, index: usize) {
         let settings = self.settings(index);
-        let main =
-            |stop: oneshot::Receiver<()>| crate::run_until(settings, stop.map(drop)).unwrap();
+        let main = |stop: oneshot::Receiver<()>| {
+            crate::run_until(settings, Vec::new(), stop.map(drop)).unwrap()
+        };
         self.running[index] = Some(Process::spawn(main));
     }
 

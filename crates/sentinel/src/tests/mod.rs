@@ -167,7 +167,7 @@ async fn a_data_folder_is_not_taken_to_another_address() {
     let mut group = Group::founded().await;
     (0..3).for_each(|index| group.kill(index));
     let settings = SentinelSettings { dir: group.settings(0).dir, ..group.settings(1) };
-    let run = thread::spawn(|| crate::run_until(settings, std::future::pending()));
+    let run = thread::spawn(|| crate::run_until(settings, Vec::new(), std::future::pending()));
     let error = run.join().unwrap().unwrap_err().to_string();
     assert!(error.contains(&format!("the sentinel at {}", group.addresses()[0])), "{error}");
 }

@@ -72,7 +72,7 @@ macro_rules! groups {
             }
         })+
 
-        pub static GROUPS: &[&Group] = &[$(&$module::GROUP),+];
+        static EVERY_GROUP: &[&Group] = &[$(&$module::GROUP),+];
 
         impl CommandId {
             pub fn group(self) -> &'static Group {
@@ -117,6 +117,7 @@ mod list;
 mod object;
 mod pubsub;
 mod script;
+mod sentinel;
 mod server;
 mod set;
 mod sort;
@@ -148,7 +149,11 @@ groups! {
     Introspection(introspection::IntrospectionCommand),
     Server(server::ServerCommand),
     Cluster(cluster::ClusterCommand),
+    Sentinel(sentinel::SentinelCommand),
 }
+
+/// The groups that nodes know: all but the last, which is the sentinels' own.
+pub static GROUPS: &[&Group] = EVERY_GROUP.split_last().unwrap().1;
 
 // The ways in which commands use their keys.
 

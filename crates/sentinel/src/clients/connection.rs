@@ -1,0 +1,67 @@
+//! One client's connection. Nothing is read while output is unwritten, so neither piles up.
+
+use std::io;
+
+use skerry_net::process::hang_up;
+use skerry_protocol::Side;
+use skerry_protocol::resp::{RequestLimits, Requests};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::Server;
+use super::commands::{Profile, Session};
+
+/// No command of a sentinel carries data, so these are generous.
+const LIMITS: RequestLimits = RequestLimits { argument: 4 << 10, request: 16 << 10 };
+/// Replies are written once there are this many bytes of them.
+const FLUSH_BYTES: usize = 16 << 10;
+
+pub(super) struct Connection<'a> {
+    server: &'a Server,
+    stream: TcpStream,
+    requests: Requests,
+    session: Session<'a>,
+}
+
+impl<'a> Connection<'a> {
+    pub(super) fn new(server: &'a Server, stream: TcpStream, profile: Profile, side: Side) -> Self {
+        let mut requests = Requests::default();
+        requests.set_limits(LIMITS);
+        Connection { server, stream, requests, session: Session::new(server, profile, side) }
+    }
+
+    pub(super) async fn serve(mut self) -> io::Result<()> {
+        let mut history = self.server.sentinel.history.clone();
+        while !self.session.is_closing {
+            self.session.deliver_events()?;
+            if self.session.reply.bytes.len() >= FLUSH_BYTES {
+                self.flush().await?;
+            }
+            let parsed = self.requests.parse(1);
+            if !self.requests.is_empty() {
+                self.session.answer(self.requests.get(0)).await;
+                self.requests.consume(1);
+                // A long pipeline must not keep other clients waiting.
+                tokio::task::coop::consume_budget().await;
+                continue;
+            } else if let Err(error) = parsed {
+                self.session.reply.error(error.to_string());
+                break;
+            }
+            self.session.update_profile();
+            self.flush().await?;
+            tokio::select! {
+                count = self.stream.read_buf(self.requests.buffer()) => if count? == 0 {
+                    return Ok(());
+                },
+                Ok(()) = history.changed(), if self.session.is_subscribed() => {}
+            }
+        }
+        self.flush().await?;
+        hang_up(self.stream).await
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.stream.write_all(&std::mem::take(&mut self.session.reply.bytes)).await
+    }
+}
