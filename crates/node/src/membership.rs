@@ -186,12 +186,13 @@ async fn obey(
 ) {
     let mut ticks = interval(REVIEW_PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut is_master = false;
+    let (mut is_master, mut awaits_sync, mut synced) = (false, false, node.log.watch_synced());
     topology.mark_changed();
     loop {
         let elapsed = tokio::select! {
             Ok(()) = topology.changed() => Duration::ZERO,
             _ = ticks.tick(), if is_master => REVIEW_PERIOD,
+            Ok(()) = synced.changed(), if awaits_sync => Duration::ZERO,
             else => return,
         };
         let Some(latest) = topology.borrow_and_update().clone() else { continue };
@@ -204,6 +205,8 @@ async fn obey(
         is_master = core.engine.services.duty.is_master();
         let patience = core.server.settings.down_after_milliseconds.0;
         let pending = node.log.review_in_sync(&latest, me, elapsed, patience);
+        awaits_sync =
+            pending.is_none() && node.log.with_in_sync(|it| it.pending().is_some()) == Some(true);
         persistence::tend(&node, core);
         proposer.send_if_modified(|old| std::mem::replace(old, pending.clone()) != pending);
     }

@@ -8,6 +8,7 @@ use skerry_protocol::{Address, CommandError, Offset};
 
 use super::{Call, Errand};
 use crate::replication::{FeedRequest, LinkState};
+use crate::rules::Role;
 
 pub(super) fn replica_of(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     if call.node.identity.is_some() {
@@ -55,13 +56,9 @@ pub(super) fn configure(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_
 pub(super) fn sync(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let (server, is_master) = (&*call.server, cx.services.duty.is_master());
     if let Some(replica) = call.hello.credentials {
-        let shard_of = |node| server.topology.shard_of(node).map(|shard| &shard.name);
         let me = call.node.identity.as_ref().filter(|_| replica.cluster == server.topology.cluster);
-        let me = me.ok_or("ERR this node is not a member of the replica's cluster")?.member.node;
-        if !is_master
-            || replica.epoch != server.epoch
-            || shard_of(replica.member.node) != shard_of(me)
-        {
+        let me = me.ok_or("ERR this node is not a member of the replica's cluster")?.member;
+        if !Role::of(me, &server.topology).feeds(replica.member, replica.epoch) {
             return Err("TRYAGAIN this node is not the replica's master in that epoch".into());
         }
     }

@@ -33,7 +33,7 @@ use crate::NodeSettings;
 use crate::aof::Mark;
 use crate::clock::{boot_id, uptime};
 use crate::persistence::Fsync;
-use crate::rules::{Custody, History, InSync, Lease};
+use crate::rules::{Custody, History, InSync, Lease, Part};
 use crate::settings::ReplicaAck;
 
 /// How far memory may outgrow `repl-backlog-size` while followers' share is being moved to disk.
@@ -75,15 +75,6 @@ struct Commit {
     offset: Offset,
     /// The disk has failed, so there is no telling when more will be.
     is_stuck: bool,
-}
-
-/// What a node is during a reign, as far as its log cares.
-#[derive(Debug)]
-pub(crate) enum Part {
-    /// A replica, or a member without a role.
-    Follower,
-    Standalone,
-    ShardMaster(InSync),
 }
 
 pub(crate) struct LogState {
@@ -319,9 +310,9 @@ impl Log {
         let is_up =
             |member: Member| topology.is_up(member) && shard.replicas.contains(&member.node);
         in_sync.review(sendable, elapsed, patience, is_up);
-        let pending = in_sync.pending();
         self.advance_commit(state);
-        pending
+        let Part::ShardMaster(in_sync) = &state.part else { return None };
+        in_sync.request(state.stored())
     }
 
     /// Also asks for a sync, if that is what the commit waits for.
@@ -376,15 +367,12 @@ impl LogState {
         self.disk.as_ref().map_or(self.backlog.end(), |disk| disk.written)
     }
 
-    /// Whether a write counts as stored here only once it is synced.
     fn must_sync(&self) -> bool {
-        match (self.policy.fsync, &self.part) {
-            (Fsync::Always, _) | (Fsync::Auto, Part::Standalone) => true,
-            (Fsync::Auto, Part::ShardMaster(in_sync)) => {
-                self.policy.awaits_replicas && in_sync.may_be_alone()
-            }
-            (Fsync::Auto, Part::Follower) | (Fsync::EverySecond | Fsync::Never, _) => false,
-        }
+        self.part.must_sync(self.policy.fsync, self.policy.awaits_replicas)
+    }
+
+    fn stored(&self) -> Offset {
+        self.disk.as_ref().map_or(self.backlog.end(), |disk| disk.stored(self.must_sync()))
     }
 }
 

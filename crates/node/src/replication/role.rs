@@ -9,9 +9,8 @@ use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
 use super::follow::{self, MasterLink};
 use super::{Credentials, record};
 use crate::clock::uptime;
-use crate::log::Part;
 use crate::node::{Core, Node};
-use crate::rules::InSync;
+use crate::rules::{InSync, Part};
 
 impl Node {
     /// `REPLICAOF`: follows `master`, or with `None`, becomes a master.

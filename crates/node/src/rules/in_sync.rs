@@ -25,6 +25,8 @@ pub struct InSync {
     version: Version,
     /// Asked for in place of `members`, with no outcome yet.
     proposed: Option<BTreeSet<Member>>,
+    /// Where the log ended when that was proposed.
+    proposed_at: Offset,
     replicas: BTreeMap<Member, Replica>,
     /// Set for as long as the last master may be answering reads, on a lease from this node.
     granted: Option<Grant>,
@@ -55,6 +57,7 @@ impl InSync {
             members: shard.in_sync.clone(),
             version: shard.in_sync_version,
             proposed: None,
+            proposed_at: Offset::default(),
             replicas: shard.in_sync_replicas().map(|member| (member, Replica::default())).collect(),
             granted: Some(granted),
             probes: Probes::default(),
@@ -139,6 +142,12 @@ impl InSync {
         Some(InSyncChange { master, epoch, version, members: self.proposed.clone()? })
     }
 
+    /// The pending change, once it may be sent. What was committed on the word of a replica must be
+    /// `stored` as a lone master stores it before the sentinels forget that replica.
+    pub fn request(&self, stored: Offset) -> Option<InSyncChange> {
+        self.pending().filter(|change| change.members.len() > 1 || stored >= self.proposed_at)
+    }
+
     /// Notes that `elapsed` has passed, and proposes a change if one is due and none is pending.
     /// `is_up` is the sentinels' opinion of a member.
     pub fn review(
@@ -165,7 +174,8 @@ impl InSync {
             } else if is_lost || !is_up(member) {
                 replica.joining_at = None;
             } else if keeps_up && replica.joining_at.is_none() {
-                let is_close = end.0 - replica.acknowledged.0 <= NEARLY_CAUGHT_UP;
+                // A snapshot may be ahead of the master's file.
+                let is_close = end.0.saturating_sub(replica.acknowledged.0) <= NEARLY_CAUGHT_UP;
                 replica.joining_at = is_close.then_some(end);
             }
             // All that was committed without it lies before `joining_at`.
@@ -174,7 +184,7 @@ impl InSync {
             );
         }
         if self.proposed.is_none() && wanted != self.members {
-            self.proposed = Some(wanted);
+            (self.proposed, self.proposed_at) = (Some(wanted), end);
         }
         let mut replicas = std::mem::take(&mut self.replicas);
         replicas.retain(|member, replica| replica.links > 0 || self.awaits(member, replica));
@@ -265,6 +275,21 @@ mod tests {
         assert_eq!(tick(&mut rules, 10, false), None);
         rules.unlink(REPLICA);
         assert_eq!(tick(&mut rules, 10, false), Some(vec![MASTER]));
+    }
+
+    #[test]
+    fn the_last_replica_is_dropped_only_once_the_log_is_synced() {
+        let mut rules = master(&[MASTER, REPLICA]);
+        rules.unlink(REPLICA);
+        tick(&mut rules, 10, false);
+        assert!(rules.may_be_alone());
+        assert_eq!(rules.request(Offset(9)), None);
+        assert_eq!(rules.request(Offset(10)).map(|change| change.members), Some([MASTER].into()));
+    }
+
+    #[test]
+    fn a_replica_whose_snapshot_is_ahead_of_the_file_joins() {
+        assert_eq!(tick(&mut master(&[MASTER]), 9, true), Some(vec![MASTER, REPLICA]));
     }
 
     #[test]

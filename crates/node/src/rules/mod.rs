@@ -9,10 +9,14 @@ mod custody;
 mod history;
 mod in_sync;
 mod lease;
+mod part;
 mod role;
 
 pub use custody::Custody;
 pub use history::History;
 pub use in_sync::InSync;
 pub use lease::{Grant, LEASE, Lease};
+pub use part::Part;
 pub use role::Role;
+
+pub use crate::persistence::Fsync;

@@ -1,6 +1,6 @@
 //! What the topology asks of one run of a node.
 
-use skerry_protocol::{Member, Shard, Topology};
+use skerry_protocol::{Epoch, Member, Shard, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role<'a> {
@@ -20,5 +20,10 @@ impl Role<'_> {
             Some(shard) if shard.master.node != me.node => Role::Replica(shard),
             _ => Role::None,
         }
+    }
+
+    /// Whether this run is the master of `replica` in the `epoch` that its acknowledgements name.
+    pub fn feeds(self, replica: Member, epoch: Epoch) -> bool {
+        matches!(self, Role::Master(it) if it.epoch == epoch && it.replicas.contains(&replica.node))
     }
 }
