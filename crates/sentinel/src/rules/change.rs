@@ -93,11 +93,11 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
             is_vacant(topology, succession) && restart(topology, succession)
         }
         Change::Replace { gone, heir } => replace(topology, *gone, *heir),
-        Change::Recover(succession) | Change::StartAfresh(succession) => {
-            let has_survivor =
-                |shard: &Shard| shard.in_sync.iter().any(|&it| !is_superseded(topology, it));
-            !topology.shard(&succession.shard).is_some_and(has_survivor)
-                && restart(topology, succession)
+        Change::Recover(succession) => {
+            is_all_suspect(topology, succession) && recover(topology, succession)
+        }
+        Change::StartAfresh(succession) => {
+            is_all_suspect(topology, succession) && restart(topology, succession)
         }
     };
     if !applied {
@@ -181,6 +181,21 @@ fn promote(topology: &mut Topology, succession: &Succession) -> bool {
     true
 }
 
+/// The longest log may not be synced yet. So the other suspects stay in the set, and would have to be
+/// heard again, until the new master drops them.
+fn recover(topology: &mut Topology, succession: &Succession) -> bool {
+    let Some(shard) = unchanged_shard(topology, succession) else { return false };
+    let successor = succession.successor;
+    if shard.nodes().all(|node| node != successor.node) {
+        return false;
+    }
+    begin_epoch(shard, successor);
+    shard.in_sync.retain(|member| member.node != successor.node);
+    shard.in_sync.insert(successor);
+    shard.in_sync_version = shard.in_sync_version.next();
+    true
+}
+
 /// Makes the successor's log the shard's, whatever others hold.
 fn restart(topology: &mut Topology, succession: &Succession) -> bool {
     let (successor, Some(nodes)) = (
@@ -215,6 +230,11 @@ fn replace(topology: &mut Topology, gone: NodeId, heir: NodeId) -> bool {
     }
     topology.nodes.remove(&gone);
     true
+}
+
+fn is_all_suspect(topology: &Topology, succession: &Succession) -> bool {
+    let shard = topology.shard(&succession.shard);
+    shard.is_some_and(|shard| shard.in_sync.iter().all(|&it| is_superseded(topology, it)))
 }
 
 fn is_vacant(topology: &Topology, succession: &Succession) -> bool {
@@ -273,6 +293,14 @@ mod tests {
 
     fn fresh_start(topology: &Topology, successor: Member) -> Change {
         Change::StartAfresh(Succession::new(&topology.shards[0], successor))
+    }
+
+    #[test]
+    fn suspects_stay_in_the_set_until_the_master_that_recovers_drops_them() {
+        let topology = cluster(&[A, B]).restarted(A).restarted(B);
+        let succession = Succession::new(&topology.shards[0], next_run(B));
+        let shard = &topology.after(Change::Recover(succession)).shards[0];
+        assert_eq!((shard.master, &shard.in_sync), (next_run(B), &[A, next_run(B)].into()));
     }
 
     #[test]
