@@ -1,0 +1,104 @@
+"""The compose cluster, as its manual describes it."""
+
+import json
+
+import pytest
+from redis import RedisCluster
+
+from shell import CommandError, run, wait_for
+from stack import HOST, MEMBERS, NODES, SENTINELS, Stack
+from writer import writing
+
+KEYS = [f"key:{number}" for number in range(100)]
+
+
+def test_up_forms_three_shards_with_a_replica_each(stack: Stack) -> None:
+    status = stack.operate("status")
+    states = [[node["state"] for node in shard["nodes"]] for shard in status["shards"]]
+    assert states == [["serving", "in-sync"]] * 3
+    assert [stack.service_at(it) for it in status["sentinels"]] == SENTINELS
+
+
+def test_containers_share_one_image_are_not_root_and_publish_only_on_loopback(stack: Stack) -> None:
+    containers = stack.inspect()
+    assert len({it["Image"] for it in containers.values()}) == 1
+    for name in MEMBERS:
+        assert containers[name]["Config"]["User"] == "10001:10001"
+        bindings = containers[name]["HostConfig"]["PortBindings"].values()
+        assert {it["HostIp"] for binding in bindings for it in binding} == {HOST}
+
+
+def test_a_cluster_client_on_the_host_follows_moved(stack: Stack) -> None:
+    with RedisCluster(HOST, stack.port("node-1"), decode_responses=True) as client:
+        assert {node.port for node in client.get_nodes()} == set(map(stack.port, NODES))
+        for key in KEYS:
+            client.set(key, "outside")
+        # This outdates the client's map, so that it is redirected.
+        successor = stack.first_shard()[1]
+        assert stack.operate("failover", "shard-1", f"--to={HOST}:{stack.port(successor)}")
+        assert [client.get(key) for key in KEYS] == ["outside"] * len(KEYS)
+
+
+def test_a_cluster_client_inside_the_network_follows_moved(stack: Stack) -> None:
+    commands = "".join(f"SET {key} inside\n" for key in KEYS)
+    output = stack.redis_cli_inside("-c", "-h", "node-1", stdin=commands)
+    assert output.count("OK") == len(KEYS)
+    assert "located at node-" in output
+    assert [stack.client("proxy").get(key) for key in KEYS] == ["inside"] * len(KEYS)
+
+
+def test_the_operator_is_shown_the_addresses_of_its_own_side(stack: Stack) -> None:
+    for service in ("proxy", "node-1", "sentinel-1"):
+        nodes = stack.operate("status", through=service)["shards"][0]["nodes"]
+        assert set(map(stack.service_at, nodes)) == {"node-1", "node-4"}
+    inside = run("docker", "exec", stack.container("proxy"), "skerry", "status", "--json")
+    nodes = json.loads(inside)["shards"][0]["nodes"]
+    assert {node["address"] for node in nodes} == {"node-1:6379", "node-4:6379"}
+
+
+def test_a_killed_master_loses_nothing(stack: Stack) -> None:
+    master, replica = stack.first_shard()
+    with writing(stack.client("proxy")) as writer, stack.killed(master):
+        stack.wait_until_promoted(replica)
+        writer.wait_for_progress()
+    writer.assert_nothing_lost(stack.client(replica))
+
+
+def test_a_health_check_fails_only_for_the_member_that_is_unwell(stack: Stack) -> None:
+    def all_are_healthy() -> bool:
+        containers = stack.inspect()
+        return all(containers[it]["State"]["Health"]["Status"] == "healthy" for it in MEMBERS)
+
+    def check(service: str) -> None:
+        container = stack.inspect()[service]
+        _, script = container["Config"]["Healthcheck"]["Test"]
+        run("docker", "exec", container["Id"], "sh", "-c", script)
+
+    wait_for("Docker finds every member healthy", all_are_healthy)
+    master, replica = stack.first_shard()
+    with stack.partition(replica, [master]), writing(stack.client(master)):
+        check(master)
+        with pytest.raises(CommandError, match="is not in sync"):
+            check(replica)
+
+
+def test_data_outlives_down_and_up_at_new_addresses(stack: Stack) -> None:
+    for key in KEYS:
+        stack.client("proxy").set(key, "kept")
+    cluster, before = stack.operate("status")["cluster"], stack.addresses()
+    template = "--format={{(index .IPAM.Config 0).Subnet}}"
+    subnet = run("docker", "network", "inspect", template, stack.network).strip()
+
+    stack.compose("down")
+    # With the old subnet taken, Docker must choose another.
+    squatter = run(
+        "docker", "network", "create", "--subnet", subnet, f"{stack.project}_old"
+    ).strip()
+    try:
+        stack.up()
+    finally:
+        run("docker", "network", "rm", squatter)
+
+    assert set(before.values()).isdisjoint(stack.addresses().values())
+    assert stack.operate("status")["cluster"] == cluster
+    assert [stack.client("proxy").get(key) for key in KEYS] == ["kept"] * len(KEYS)
