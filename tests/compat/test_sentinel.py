@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 import pytest
 import redis
@@ -59,10 +60,10 @@ def test_redis_py_follows_a_planned_failover_and_a_kill(
     group: Cluster, tmp_path: Path, protocol: int
 ) -> None:
     first, second = group.nodes[:2]
-    options = {"protocol": protocol, "socket_timeout": PATIENCE_SECONDS}
+    options: dict[str, Any] = {"protocol": protocol, "socket_timeout": PATIENCE_SECONDS}
     addresses = [(HOST, port) for port in group.sentinels]
-    sentinel = Sentinel(addresses, 2, options, **options)  # type: ignore[no-untyped-call]
-    master = sentinel.master_for("mymaster")  # type: ignore[no-untyped-call]
+    sentinel = Sentinel(addresses, 2, options, **options)
+    master = sentinel.master_for("mymaster")
     events = sentinel.sentinels[-1].pubsub()
     events.subscribe("+switch-master")
     assert events.get_message(timeout=PATIENCE_SECONDS)["type"] == "subscribe"

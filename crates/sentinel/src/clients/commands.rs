@@ -142,7 +142,8 @@ impl<'a> Session<'a> {
             }
             Introspection(which) => reply_command_among(all_on_sentinel(), which, args, reply)?,
             Server(ServerCommand::Info) => {
-                reply.text(&Info::report(&info::sections(), &(*server, self.side), args));
+                // A plain string in RESP3 too, as from Redis Sentinel.
+                reply.bulk(Info::report(&info::sections(), &(*server, self.side), args));
             }
             Server(ServerCommand::Role) => {
                 let topology = server.sentinel.topology().unwrap_or_default();
