@@ -24,6 +24,7 @@ mod recovery;
 mod replication;
 mod resync;
 mod scripts;
+mod sentinel_group;
 mod sentinel_protocol;
 mod standalone_replicas;
 mod startup;

@@ -10,6 +10,7 @@ mod lifeline;
 mod operator;
 #[cfg(test)]
 mod reference;
+mod sentinels;
 mod status;
 mod up;
 
@@ -55,6 +56,10 @@ enum Command {
     Failover(failover::FailoverArgs),
     /// Break a master under a checked load, and report the outage and any loss
     Drill(drill::DrillArgs),
+    /// Give a running sentinel a vote in the cluster's sentinel group
+    AddSentinel(sentinels::SentinelArgs),
+    /// Take a sentinel out of the group, whether it is running or not
+    RemoveSentinel(sentinels::SentinelArgs),
     /// Measure a Redis-compatible server or cluster under load
     Bench(Box<bench::BenchArgs>),
 }
@@ -82,6 +87,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Check(args) => return block_on(status::check(args))?,
         Command::Failover(args) => block_on(failover::run(args))??,
         Command::Drill(args) => return block_on(drill::run(args))?,
+        Command::AddSentinel(args) => block_on(sentinels::add(args))??,
+        Command::RemoveSentinel(args) => block_on(sentinels::remove(args))??,
         Command::Bench(args) => bench::run(*args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,7 @@
 //! What every server role shares: its settings, its life as a process, and its ties to a cluster.
 
 pub mod cluster;
+pub mod dial;
 pub mod info;
 pub mod process;
 pub mod settings;

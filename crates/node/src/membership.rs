@@ -1,6 +1,7 @@
 //! A node's part in a cluster: it registers, reports, takes the role that the topology gives it,
 //! and as a master, asks for its in-sync set to be changed.
 
+use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,9 +14,10 @@ use skerry_net::cluster::{
     InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch, serve_member,
 };
 use skerry_net::process::{self, DataFolder};
-use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Topology};
+use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::node::{Core, Identity, Node};
@@ -28,16 +30,21 @@ const FORMAT: u32 = 1;
 /// How often a master looks at how its replicas are keeping up.
 const REVIEW_PERIOD: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const REWRITE_PAUSE: Duration = Duration::from_secs(10);
 /// Members that start together miss each other at first, which is not worth a warning.
 const QUIET_START: Duration = Duration::from_secs(2);
 
 /// What a node remembers between runs.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Stored {
     format: u32,
     node: NodeId,
     /// Once it has joined a cluster, it joins no other.
     cluster: Option<ClusterId>,
+    /// The group may have outlived every sentinel in the settings.
+    sentinels: Vec<Address>,
+    /// Of the topology that listed them.
+    sentinels_version: Version,
 }
 
 pub(crate) struct Membership {
@@ -57,14 +64,17 @@ impl Membership {
         let stored = match folder.read_json::<Stored>(FILE)? {
             Some(stored) => stored,
             None => {
-                let stored = Stored { format: FORMAT, node: NodeId::random(), cluster: None };
+                let stored = Stored { format: FORMAT, node: NodeId::random(), ..Stored::default() };
                 folder.write_json(FILE, &stored).map(|()| stored)?
             }
         };
         let path = folder.path().join(FILE);
         ensure!(stored.format == FORMAT, "{} was written by a newer Skerry", path.display());
         let member = Member { node: stored.node, incarnation: Incarnation::random() };
-        let sentinels = Sentinels::new(&settings.sentinels, stored.cluster)?;
+        let known: BTreeSet<_> =
+            stored.sentinels.iter().chain(&settings.sentinels).cloned().collect();
+        let sentinels =
+            Sentinels::new(&Vec::from_iter(known), stored.cluster)?.as_of(stored.sentinels_version);
         let external = settings.external_address.clone();
         let identity = Identity { member, address, external, sentinels };
         Ok(Some(Membership {
@@ -103,6 +113,7 @@ impl Membership {
             }
             tokio::try_join!(
                 propose(sentinels, proposals),
+                remember_sentinels(stored, folder, topology.clone()),
                 handover::watch_health(&node, stall_timeout)
             )
         };
@@ -152,6 +163,32 @@ async fn register(node: &Node, me: &Identity) -> ClusterId {
             Err(_) => {}
         }
         sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Keeps the newest list of sentinels in the data folder.
+async fn remember_sentinels(
+    mut stored: Stored,
+    folder: &DataFolder,
+    mut topology: TopologyWatch,
+) -> Result<()> {
+    loop {
+        let is_news = |it: &Topology| {
+            it.version > stored.sentinels_version && it.sentinels != stored.sentinels
+        };
+        let news = topology.wait_for(|it| it.as_deref().is_some_and(is_news)).await?.clone();
+        let news = news.expect("it was awaited");
+        let (sentinels, sentinels_version) = (news.sentinels.clone(), news.version);
+        let next = Stored { sentinels, sentinels_version, ..stored.clone() };
+        let path = folder.path().join(FILE);
+        // On another thread, so that a slow disk delays no heartbeat.
+        match spawn_blocking(move || process::write_json(&path, &next).map(|()| next)).await? {
+            Ok(written) => stored = written,
+            Err(error) => {
+                tracing::warn!("cannot remember the sentinels: {error:#}");
+                sleep(REWRITE_PAUSE).await;
+            }
+        }
     }
 }
 

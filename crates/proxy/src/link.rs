@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::Duration;
 
+use skerry_net::dial::dial;
 use skerry_protocol::Address;
 use skerry_protocol::resp::{Protocol, ReplyScanner, encode_request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -137,8 +138,7 @@ impl Link {
 
     async fn connect(&self) -> io::Result<TcpStream> {
         let LinkOptions { address, protocol, .. } = &self.options;
-        let mut stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        stream.set_nodelay(true)?;
+        let mut stream = dial(address).await?;
         let mut greeting = Vec::new();
         encode_request(&mut greeting, &["HELLO", &(*protocol as u8).to_string()]);
         stream.write_all(&greeting).await?;

@@ -2,26 +2,26 @@
 //!
 //! Only the first listed sentinel may, and only when every other answers that it is in no cluster.
 //! A majority would not do: a founder that has lost its disk would then need only one more empty
-//! sentinel to start a rival to the cluster that the third still holds.
+//! sentinel to start a rival to the cluster that the third still holds. Nor may it when a
+//! group that has grown beyond its list is calling for a member at its address.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use openraft::impls::BasicNode;
-use skerry_net::cluster::Error;
-use skerry_net::cluster::transport::{Affiliation, Link};
-use skerry_net::cluster::wire::proto::IntroduceRequest;
-use skerry_net::cluster::wire::proto::peer_client::PeerClient;
+use skerry_net::cluster::transport::Affiliation;
 use skerry_net::cluster::wire::render_all;
-use skerry_protocol::ClusterId;
-use tokio::time::{Instant, sleep, timeout};
+use skerry_protocol::{Address, ClusterId};
+use tokio::time::{Instant, sleep};
 
 use crate::rules::SentinelId;
 use crate::sentinel::Sentinel;
+use crate::{group, seat};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A sentinel that lists no others has nobody to ask, so it gives its group time to call.
+const LISTENING_TIME: Duration = Duration::from_secs(2);
 /// Sentinels that are started together are all there within this time. It passes in silence.
 const START_UP: Duration = Duration::from_secs(3);
 const START_UP_PAUSE: Duration = Duration::from_millis(10);
@@ -33,15 +33,18 @@ pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
     if *founder != sentinel.address {
         return Ok(());
     }
-    let links = others.iter().map(|address| Link::new(address, Affiliation::default()));
-    let links = links.collect::<Result<Vec<_>, _>>()?;
+    if others.is_empty() && !sentinel.raft.is_initialized().await? {
+        sleep(LISTENING_TIME).await;
+    }
     let started = Instant::now();
     let mut reported = String::new();
-    while !sentinel.raft.is_initialized().await? {
-        match call_roll(sentinel, &links).await {
+    while !sentinel.raft.is_initialized().await? && !is_enrolled(sentinel) {
+        match call_roll(sentinel, others).await {
             Ok(members) => {
-                sentinel.join(ClusterId::random()).await?;
-                sentinel.raft.initialize(members).await?;
+                sentinel.join(signed_cluster_id(sentinel.id)).await?;
+                if !is_enrolled(sentinel) {
+                    sentinel.raft.initialize(members).await?;
+                }
             }
             Err(_) if started.elapsed() < START_UP => sleep(START_UP_PAUSE).await,
             Err(obstacle) => {
@@ -56,14 +59,29 @@ pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
     Ok(())
 }
 
+/// It starts with its founder's id, so that a founder that crashes half way knows to carry on.
+fn signed_cluster_id(founder: SentinelId) -> ClusterId {
+    let mut cluster = ClusterId::random();
+    cluster.0[..size_of::<SentinelId>()].copy_from_slice(&founder.to_be_bytes());
+    cluster
+}
+
+/// Whether it is in a cluster that another has founded.
+fn is_enrolled(sentinel: &Sentinel) -> bool {
+    sentinel.affiliation.cluster().is_some_and(|it| !it.0.starts_with(&sentinel.id.to_be_bytes()))
+}
+
 /// The members of the new cluster, or what stands in the way of one.
 async fn call_roll(
     sentinel: &Sentinel,
-    others: &[Link],
+    others: &[Address],
 ) -> Result<BTreeMap<SentinelId, BasicNode>> {
-    let ids = try_join_all(others.iter().map(|link| introduce(sentinel, link))).await?;
+    // In order, so that the same obstacle is named each time.
+    let ids = join_all(others.iter().map(|address| introduce(sentinel, address))).await;
+    let ids = ids.into_iter().collect::<Result<Vec<_>>>()?;
+    ensure!(seat::claimant(sentinel).await.is_none(), "one has a seat for this sentinel already");
     let mut members = BTreeMap::from([(sentinel.id, BasicNode::new(&sentinel.address))]);
-    for (id, address) in ids.into_iter().zip(others.iter().map(Link::address)) {
+    for (id, address) in ids.into_iter().zip(others) {
         if let Some(twin) = members.insert(id, BasicNode::new(address)) {
             bail!("{} and {address} are the same sentinel, or copies of one", twin.addr);
         }
@@ -71,10 +89,8 @@ async fn call_roll(
     Ok(members)
 }
 
-async fn introduce(sentinel: &Sentinel, link: &Link) -> Result<SentinelId> {
-    let address = link.address();
-    let call = link.call(|c| async { PeerClient::new(c).introduce(IntroduceRequest {}).await });
-    let other = timeout(CALL_TIMEOUT, call).await.map_err(|_| Error::timed_out(address))??;
+async fn introduce(sentinel: &Sentinel, address: &Address) -> Result<SentinelId> {
+    let other = group::introduce(address, Affiliation::default()).await?;
     ensure!(!other.affiliated, "{address} already belongs to one");
     // With different lists, two sentinels could each take itself for the first.
     ensure!(

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use skerry_net::cluster::Error;
 use skerry_net::cluster::transport::Link;
 use skerry_net::cluster::wire::proto::peer_client::PeerClient;
 use skerry_net::cluster::wire::{decode_all, encode_all, proto};
@@ -17,18 +18,26 @@ use crate::sentinel::Sentinel;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// Starts over whenever the group changes.
 pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
-    let topology = sentinel.topology();
-    let peers =
-        topology.iter().flat_map(|t| &t.sentinels).filter(|&peer| *peer != sentinel.address);
-    try_join_all(peers.map(|peer| push(sentinel, peer))).await?;
-    Ok(())
+    let mut topology = sentinel.topology.clone();
+    loop {
+        let members = sentinel.topology().map(|it| it.sentinels.clone()).unwrap_or_default();
+        let peers = members.iter().filter(|&peer| *peer != sentinel.address);
+        let regrouped =
+            topology.wait_for(|it| it.as_ref().is_some_and(|it| it.sentinels != members));
+        tokio::select! {
+            Err(error) = try_join_all(peers.map(|peer| push(sentinel, peer))) => return Err(error),
+            regrouped = regrouped => drop(regrouped?),
+        }
+    }
 }
 
 /// One call at a time, each with all that is known, so a slow peer causes no backlog.
 async fn push(sentinel: &Sentinel, peer: &Address) -> Result<()> {
     let link = Link::new(peer, sentinel.affiliation.clone())?;
     let mut news = sentinel.evidence.subscribe();
+    let mut warned = false;
     loop {
         news.mark_unchanged();
         let mut request = proto::GossipRequest::default();
@@ -39,7 +48,14 @@ async fn push(sentinel: &Sentinel, peer: &Address) -> Result<()> {
         // The link's own pings end a call that a dead peer never answers.
         match link.call(|c| async { PeerClient::new(c).gossip(request).await }).await {
             Ok(_) => drop(timeout(GOSSIP_PERIOD, news.changed()).await),
-            Err(_) => sleep(RETRY_PAUSE).await,
+            Err(error) => {
+                if matches!(error, Error::ForeignCluster(_))
+                    && !std::mem::replace(&mut warned, true)
+                {
+                    tracing::warn!("refused by the sentinel at {error}");
+                }
+                sleep(RETRY_PAUSE).await;
+            }
         }
     }
 }

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use openraft::async_runtime::watch::WatchReceiver;
 use skerry_protocol::{Member, NodeId, Topology};
 use tokio::time::{sleep, timeout};
 
 use crate::rules::change::Change;
 use crate::rules::failover::{self, Wait};
 use crate::sentinel::Sentinel;
-use crate::watcher;
+use crate::{group, watcher};
 
 /// After a proposal fails for lack of a majority.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -36,6 +35,7 @@ pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
         leader.wait_for(|leader| *leader == Some(sentinel.id)).await?;
         tokio::select! {
             result = lead(sentinel) => result?,
+            result = group::keep_tidy(sentinel) => result?,
             changed = leader.changed() => changed?,
         }
         sentinel.waiting.lock().clear();
@@ -89,10 +89,7 @@ async fn perform(sentinel: &Sentinel, job: &Job) -> Result<()> {
 /// Whoever is elected first writes this, since the founder may not live to.
 fn founding(sentinel: &Sentinel) -> Result<Change> {
     let cluster = sentinel.affiliation.cluster().context("the leader is in no cluster")?;
-    let membership = sentinel.raft.metrics().borrow_watched().membership_config.clone();
-    let sentinels = membership.nodes().map(|(_, node)| node.addr.parse());
-    let sentinels = sentinels.collect::<Result<BTreeSet<_>, _>>()?;
-    Ok(Change::Found { cluster, sentinels: sentinels.into_iter().collect() })
+    Ok(Change::Found { cluster, sentinels: group::addresses(sentinel) })
 }
 
 /// Looks for a successor until there is one, or the shard no longer needs one.

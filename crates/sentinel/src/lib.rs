@@ -5,6 +5,8 @@
 //! agrees on into changes to the topology (`raft`), which members follow (`grpc`). The decisions
 //! are all in `rules`; the rest supplies sockets, a disk and a clock.
 //!
+//! The leader also changes the sentinel `group`, in which each sentinel looks after its own `seat`.
+//!
 //! Each change leaves events in the `history`, which the log (`story`), Sentinel-aware `clients` and
 //! the operator's `scripts` are told of.
 
@@ -12,6 +14,7 @@ mod clients;
 mod exposure;
 mod founding;
 mod gossip;
+mod group;
 mod grpc;
 mod handover;
 mod history;
@@ -20,6 +23,7 @@ mod notices;
 mod raft;
 pub mod rules;
 mod scripts;
+mod seat;
 mod sentinel;
 mod settings;
 mod story;
@@ -27,6 +31,7 @@ mod story;
 mod tests;
 mod watcher;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,21 +43,24 @@ use crate::scripts::Scripts;
 use crate::sentinel::Sentinel;
 pub use crate::settings::SentinelSettings;
 
-/// Lets a disk write finish at a stop, without waiting out a stuck name lookup.
+/// How long a leader that is asked to stop may take to pass on the lead.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Lets a disk write finish at a stop, without waiting out a stuck disk.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Runs a sentinel until the process is asked to stop.
+/// Runs a sentinel until the process is asked to stop, or it is removed from its group.
 pub fn run(settings: SentinelSettings) -> anyhow::Result<()> {
     process::init_logging(settings.loglevel);
     settings.validate()?;
     let client_ports = clients::listen(&settings)?;
-    run_until(settings, client_ports, process::stop_requested())
+    run_until(settings, client_ports, process::stop_requested(), Some(HANDOVER_TIMEOUT))
 }
 
 fn run_until(
     settings: SentinelSettings,
     client_ports: clients::Listeners,
     stop: impl Future<Output = ()>,
+    handover: Option<Duration>,
 ) -> anyhow::Result<()> {
     let listeners = process::listen(&settings.bind, settings.address().grpc()?.port)?;
     let folder = DataFolder::open(&settings.dir)?;
@@ -60,9 +68,8 @@ fn run_until(
     let runtime = Builder::new_current_thread().enable_all().build()?;
     // Clients and scripts have a thread of their own, so that they cannot delay a failover.
     let front = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let serve = async {
-        let (sentinel, maxclients) =
-            (Sentinel::start(&settings, &folder).await?, settings.maxclients);
+    let serve = async |sentinel: Arc<Sentinel>| {
+        let maxclients = settings.maxclients;
         let clients =
             clients::serve(sentinel.clone(), scripts.clone(), client_ports, maxclients.get());
         let (clients, scripts) = (front.spawn(clients), front.spawn(scripts.run(sentinel.clone())));
@@ -72,11 +79,23 @@ fn run_until(
         .map(drop)
     };
     let result = runtime.block_on(async {
-        tokio::select! {
+        let mut stop = pin!(stop);
+        let sentinel = tokio::select! {
             // First, so that the signals are caught from the start.
             biased;
-            () = stop => Ok(()),
-            result = serve => result,
+            () = &mut stop => return Ok(()),
+            started = Sentinel::start(&settings, &folder) => started?,
+        };
+        let leave = async {
+            stop.await;
+            if let Some(limit) = handover {
+                let _ = tokio::time::timeout(limit, group::abdicate(&sentinel)).await;
+            }
+        };
+        tokio::select! {
+            () = leave => Ok(()),
+            removed = seat::keep(&sentinel) => removed,
+            result = serve(sentinel.clone()) => result,
         }
     });
     front.shutdown_timeout(STOP_TIMEOUT);

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use openraft::Instant;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
@@ -22,7 +22,9 @@ use crate::rules::change::{Change, Refusal};
 use crate::rules::evidence::Evidence;
 use crate::rules::failover::{self, Wait};
 use crate::rules::{SentinelId, current_run};
-use crate::{SentinelSettings, exposure, founding, gossip, grpc, leader, story, watcher};
+use crate::{
+    SentinelSettings, exposure, founding, gossip, group, grpc, leader, seat, story, watcher,
+};
 
 pub(crate) struct Sentinel {
     pub id: SentinelId,
@@ -42,6 +44,10 @@ pub(crate) struct Sentinel {
     pub reports: Mutex<BTreeMap<NodeId, NodeReport>>,
     /// By shard name, what came of the last search for a successor.
     pub waiting: Mutex<BTreeMap<String, Wait>>,
+    /// Held by the change to the group that is under way.
+    pub regrouping: Arc<tokio::sync::Mutex<()>>,
+    /// The last sentinel to call for another one at this address.
+    pub caller: Mutex<Option<Address>>,
     store: Store,
 }
 
@@ -50,6 +56,9 @@ pub(crate) enum CommitError {
     /// The change may still be committed by the next leader.
     #[error("it is not the leader of a majority")]
     NotLeader,
+    /// It cannot be done yet, and is worth asking for again.
+    #[error(transparent)]
+    Postponed(Refusal),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -59,24 +68,13 @@ impl Sentinel {
         settings: &SentinelSettings,
         folder: &DataFolder,
     ) -> Result<Arc<Sentinel>> {
-        let (store, Identity { id, run, cluster }) = Store::open(folder.path())?;
+        let (store, Identity { id, run, cluster }) = seat::open_store(settings, folder).await?;
+        let address = settings.address();
         let affiliation = Affiliation::new(cluster);
         let (raft, topology, history) =
-            raft::start(id, store.clone(), affiliation.clone()).await.with_context(|| {
-                format!("cannot load the Raft log in {}", folder.path().display())
-            })?;
-
-        let address = settings.address();
-        let membership = raft.with_raft_state(|state| state.membership_state.effective().clone());
-        if let Some(recorded) = membership.await?.get_node(&id) {
-            ensure!(
-                recorded.addr == address.to_string(),
-                "the data folder {} belongs to the sentinel at {}, and this one is at {address}\n\
-                 Start it at its old address, or choose another folder with --dir.",
-                folder.path().display(),
-                recorded.addr,
-            );
-        }
+            raft::start(id, &address, store.clone(), affiliation.clone()).await.with_context(
+                || format!("cannot load the Raft log in {}", folder.path().display()),
+            )?;
         Ok(Arc::new(Sentinel {
             id,
             address,
@@ -91,6 +89,8 @@ impl Sentinel {
             evidence: watch::Sender::new(Evidence::new(id, run)),
             reports: Mutex::default(),
             waiting: Mutex::default(),
+            regrouping: Arc::default(),
+            caller: Mutex::default(),
             store,
         }))
     }
@@ -159,11 +159,17 @@ impl Sentinel {
         self.topology().ok_or(CommitError::NotLeader)
     }
 
-    pub(crate) fn view(&self) -> Option<View> {
-        let topology = Topology::clone(&*self.topology()?);
-        // In openraft a leader that has lost its majority keeps the title.
+    /// In openraft a leader that has lost its majority keeps the title, which is not enough here.
+    pub(crate) fn leads(&self) -> bool {
         let acknowledged = self.raft.metrics().borrow_watched().last_quorum_acked;
-        let leader = acknowledged.is_some_and(|at| at.elapsed() < 2 * LEADER_LEASE);
+        let is_alone =
+            || self.voters() == [self.id].into() && *self.leader.borrow() == Some(self.id);
+        acknowledged.is_some_and(|at| at.elapsed() < 2 * LEADER_LEASE) || is_alone()
+    }
+
+    pub(crate) fn view(&self) -> Option<View> {
+        let topology = Topology::clone(&*self.topology().filter(|_| group::is_seated(self))?);
+        let leader = self.leads();
 
         let mut reports = self.reports.lock().clone();
         reports.retain(|&node, report| current_run(&topology, node) == Some(report.member));

@@ -27,7 +27,8 @@ skerry_net::settings! {
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
         /// The addresses of all founding sentinels, this one included, in the same order on each.
-        /// The first founds the cluster. With none, this sentinel is a group of one.
+        /// The first founds the cluster. With none, this sentinel is a group of one. A sentinel
+        /// that joins later lists the members, then itself.
         sentinels: Vec<Address> = "", fixed;
         /// The host by which other members reach this sentinel, as `sentinels` spells it.
         announce_host: String = "127.0.0.1", fixed;

@@ -115,23 +115,28 @@ impl Target {
     async fn listen(&self, sentinel: &Sentinel, events: mpsc::Sender<Event>) {
         let interval = detector::heartbeat_interval(sentinel.down_after);
         let tell = async |event| events.send(event).await.expect("the judge outlives the listener");
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut warned) = (Duration::ZERO, false);
         loop {
             let connection = async {
                 let mut heartbeats =
                     Heartbeats::open(&self.address, self.cluster, interval).await?;
                 loop {
                     let report = heartbeats.receive().await?;
-                    // Whoever else has the address does not vouch for this run.
-                    if report.member == self.member {
-                        pause = Duration::ZERO;
-                        sentinel.reports.lock().insert(self.member.node, report);
-                        tell(Event::Heard).await;
+                    // Whoever else answers does not vouch for this run, which the name may lead to
+                    // by the next dial.
+                    if report.member != self.member {
+                        return Err(Error::Unavailable(format!("{} is there", report.member)));
                     }
+                    pause = Duration::ZERO;
+                    sentinel.reports.lock().insert(self.member.node, report);
+                    tell(Event::Heard).await;
                 }
             };
             let Err::<Infallible, Error>(error) = connection.await;
             tracing::trace!("no heartbeats from {}: {error}", self.member);
+            if matches!(error, Error::ForeignCluster(_)) && !std::mem::replace(&mut warned, true) {
+                tracing::warn!("refused by the node at {error}");
+            }
             if matches!(error, Error::NotListening(_)) {
                 tell(Event::Refused).await;
             }

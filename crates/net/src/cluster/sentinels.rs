@@ -2,13 +2,15 @@
 //!
 //! Every request goes to all sentinels at once. Only the leader takes a change, so this costs two
 //! refusals, and in return there is no leader to remember and no dead sentinel to wait out.
+//! The addresses that a client starts with give way to those in the newest topology that it sees.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use skerry_protocol::{Address, ClusterId, Side, Topology};
+use skerry_protocol::{Address, ClusterId, Side, Topology, Version};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Response;
@@ -36,10 +38,17 @@ type Latest = watch::Sender<Option<Arc<Topology>>>;
 
 #[derive(Clone)]
 pub struct Sentinels {
-    links: Arc<[Link]>,
+    /// Wakes its receivers only when the addresses change.
+    roster: watch::Sender<Roster>,
     affiliation: Affiliation,
     /// Every topology that this client returns has the addresses that suit this side.
     side: Side,
+}
+
+struct Roster {
+    /// Of the topology that the addresses are from.
+    version: Version,
+    links: Vec<Arc<Link>>,
 }
 
 impl Sentinels {
@@ -50,19 +59,34 @@ impl Sentinels {
         }
         let affiliation = Affiliation::new(cluster);
         let links = addresses.iter().map(|address| Link::new(address, affiliation.clone()));
-        Ok(Sentinels { links: links.collect::<Result<_, _>>()?, affiliation, side: Side::Inside })
+        let links = links.map(|link| link.map(Arc::new)).collect::<Result<_, _>>()?;
+        let roster = watch::Sender::new(Roster { version: Version(0), links });
+        Ok(Sentinels { roster, affiliation, side: Side::Inside })
     }
 
-    /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
-    pub async fn discover(any_member: &Address) -> Result<(Sentinels, Topology), Error> {
+    /// Keeps its addresses until it sees a topology that is newer than `version`.
+    #[must_use]
+    pub fn as_of(self, version: Version) -> Sentinels {
+        self.roster.send_modify(|roster| roster.version = version);
+        self
+    }
+
+    /// The copy of the topology that a node, proxy or sentinel holds, as members see it.
+    pub async fn topology_at(any_member: &Address) -> Result<Topology, Error> {
         let link = Link::new(any_member, Affiliation::default())?;
         let request = proto::GetTopologyRequest {};
         let call = link.call(|c| async { DirectoryClient::new(c).get_topology(request).await });
         let reply = timeout(QUERY_TIMEOUT, call).await.map_err(|_| Error::timed_out(any_member))?;
-        let topology: Topology = link.decode(reply?)?;
+        link.decode(reply?)
+    }
+
+    /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
+    pub async fn discover(any_member: &Address) -> Result<(Sentinels, Topology), Error> {
+        let topology = Sentinels::topology_at(any_member).await?;
         let from = |side| {
             let seen = topology.seen_from(side).into_owned();
-            let sentinels = Sentinels::new(&seen.sentinels, Some(seen.cluster))?;
+            let sentinels =
+                Sentinels::new(&seen.sentinels, Some(seen.cluster))?.as_of(seen.version);
             Ok((Sentinels { side, ..sentinels }, seen))
         };
         if topology.external.is_empty() || topology.external.contains_key(any_member) {
@@ -117,10 +141,49 @@ impl Sentinels {
         self.propose(|mut sentinel| async move { sentinel.fail_over(request.clone()).await }).await
     }
 
+    /// Gives the running sentinel at `address` a vote, once it has caught up.
+    pub async fn add_sentinel(&self, address: &Address) -> Result<Topology, Error> {
+        let request = &proto::SentinelAddress { address: address.to_string() };
+        self.propose(|mut sentinel| async move { sentinel.add_sentinel(request.clone()).await })
+            .await
+    }
+
+    pub async fn remove_sentinel(&self, address: &Address) -> Result<Topology, Error> {
+        let request = &proto::SentinelAddress { address: address.to_string() };
+        self.propose(|mut sentinel| async move { sentinel.remove_sentinel(request.clone()).await })
+            .await
+    }
+
+    /// For the sentinel `id` itself: claims the seat at its address. Refused if there is none.
+    pub async fn join(&self, id: u64, address: &Address) -> Result<Topology, Error> {
+        let request = &proto::Seat { sentinel: id, address: address.to_string() };
+        self.propose(|mut sentinel| async move { sentinel.join(request.clone()).await }).await
+    }
+
+    /// For the sentinel `id` itself: takes its seat to its new address.
+    pub async fn move_seat(&self, id: u64, address: &Address) -> Result<Topology, Error> {
+        let request = &proto::Seat { sentinel: id, address: address.to_string() };
+        self.propose(|mut sentinel| async move { sentinel.move_seat(request.clone()).await }).await
+    }
+
     /// Succeeds if any sentinel answers, whether or not there is a leader.
     pub async fn status(&self) -> Result<Status, Error> {
+        let mut roster = self.roster.subscribe();
+        loop {
+            let links = roster.borrow_and_update().links.clone();
+            tokio::select! {
+                biased;
+                _ = roster.changed() => {}
+                status = self.status_from(&links) => if !roster.has_changed().unwrap_or(false) {
+                    return status;
+                },
+            }
+        }
+    }
+
+    async fn status_from(&self, links: &[Arc<Link>]) -> Result<Status, Error> {
         let mut calls: FuturesUnordered<_> =
-            self.links.iter().map(|link| async move { (link, self.view(link).await) }).collect();
+            links.iter().map(|link| async move { (link, self.view(link).await) }).collect();
         let mut deadline = Instant::now() + QUERY_TIMEOUT;
         let (mut views, mut failures) = (BTreeMap::new(), BTreeMap::new());
         while let Ok(Some((link, answer))) = timeout_at(deadline, calls.next()).await {
@@ -131,14 +194,14 @@ impl Sentinels {
                     }
                     views.insert(link.address(), view);
                 }
-                Err(error) => drop(failures.insert(link.address(), error)),
+                Err(error) => drop(failures.insert(link.address().clone(), error)),
             }
         }
         let best = views.iter().max_by_key(|(_, view)| (view.leader, view.topology.version));
         let Some((&informant, view)) = best else {
             return Err(self.explain("no sentinel answered", failures));
         };
-        let sentinels = self.links.iter().map(Link::address).map(|address| SentinelStatus {
+        let sentinels = links.iter().map(|link| link.address()).map(|address| SentinelStatus {
             address: address.clone(),
             reachable: views.contains_key(address),
             leader: view.leader && address == informant,
@@ -150,15 +213,17 @@ impl Sentinels {
     /// The newest topology that any sentinel has sent, for as long as a receiver is kept.
     pub fn follow(&self) -> TopologyWatch {
         let (latest, receiver) = watch::channel(None);
-        for index in 0..self.links.len() {
-            let (sentinels, latest) = (self.clone(), latest.clone());
-            tokio::spawn(async move {
+        let (sentinels, mut roster) = (self.clone(), self.roster.subscribe());
+        tokio::spawn(async move {
+            loop {
+                let links = roster.borrow_and_update().links.clone();
                 tokio::select! {
-                    () = sentinels.follow_one(&sentinels.links[index], &latest) => {}
-                    () = latest.closed() => {}
+                    _ = join_all(links.iter().map(|link| sentinels.follow_one(link, &latest))) => {}
+                    _ = roster.changed() => {}
+                    () = latest.closed() => return,
                 }
-            });
-        }
+            }
+        });
         receiver
     }
 
@@ -217,36 +282,64 @@ impl Sentinels {
         F: Future<Output = tonic::Result<Response<proto::Topology>>>,
     {
         let rpc = &rpc;
-        let attempt = |index: usize, pause: Option<Duration>| async move {
+        let attempt = |link: Arc<Link>, pause: Option<Duration>| async move {
             if let Some(pause) = pause {
                 sleep(pause).await;
             }
-            let link = &self.links[index];
             let reply = link.call(|c| rpc(SentinelClient::new(c))).await;
             let topology = reply.and_then(|reply| link.decode(reply));
-            (index, topology.and_then(|topology| self.accept(link, topology)))
+            let topology = topology.and_then(|topology| self.accept(&link, topology));
+            (link, topology)
         };
-        let mut calls: FuturesUnordered<_> =
-            (0..self.links.len()).map(|index| attempt(index, None)).collect();
+        let (mut calls, mut asked) = (FuturesUnordered::new(), BTreeSet::new());
         let deadline = Instant::now() + CHANGE_TIMEOUT;
         let mut failures = BTreeMap::new();
-        while let Ok(Some((index, answer))) = timeout_at(deadline, calls.next()).await {
+        loop {
+            // The leader may be one that has joined since the last round.
+            let unasked = self.links().into_iter().filter(|it| asked.insert(it.address().clone()));
+            calls.extend(unasked.map(|link| attempt(link, None)));
+            let Ok(Some((link, answer))) = timeout_at(deadline, calls.next()).await else { break };
             let error = match answer {
                 Ok(_) | Err(Error::Refused(_)) => return answer,
                 Err(error) => error,
             };
             if !matches!(error, Error::ForeignCluster(_)) {
-                calls.push(attempt(index, Some(RETRY_PAUSE)));
+                calls.push(attempt(link.clone(), Some(RETRY_PAUSE)));
             }
-            failures.insert(self.links[index].address(), error);
+            failures.insert(link.address().clone(), error);
         }
         Err(self.explain("no sentinel answered as the leader", failures))
+    }
+
+    fn links(&self) -> Vec<Arc<Link>> {
+        self.roster.borrow().links.clone()
+    }
+
+    /// Adopts the topology's sentinels, if it is the newest so far.
+    fn learn(&self, topology: &Topology) {
+        self.roster.send_if_modified(|roster| {
+            if topology.version <= roster.version {
+                return false;
+            }
+            roster.version = topology.version;
+            if roster.links.iter().map(|link| link.address()).eq(&topology.sentinels) {
+                return false;
+            }
+            let link = |address| {
+                let kept = roster.links.iter().find(|link| link.address() == address).cloned();
+                kept.or_else(|| Link::new(address, self.affiliation.clone()).ok().map(Arc::new))
+            };
+            roster.links = topology.sentinels.iter().filter_map(link).collect();
+            true
+        });
     }
 
     /// Checks the cluster, for the calls that were made before this client knew its own.
     fn accept(&self, link: &Link, topology: Topology) -> Result<Topology, Error> {
         if self.affiliation.join(topology.cluster) {
-            return Ok(topology.seen_from(self.side).into_owned());
+            let topology = topology.seen_from(self.side).into_owned();
+            self.learn(&topology);
+            return Ok(topology);
         }
         let (address, cluster) = (link.address(), topology.cluster);
         Err(Error::ForeignCluster(format!(
@@ -255,13 +348,14 @@ impl Sentinels {
     }
 
     /// One address that another cluster has taken over is an outage. Most of them are a mistake.
-    fn explain(&self, summary: &str, mut failures: BTreeMap<&Address, Error>) -> Error {
+    fn explain(&self, summary: &str, mut failures: BTreeMap<Address, Error>) -> Error {
         let foreign = failures.values().filter(|e| matches!(e, Error::ForeignCluster(_))).count();
-        let reasons = self.links.iter().map(Link::address).map(|address| {
+        let links = self.links();
+        let reasons = links.iter().map(|link| link.address()).map(|address| {
             failures.remove(address).unwrap_or_else(|| Error::timed_out(address)).to_string()
         });
         let reasons = reasons.collect::<Vec<_>>().join("; ");
-        if foreign > self.links.len() / 2 {
+        if foreign > links.len() / 2 {
             Error::ForeignCluster(format!("the sentinels belong to another cluster ({reasons})"))
         } else {
             Error::Unavailable(format!("{summary} ({reasons})"))

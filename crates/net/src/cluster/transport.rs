@@ -5,26 +5,28 @@
 //! yet passes the check: that is how it learns.
 
 use std::net::TcpListener;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::stream::{self, StreamExt};
+use hyper_util::rt::TokioIo;
 use skerry_protocol::{Address, AddressError, ClusterId};
 use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, InterceptorLayer, Routes};
 use tonic::transport::{Channel, Endpoint, Server};
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::wire::proto::directory_server::{self, DirectoryServer};
 use super::wire::{malformed, proto};
 use super::{Error, TopologyWatch};
-use crate::process;
+use crate::{dial, process};
 
 const CLUSTER_HEADER: &str = "skerry-cluster";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Pings find the connections that a partition has left half open, so that they are dialled anew.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
+/// For a process that is frozen. A host that is out of reach is found sooner, by the kernel.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server only has memory to win back, so it can afford to be slower.
 const SERVER_PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -32,8 +34,9 @@ const SERVER_PING_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Link {
     address: Address,
     endpoint: Endpoint,
+    grpc: Address,
     /// Made late because making it needs a runtime.
-    channel: OnceLock<Channel>,
+    channel: Mutex<Option<Channel>>,
     affiliation: Affiliation,
 }
 
@@ -43,12 +46,14 @@ pub type Connection = InterceptedService<Channel, Affiliation>;
 impl Link {
     /// `address` is the member's client address.
     pub fn new(address: &Address, affiliation: Affiliation) -> Result<Link, AddressError> {
-        let endpoint = Endpoint::from_shared(format!("http://{}", address.grpc()?))
+        let grpc = address.grpc()?;
+        let endpoint = Endpoint::from_shared(format!("http://{grpc}"))
             .map_err(|_| AddressError::Malformed(address.to_string()))?
-            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_INTERVAL);
-        Ok(Link { address: address.clone(), endpoint, channel: OnceLock::new(), affiliation })
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true);
+        let (address, channel) = (address.clone(), Mutex::default());
+        Ok(Link { address, endpoint, grpc, channel, affiliation })
     }
 
     pub fn address(&self) -> &Address {
@@ -60,9 +65,32 @@ impl Link {
     where
         F: Future<Output = tonic::Result<Response<T>>>,
     {
-        let channel = self.channel.get_or_init(|| self.endpoint.connect_lazy()).clone();
+        let channel = self.channel().get_or_insert_with(|| self.connect()).clone();
         let response = rpc(InterceptedService::new(channel, self.affiliation.clone())).await;
-        response.map(Response::into_inner).map_err(|status| Error::of_call(&self.address, &status))
+        response.map(Response::into_inner).map_err(|status| {
+            // Someone else has answered. The name may lead to the right one by the next call.
+            if [Code::PermissionDenied, Code::NotFound, Code::Unimplemented]
+                .contains(&status.code())
+            {
+                *self.channel() = None;
+            }
+            Error::of_call(&self.address, &status)
+        })
+    }
+
+    fn channel(&self) -> MutexGuard<'_, Option<Channel>> {
+        self.channel.lock().expect("nothing panics with the lock")
+    }
+
+    fn connect(&self) -> Channel {
+        let address = self.grpc.clone();
+        self.endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let address = address.clone();
+            async move {
+                let stream = dial::dial(&address).await?;
+                dial::break_when_cut_off(&stream).map(|()| TokioIo::new(stream))
+            }
+        }))
     }
 
     /// Takes the next message of a stream that this member is sending, and that should never end.

@@ -162,11 +162,24 @@ impl LogState {
         member: Option<Member>,
         next: Offset,
     ) -> FollowerId {
+        if let Some(member) = member {
+            self.cut_old_links(member);
+        }
         self.last_follower.0 += 1;
         let more = Arc::default();
         let follower = Follower { address, member, acknowledged: None, synced: None, next, more };
         self.followers.insert(self.last_follower, follower);
         self.last_follower
+    }
+
+    /// A link that a partition has broken may look alive from here, and would be counted twice.
+    fn cut_old_links(&mut self, member: Member) {
+        for (_, old) in self.followers.extract_if(.., |_, old| old.member == Some(member)) {
+            old.more.notify_one();
+            if let (Some(_), Part::ShardMaster(in_sync)) = (old.acknowledged, &mut self.part) {
+                in_sync.unlink(member);
+            }
+        }
     }
 
     /// The first offset that a follower needs and only memory has.
@@ -191,7 +204,9 @@ impl LogState {
     }
 
     fn follower(&mut self, id: FollowerId) -> Result<&mut Follower> {
-        self.followers.get_mut(&id).context("this node's history has changed")
+        self.followers
+            .get_mut(&id)
+            .context("this node's history has changed, or the link was replaced")
     }
 
     fn next_for(&mut self, id: FollowerId, out: &mut Vec<u8>, most: u64) -> Result<Next> {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use skerry_net::dial::dial;
 use skerry_protocol::Address;
 use skerry_protocol::resp::encode_request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufStream};
@@ -110,8 +111,7 @@ impl Courier {
     }
 
     async fn connect(&self) -> Result<BufStream<TcpStream>> {
-        let stream = TcpStream::connect((&*self.address.host, self.address.port)).await?;
-        stream.set_nodelay(true)?;
+        let stream = dial(&self.address).await?;
         let (mut stream, mut hello) = (BufStream::new(stream), Vec::new());
         encode_request(
             &mut hello,

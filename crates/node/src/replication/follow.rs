@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, ClientId, ClientKind, Duty, SlotSet};
+use skerry_net::dial::{break_when_cut_off, dial};
 use skerry_protocol::resp::{RequestLimits, encode_request};
 use skerry_protocol::{Address, Offset, ReplicationId};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -24,7 +25,6 @@ use crate::persistence::{IncomingBase, Turn, mark_from_aux};
 use crate::rules::Grant;
 use crate::wire::Bell;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const ACK_PERIOD: Duration = Duration::from_secs(1);
 /// The pause before another attempt doubles between these.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -111,9 +111,10 @@ type Stream = BufReader<TcpStream>;
 impl<'a> Attempt<'a> {
     async fn run(&mut self, bell: Arc<Bell>) -> Result<std::convert::Infallible> {
         self.check_disk()?;
-        let connect = TcpStream::connect((&*self.link.address.host, self.link.address.port));
-        let stream = timeout(CONNECT_TIMEOUT, connect).await.context("it does not answer")??;
-        stream.set_nodelay(true)?;
+        let stream = dial(&self.link.address).await?;
+        if self.link.credentials.is_some() {
+            break_when_cut_off(&stream)?;
+        }
         let addresses = [stream.peer_addr()?, stream.local_addr()?];
         let mut stream = BufReader::with_capacity(MAX_LINE, stream);
 

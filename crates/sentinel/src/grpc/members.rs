@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures_util::stream::{BoxStream, StreamExt};
 use skerry_net::cluster::Registration;
 use skerry_net::cluster::wire::{decode_all, malformed, proto};
-use skerry_protocol::Topology;
+use skerry_protocol::{Address, Topology};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use crate::handover;
 use crate::rules::change::Change;
 use crate::sentinel::{CommitError, Sentinel};
+use crate::{group, handover};
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 
@@ -28,9 +28,17 @@ impl MemberService {
 fn respond(outcome: Result<Arc<Topology>, CommitError>) -> Result<Response<proto::Topology>> {
     match outcome {
         Ok(topology) => Ok(Response::new((&*topology).into())),
-        Err(error @ CommitError::NotLeader) => Err(Status::unavailable(error.to_string())),
+        Err(error @ (CommitError::NotLeader | CommitError::Postponed(_))) => {
+            Err(Status::unavailable(error.to_string()))
+        }
         Err(CommitError::Refused(refusal)) => Err(Status::failed_precondition(refusal.0)),
     }
+}
+
+fn sentinel_address(text: &str) -> Result<Address> {
+    let address: Address = text.parse().map_err(malformed)?;
+    address.grpc().map_err(malformed)?;
+    Ok(address)
 }
 
 fn unfounded() -> Status {
@@ -73,6 +81,34 @@ impl proto::sentinel_server::Sentinel for MemberService {
         request: Request<proto::FailoverRequest>,
     ) -> Result<Response<proto::Topology>> {
         respond(handover::fail_over(&self.0, &request.into_inner().try_into()?).await)
+    }
+
+    async fn add_sentinel(
+        &self,
+        request: Request<proto::SentinelAddress>,
+    ) -> Result<Response<proto::Topology>> {
+        let address = sentinel_address(&request.get_ref().address)?;
+        respond(group::change(&self.0, group::Request::Add(address)).await)
+    }
+
+    async fn remove_sentinel(
+        &self,
+        request: Request<proto::SentinelAddress>,
+    ) -> Result<Response<proto::Topology>> {
+        let address = sentinel_address(&request.get_ref().address)?;
+        respond(group::change(&self.0, group::Request::Remove(address)).await)
+    }
+
+    async fn join(&self, request: Request<proto::Seat>) -> Result<Response<proto::Topology>> {
+        let proto::Seat { sentinel, address } = request.into_inner();
+        let request = group::Request::Join(sentinel, sentinel_address(&address)?);
+        respond(group::change(&self.0, request).await)
+    }
+
+    async fn move_seat(&self, request: Request<proto::Seat>) -> Result<Response<proto::Topology>> {
+        let proto::Seat { sentinel, address } = request.into_inner();
+        let request = group::Request::Move(sentinel, sentinel_address(&address)?);
+        respond(group::change(&self.0, request).await)
     }
 
     async fn follow(

@@ -38,11 +38,9 @@ impl PeerService {
     ) -> Result<T> {
         let cluster = cluster.ok_or_else(|| malformed("it names no cluster"))?;
         if request.recipient != self.sentinel.id {
+            *self.sentinel.caller.lock() = request.sender.parse().ok();
             self.mistaken_identity.call_once(|| {
-                tracing::warn!(
-                    "cluster {cluster:.8} expects another sentinel at this address, so this one \
-                     takes no part in it; if the data folder was lost or changed, restore it"
-                );
+                tracing::info!("cluster {cluster:.8} knew another sentinel at this address");
             });
             return Err(Status::not_found("another sentinel has this address now"));
         }
@@ -70,6 +68,7 @@ impl proto::peer_server::Peer for PeerService {
             sentinel: self.sentinel.id,
             affiliated: self.sentinel.affiliation.cluster().is_some(),
             founders: render_all(&self.sentinel.founders),
+            address: self.sentinel.address.to_string(),
         }))
     }
 
@@ -95,6 +94,11 @@ impl proto::peer_server::Peer for PeerService {
     async fn vote(&self, request: Request<RaftRequest>) -> Result<Response<RaftReply>> {
         let message = self.open(caller_cluster(&request)?, request.get_ref()).await?;
         reply(self.sentinel.raft.vote(message).await)
+    }
+
+    async fn transfer_leader(&self, request: Request<RaftRequest>) -> Result<Response<RaftReply>> {
+        let message = self.open(caller_cluster(&request)?, request.get_ref()).await?;
+        reply(self.sentinel.raft.handle_transfer_leader(message).await)
     }
 
     async fn install_snapshot(

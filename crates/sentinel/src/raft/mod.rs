@@ -14,6 +14,7 @@ use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use skerry_net::cluster::transport::Affiliation;
 use skerry_net::cluster::{Event, TopologyWatch};
+use skerry_protocol::Address;
 use tokio::time::sleep_until;
 
 use self::network::Network;
@@ -43,6 +44,7 @@ pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 64 << 10;
 /// Starts Raft on what `store` holds. The watches follow what is committed.
 pub(crate) async fn start(
     id: SentinelId,
+    address: &Address,
     store: Store,
     affiliation: Affiliation,
 ) -> anyhow::Result<(Raft, TopologyWatch, HistoryWatch)> {
@@ -60,7 +62,8 @@ pub(crate) async fn start(
     };
     let (machine, topology) = StateMachine::open(store.clone())?;
     let history = machine.history();
-    let raft = Raft::new(id, Arc::new(config.validate()?), Network(affiliation), store, machine);
+    let network = Network { sender: address.clone(), affiliation };
+    let raft = Raft::new(id, Arc::new(config.validate()?), network, store, machine);
     Ok((raft.await?, topology, history))
 }
 

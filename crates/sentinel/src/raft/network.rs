@@ -7,8 +7,8 @@ use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable}
 use openraft::impls::BasicNode;
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, VoteRequest,
-    VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
 use serde::Serialize;
@@ -18,6 +18,7 @@ use skerry_net::cluster::transport::{Affiliation, Connection, Link};
 use skerry_net::cluster::wire::malformed;
 use skerry_net::cluster::wire::proto::peer_client::PeerClient;
 use skerry_net::cluster::wire::proto::{RaftReply, RaftRequest};
+use skerry_protocol::Address;
 use tokio::time::timeout;
 use tonic::Response;
 
@@ -32,11 +33,15 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The first message of a snapshot's stream.
 pub(crate) type SnapshotHeader = (VoteOf<Types>, SnapshotMetaOf<Types>);
 
-pub(super) struct Network(pub Affiliation);
+pub(super) struct Network {
+    pub sender: Address,
+    pub affiliation: Affiliation,
+}
 
 pub(super) struct Peer {
     id: SentinelId,
     link: Link,
+    sender: String,
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -51,14 +56,16 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: SentinelId, node: &BasicNode) -> Peer {
-        let link = node.addr.parse().and_then(|address| Link::new(&address, self.0.clone()));
-        Peer { id, link: link.expect("the founder reached each member at its address") }
+        let link =
+            node.addr.parse().and_then(|address| Link::new(&address, self.affiliation.clone()));
+        let link = link.expect("an address is checked before it becomes a member's");
+        Peer { id, link, sender: self.sender.to_string() }
     }
 }
 
 impl Peer {
     fn request(&self, payload: Vec<u8>) -> RaftRequest {
-        RaftRequest { recipient: self.id, payload }
+        RaftRequest { recipient: self.id, payload, sender: self.sender.clone() }
     }
 
     async fn call<T: DeserializeOwned, F>(
@@ -108,6 +115,17 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let request = self.request(encode(&message));
         Ok(self.call(CALL_TIMEOUT, |mut peer| async move { peer.vote(request).await }).await?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        message: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = self.request(encode(&message));
+        let call =
+            self.call(CALL_TIMEOUT, |mut peer| async move { peer.transfer_leader(request).await });
+        Ok(call.await?)
     }
 
     async fn full_snapshot(

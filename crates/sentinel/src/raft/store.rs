@@ -15,7 +15,7 @@ use redb::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use skerry_protocol::ClusterId;
+use skerry_protocol::{Address, ClusterId};
 
 use crate::rules::SentinelId;
 
@@ -44,6 +44,7 @@ pub(crate) struct Identity {
 pub(super) enum Record {
     Format,
     Identity,
+    Address,
     Vote,
     Committed,
     Purged,
@@ -75,6 +76,29 @@ impl Store {
             let joined = *identity.cluster.get_or_insert(cluster);
             Record::Identity.put(transaction, &identity)?;
             Ok(joined)
+        })
+        .await
+    }
+
+    /// Where this sentinel last ran.
+    pub(crate) fn address(&self) -> io::Result<Option<Address>> {
+        self.read(|transaction| Record::Address.read(transaction))
+    }
+
+    pub(crate) async fn set_address(&self, address: Address) -> io::Result<()> {
+        // It is on disk by the time that the sentinel is bound to a cluster, and matters only then.
+        self.write(Durability::None, move |transaction| Record::Address.put(transaction, &address))
+            .await
+    }
+
+    /// Forgets everything but the cluster, and takes a new id.
+    pub(crate) async fn start_over(&self) -> io::Result<Identity> {
+        self.write(Durability::Immediate, |transaction| {
+            let cluster = Record::Identity.get::<Identity>(transaction)?.and_then(|it| it.cluster);
+            transaction.delete_table(ENTRIES)?;
+            transaction.delete_table(RECORDS)?;
+            let identity = Identity { cluster, ..begin_run(transaction)? };
+            Record::Identity.put(transaction, &identity).map(|()| identity)
         })
         .await
     }
@@ -130,6 +154,7 @@ impl Record {
         match self {
             Record::Format => "format",
             Record::Identity => "identity",
+            Record::Address => "address",
             Record::Vote => "vote",
             Record::Committed => "committed",
             Record::Purged => "purged",

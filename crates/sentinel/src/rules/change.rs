@@ -18,6 +18,10 @@ pub enum Change {
         cluster: ClusterId,
         sentinels: Vec<Address>,
     },
+    /// Lists the sentinels anew, after Raft's own membership has changed.
+    Regroup {
+        sentinels: Vec<Address>,
+    },
     Register(Registration),
     Expose(Exposure),
     Init(Vec<ShardPlan>),
@@ -75,6 +79,9 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
             true
         }
         _ if !founded => false,
+        Change::Regroup { sentinels } => {
+            std::mem::replace(&mut topology.sentinels, sentinels.clone()) != *sentinels
+        }
         Change::Register(registration) => register(topology, registration),
         Change::Expose(Exposure { address, external }) => {
             topology.sentinels.contains(address) && expose(topology, address, external.as_ref())

@@ -12,6 +12,7 @@ pub mod evidence;
 pub mod failover;
 #[cfg(test)]
 pub(crate) mod fixtures;
+pub(crate) mod group;
 pub mod manual;
 mod plan;
 

@@ -83,8 +83,18 @@ impl Group {
     pub(super) async fn founded() -> Group {
         let mut group = Group::stopped();
         (0..3).for_each(|index| group.start(index));
-        group.until(|status| status.sentinels.iter().all(|sentinel| sentinel.reachable)).await;
+        group.whole().await;
         group
+    }
+
+    /// Waits until every sentinel has its vote.
+    pub(super) async fn whole(&self) -> Status {
+        self.until(|status| status.sentinels.iter().all(|sentinel| sentinel.reachable)).await
+    }
+
+    pub(super) fn wipe(&mut self, index: usize) {
+        self.kill(index);
+        self.folders[index] = TempDir::new().unwrap();
     }
 
     pub(super) fn addresses(&self) -> Vec<Address> {
@@ -103,7 +113,7 @@ impl Group {
     pub(super) fn start(&mut self, index: usize) {
         let settings = self.settings(index);
         let main = |stop: oneshot::Receiver<()>| {
-            crate::run_until(settings, Vec::new(), stop.map(drop)).unwrap()
+            crate::run_until(settings, Vec::new(), stop.map(drop), None).unwrap()
         };
         self.running[index] = Some(Process::spawn(main));
     }

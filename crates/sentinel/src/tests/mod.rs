@@ -1,18 +1,18 @@
 //! Three real sentinels, over real sockets, with pretend nodes.
 
+mod group;
 mod harness;
 
 use std::thread;
 
 use futures_util::future::join_all;
+use openraft::storage::RaftLogReader;
 use skerry_net::cluster::{Error, InSyncChange, Sentinels, ShardPlan};
 use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Version};
-use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use self::harness::{Group, Node, eventually, followed};
-use crate::SentinelSettings;
-use crate::raft::{ENTRIES_PER_SNAPSHOT, SNAPSHOT_CHUNK_BYTES};
+use crate::raft::{ENTRIES_PER_SNAPSHOT, SNAPSHOT_CHUNK_BYTES, Store};
 
 #[tokio::test]
 async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
@@ -145,34 +145,6 @@ async fn an_empty_master_waits_for_the_last_copy_to_be_given_up() {
 }
 
 #[tokio::test]
-async fn a_wiped_founder_founds_no_second_cluster_and_has_no_vote() {
-    let mut group = Group::founded().await;
-    let cluster = group.until(|_| true).await.topology.cluster;
-    group.kill(0);
-    group.folders[0] = TempDir::new().unwrap();
-    group.start(0);
-
-    // By the time that this is committed, it has long been able to ask the others.
-    let mut node = Node::new();
-    node.register(&group).await;
-    node.kill();
-    let topology = followed(&group.client, |t| t.nodes.values().any(|node| node.down)).await;
-    assert_eq!(topology.cluster, cluster);
-    let error = Sentinels::discover(&group.addresses()[0]).await.err().unwrap();
-    assert!(error.to_string().ends_with("it has not joined a cluster yet"), "{error}");
-}
-
-#[tokio::test]
-async fn a_data_folder_is_not_taken_to_another_address() {
-    let mut group = Group::founded().await;
-    (0..3).for_each(|index| group.kill(index));
-    let settings = SentinelSettings { dir: group.settings(0).dir, ..group.settings(1) };
-    let run = thread::spawn(|| crate::run_until(settings, Vec::new(), std::future::pending()));
-    let error = run.join().unwrap().unwrap_err().to_string();
-    assert!(error.contains(&format!("the sentinel at {}", group.addresses()[0])), "{error}");
-}
-
-#[tokio::test]
 async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot_in_chunks() {
     let mut group = Group::founded().await;
     let absent = (group.leader().await + 1) % 3;
@@ -190,7 +162,23 @@ async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot_in_chu
         join_all((0..32).map(|_| eventually(send))).await;
     }
 
+    let has_shard = async |address| {
+        eventually(async || match Sentinels::discover(address).await {
+            Ok((_, topology)) if topology.shard_of(node.member().node).is_some() => Ok(()),
+            other => Err(other.err()),
+        })
+        .await
+    };
+    let address = &group.addresses()[absent];
     group.start(absent);
-    let client = Sentinels::new(&group.addresses()[absent..=absent], None).unwrap();
-    followed(&client, |topology| topology.shard_of(node.member().node).is_some()).await;
+    has_shard(address).await;
+
+    // So does a newcomer, for which the log's beginning is gone too.
+    group.wipe(absent);
+    group.start(absent);
+    group.whole().await;
+    has_shard(address).await;
+    group.kill(absent);
+    let (mut store, _) = Store::open(group.folders[absent].path()).unwrap();
+    assert!(store.try_get_log_entries(..1).await.unwrap().is_empty());
 }
