@@ -79,9 +79,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
             true
         }
         _ if !founded => false,
-        Change::Regroup { sentinels } => {
-            std::mem::replace(&mut topology.sentinels, sentinels.clone()) != *sentinels
-        }
+        Change::Regroup { sentinels } => regroup(topology, sentinels),
         Change::Register(registration) => register(topology, registration),
         Change::Expose(Exposure { address, external }) => {
             topology.sentinels.contains(address) && expose(topology, address, external.as_ref())
@@ -112,6 +110,12 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
     }
     topology.version = topology.version.next();
     Ok(Outcome::Applied)
+}
+
+fn regroup(topology: &mut Topology, sentinels: &[Address]) -> bool {
+    let before = std::mem::replace(&mut topology.sentinels, sentinels.to_vec());
+    topology.external.retain(|address, _| sentinels.contains(address) || !before.contains(address));
+    before != sentinels
 }
 
 fn register(topology: &mut Topology, registration: &Registration) -> bool {
