@@ -3,9 +3,9 @@
 //! Parsing, finding each command in the table, and hashing its key all need no engine, so an I/O
 //! thread does them before it asks for one.
 
-use skerry_protocol::CommandError;
 use skerry_protocol::command::{Command, CommandId, CrossSlot, Flags, find, resolve};
-use skerry_protocol::resp::{Args, ProtocolError, Requests};
+use skerry_protocol::resp::{Args, ProtocolError, RequestLimits, Requests};
+use skerry_protocol::{CommandError, Slot};
 use skerry_store::{Hash, Layout};
 
 use crate::{Dataset, Outcome, Request};
@@ -43,6 +43,13 @@ impl Batch {
             hashes: Vec::new(),
             in_transaction: false,
         }
+    }
+
+    /// For requests that a master has accepted already, and that are not this node's to refuse.
+    pub fn for_log(layout: Layout) -> Batch {
+        let mut batch = Batch::new(layout);
+        batch.requests.set_limits(RequestLimits::NONE);
+        batch
     }
 
     #[inline]
@@ -98,6 +105,12 @@ impl Batch {
                         || matches!(command.id, CommandId::Transaction(_) | CommandId::Script(_))
                 })
         })
+    }
+
+    /// The command and the slot of each request, where it has them.
+    pub fn targets(&self) -> impl Iterator<Item = (Option<&'static Command>, Option<Slot>)> {
+        let plans = self.plans.iter().zip(&self.hashes);
+        plans.map(|(plan, hash)| (plan.command, (plan.key_at != 0).then(|| hash.slot())))
     }
 
     /// Where each request's first key belongs.

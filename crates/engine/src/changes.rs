@@ -75,13 +75,17 @@ impl Services {
     #[inline(always)]
     pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<ClientId>) {
         if !db.changes.queue.is_empty() {
-            self.announce_queued(&mut db.changes, author);
+            self.announce_queued(db, author);
         }
     }
 
-    fn announce_queued(&mut self, changes: &mut Changes, author: Option<ClientId>) {
+    fn announce_queued(&mut self, dataset: &mut Dataset, author: Option<ClientId>) {
+        let Dataset { changes, keyspace, .. } = dataset;
         for (db, key, event) in changes.queue.drain(..) {
-            self.announce(Change { db, key: &changes.keys[key], event, author });
+            let key = &changes.keys[key];
+            if !keyspace[db].is_hidden(key) {
+                self.announce(Change { db, key, event, author });
+            }
         }
         changes.keys.clear();
         changes.keys.shrink_to(64 * 1024);

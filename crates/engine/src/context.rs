@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skerry_protocol::command::{ClusterCommand, Command, Flags, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
-use skerry_protocol::{CommandError, Slot};
+use skerry_protocol::{CommandError, Slot, SlotSet};
 use skerry_store::{Hash, Key, Time};
 
 use crate::blocking::Blocking;
@@ -52,6 +52,8 @@ pub struct Services {
     pub(crate) blocking: Blocking,
     pub(crate) clock: Clock,
     pub(crate) eviction: Eviction,
+    /// Set while slots change hands.
+    pub(crate) held_slots: Option<SlotSet>,
     pub(crate) monitors: Monitors,
     pub(crate) pause: Pause,
     pub(crate) rng: fastrand::Rng,
@@ -97,6 +99,7 @@ impl Services {
             blocking: Blocking::default(),
             clock,
             eviction: Eviction::default(),
+            held_slots: None,
             monitors: Monitors::default(),
             pause: Pause::default(),
             rng: fastrand::Rng::new(),

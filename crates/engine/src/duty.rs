@@ -1,7 +1,7 @@
 //! Which requests for data this node may answer.
 
 use skerry_protocol::command::Flags;
-use skerry_protocol::{CommandError, Slot, SlotRange};
+use skerry_protocol::{CommandError, Slot, SlotSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Duty {
@@ -50,28 +50,5 @@ impl Duty {
     #[inline]
     pub fn is_master(&self) -> bool {
         matches!(self, Duty::Master(_))
-    }
-}
-
-/// A bit for each slot: small enough to stay in the nearest cache.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SlotSet(Box<[u64; Slot::COUNT / 64]>);
-
-impl SlotSet {
-    pub fn new(ranges: &[SlotRange]) -> SlotSet {
-        let mut words = Box::new([0; Slot::COUNT / 64]);
-        for slot in ranges.iter().flat_map(|range| range.slots()) {
-            words[slot.index() / 64] |= 1 << (slot.index() % 64);
-        }
-        SlotSet(words)
-    }
-
-    pub fn all() -> SlotSet {
-        SlotSet::new(&[SlotRange::ALL])
-    }
-
-    #[inline]
-    pub fn contains(&self, slot: Slot) -> bool {
-        self.0[slot.index() / 64] & 1 << (slot.index() % 64) != 0
     }
 }

@@ -52,21 +52,10 @@ impl Engine {
     /// Changes the node's role. `was_replicated` says that replies have been waiting for commits,
     /// so that mail which is not yet collected may tell of writes that will be lost.
     pub fn set_duty(&mut self, duty: Duty, was_replicated: bool) {
-        let Services { clients, blocking, .. } = &mut self.services;
         if was_replicated {
-            clients.close_those_with_mail();
+            self.services.clients.close_those_with_mail();
         }
-        blocking.clients().for_each(|client| clients.ring(client));
-        if self.db.keyspace.layout() == Layout::BySlot {
-            let is_served =
-                |channel: &[u8]| duty.admits(Flags::PUBSUB, Some(Slot::of(channel)), false);
-            self.services.abandon_shard_channels(is_served);
-        }
-        // It will not hear of changes for a while, so it cannot vouch for any cache.
-        if duty == Duty::Idle {
-            self.services.invalidate_everything();
-        }
-        self.services.duty = duty;
+        self.services.set_duty(&self.db, duty);
     }
 
     /// Takes over the data of a master's snapshot.
@@ -165,6 +154,7 @@ impl Engine {
             let (args, request) = (batch.requests.get(index), &batch.request(index));
             // Whatever has a key is an effect, which spares most requests the question.
             if !request.as_ref().is_some_and(Request::has_key) && !is_effect(args) {
+                cx.services.heed(cx.db, args);
                 return Ok(());
             }
             cx.reply.bytes.clear();
@@ -194,12 +184,19 @@ impl Engine {
         has_swept
     }
 
+    /// Whether this many more bytes would fit under the memory limit.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        let limit = self.services.limits.memory.bytes;
+        limit == 0 || self.services.usage(&self.db) + bytes <= limit
+    }
+
     /// Evicts some keys if memory is over its limit, or else does a little upkeep. Returns whether it
     /// is worth calling again at once.
     pub fn free_some(&mut self) -> bool {
         self.begin(0);
         let Engine { db, services } = self;
-        let has_more = services.evict_unasked(db) || services.groom(db);
+        let has_more =
+            db.keyspace.retire_some() || services.evict_unasked(db) || services.groom(db);
         services.settle_tracking();
         has_more
     }
@@ -210,6 +207,22 @@ impl Engine {
         let removes = self.services.may_log(now);
         self.db.begin(selected, now, if removes { Authority::Master } else { Authority::Reader });
         self.db.stamp_for(&self.services.limits.memory);
+    }
+}
+
+impl Services {
+    pub(crate) fn set_duty(&mut self, db: &Dataset, duty: Duty) {
+        self.blocking.clients().for_each(|client| self.clients.ring(client));
+        if db.keyspace.layout() == Layout::BySlot {
+            let is_served =
+                |channel: &[u8]| duty.admits(Flags::PUBSUB, Some(Slot::of(channel)), false);
+            self.abandon_shard_channels(is_served);
+        }
+        // It will not hear of changes for a while, so it cannot vouch for any cache.
+        if duty == Duty::Idle {
+            self.invalidate_everything();
+        }
+        self.duty = duty;
     }
 }
 
@@ -229,7 +242,7 @@ impl Context<'_> {
     fn is_ordinary(&self, request: &Request<'_>) -> bool {
         self.has_room_for(request)
             && (self.session.replies == Replies::On) & !self.session.is_subscribed
-            && !self.services.pause.is_on(self.db.now())
+            && !self.services.pause.is_on(self.db.now()) & self.services.held_slots.is_none()
     }
 
     /// Answers a request that is faulty, paused, short of memory, from a subscriber, or to get no
@@ -239,9 +252,9 @@ impl Context<'_> {
     fn answer_with_care(&mut self, batch: &Batch, index: usize, host: &mut dyn Host) -> bool {
         let request = batch.request(index);
         let (pause, now) = (&self.services.pause, self.db.now());
-        if let Some(until) =
-            request.as_ref().and_then(|r| pause.holds(r.command, self.session, now))
-        {
+        let paused = request.as_ref().and_then(|r| pause.holds(r.command, self.session, now));
+        let is_held = request.as_ref().is_some_and(|it| self.services.holds_slot_of(it));
+        if let Some(until) = paused.or(is_held.then_some(Time::NEVER)) {
             self.session.flow = Flow::Block(until);
             return false;
         }

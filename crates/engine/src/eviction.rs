@@ -172,7 +172,7 @@ impl Services {
         self.limits.memory.policy.filter(|policy| policy.candidates(&db.keyspace) > 0)
     }
 
-    fn usage(&self, db: &Dataset) -> usize {
+    pub(crate) fn usage(&self, db: &Dataset) -> usize {
         self.usage_before_credit(db).saturating_sub(self.eviction.credit)
     }
 

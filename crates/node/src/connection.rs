@@ -21,7 +21,7 @@ use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
 use crate::rules::Lease;
 use crate::wire::{Event, Wire};
-use crate::{busy, persistence};
+use crate::{busy, migration, persistence};
 
 /// How long a client that is being hung up on has to take its last replies.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
@@ -291,6 +291,11 @@ impl Connection {
                     _ => return Ok(Flow::Close),
                 }
                 Ok(Flow::Continue)
+            }
+            Errand::Import(attempt) => {
+                self.wire.flush().await?;
+                migration::import(&self.node, &mut self.wire.stream, self.client, attempt).await;
+                Err(io::ErrorKind::ConnectionAborted.into())
             }
             Errand::Feed(request) => {
                 self.wire.flush().await?;

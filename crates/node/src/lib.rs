@@ -14,6 +14,7 @@ mod housekeeping;
 mod log;
 mod membership;
 mod memory;
+mod migration;
 mod node;
 mod persistence;
 mod protected_mode;

@@ -15,6 +15,8 @@ use skerry_net::cluster::{
 };
 use skerry_net::process::{self, DataFolder};
 use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
+use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Topology};
+use skerry_store::Layout;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -23,7 +25,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use crate::node::{Core, Identity, Node};
 use crate::replication::Credentials;
 use crate::rules::Role;
-use crate::{NodeSettings, handover, persistence};
+use crate::{NodeSettings, handover, migration, persistence};
 
 const FILE: &str = "node.json";
 const FORMAT: u32 = 1;
@@ -235,7 +237,11 @@ async fn obey(
         let Some(latest) = topology.borrow_and_update().clone() else { continue };
         let core = &mut *node.lock().await;
         if latest.version > core.server.topology.version {
+            node.topology.send_replace(latest.clone());
             take_role(&node, core, me, &latest);
+            if let (Role::Master(shard), Layout::BySlot) = (Role::of(me, &latest), node.layout) {
+                migration::follow_topology(&node, core, &latest, shard);
+            }
             node.relay.observe(&latest, me);
             core.server.topology = latest.clone();
         }

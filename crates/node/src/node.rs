@@ -13,13 +13,14 @@ use skerry_net::cluster::Sentinels;
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::NodeSettings;
 use crate::aof::Mark;
 use crate::clock::uptime;
 use crate::log::{Log, Position, Reign};
 use crate::memory;
+use crate::migration::Moving;
 use crate::persistence::{Chores, Files};
 use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
@@ -45,6 +46,7 @@ pub(crate) struct Node {
     /// Copies of what is in the core, for those that must not wait for it.
     pub(crate) request_limits: RwLock<RequestLimits>,
     pub(crate) protected_mode: ProtectedMode,
+    pub(crate) topology: watch::Sender<Arc<Topology>>,
     pub(crate) key_count: AtomicU64,
     /// Set by the housekeeping, which needs the engine, and cleared by whoever watches for a stall.
     pub(crate) has_progressed: AtomicBool,
@@ -87,6 +89,7 @@ pub(crate) struct Server {
     /// The last lease that this node has given a master.
     pub(crate) grant: Grant,
     pub(crate) holds: Holds,
+    pub(crate) moving: Moving,
     pub(crate) chores: Chores,
     pub(crate) is_snapshotting: bool,
     pub(crate) memory: memory::Reviews,
@@ -124,6 +127,7 @@ impl Node {
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
             protected_mode: ProtectedMode::new(settings.protected_mode),
+            topology: watch::Sender::default(),
             key_count: AtomicU64::new(0),
             has_progressed: AtomicBool::new(false),
             files: Arc::new(Files::new(&settings).into()),
@@ -141,6 +145,7 @@ impl Node {
                     master: None,
                     grant: Grant::at(uptime()),
                     holds: Holds::default(),
+                    moving: Moving::default(),
                     chores: Chores::new(),
                     is_snapshotting: false,
                     memory: memory::Reviews::default(),

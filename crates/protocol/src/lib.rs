@@ -10,11 +10,15 @@ pub mod resp;
 mod address;
 mod error;
 mod id;
+mod migration;
 mod slot;
+mod slot_set;
 mod topology;
 
 pub use address::{Address, AddressError};
 pub use error::{CommandError, excerpt};
 pub use id::{ClusterId, Epoch, Incarnation, NodeId, NotAnId, Offset, ReplicationId, Version};
+pub use migration::{Attempt, Migration, MigrationState};
 pub use slot::{NotASlot, Slot, SlotRange, hash_tag};
+pub use slot_set::{NotSlots, SlotSet, Tenure};
 pub use topology::{Member, Node, Shard, Side, Topology};

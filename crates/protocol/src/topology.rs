@@ -8,7 +8,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, ClusterId, Epoch, Incarnation, NodeId, Slot, SlotRange, Version};
+use crate::{
+    Address, Attempt, ClusterId, Epoch, Incarnation, Migration, MigrationState, NodeId, Slot,
+    SlotRange, Version,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
@@ -20,6 +23,8 @@ pub struct Topology {
     /// Every node that has registered, whether or not it belongs to a shard.
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: Vec<Shard>,
+    /// Those that are under way and the latest that are over, oldest first.
+    pub migrations: Vec<Migration>,
     /// By the address of a node or a sentinel, where it is reached from outside its network.
     pub external: BTreeMap<Address, Address>,
 }
@@ -95,6 +100,17 @@ impl Topology {
 
     pub fn owner(&self, slot: Slot) -> Option<&Shard> {
         self.shards.iter().find(|shard| shard.slots.iter().any(|range| range.contains(slot)))
+    }
+
+    /// The migration of which `attempt` is the current one.
+    pub fn running(&self, attempt: Attempt) -> Option<&Migration> {
+        self.migrations
+            .iter()
+            .find(|it| it.attempt == attempt && it.state == MigrationState::Running)
+    }
+
+    pub fn next_migration(&self) -> u64 {
+        self.migrations.last().map_or(1, |last| last.attempt.migration + 1)
     }
 
     /// Whether `member` is its node's current run, and not found down.

@@ -22,6 +22,9 @@ impl Flavor {
     }
 }
 
+/// The aux field that says which slots a shard has.
+pub(crate) const TENURE: &str = "skerry-slots";
+
 /// What a byte that starts an item can be, besides a value's type.
 pub(crate) mod opcode {
     /// A key's metadata for Redis, and a slot import for Valkey.

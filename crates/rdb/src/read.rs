@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
+use skerry_protocol::Tenure;
 use skerry_protocol::excerpt;
 use skerry_protocol::number::parse_integer;
 use skerry_store::{Access, Content, DbBuilder, Duplicate, Keyspace, Kind, Time};
 
+use crate::format::TENURE;
 use crate::format::opcode;
 use crate::input::Input;
 use crate::{Cause, Flavor, LoadError, module, types};
@@ -41,7 +43,15 @@ pub fn load(
         blamed: None,
     };
     let loaded = loader.read_items().and_then(|extras| loader.build().map(|()| extras));
+    if let Some(tenure) = loaded.as_ref().ok().and_then(|extras| tenure(&extras.aux)) {
+        loader.keyspace.restore_tenure(tenure);
+    }
     loaded.map_err(|cause| LoadError { offset: loader.input.offset(), key: loader.blamed, cause })
+}
+
+/// Which slots a snapshot of a shard is the data of, by its named facts.
+pub fn tenure(aux: &BTreeMap<String, Vec<u8>>) -> Option<Tenure> {
+    str::from_utf8(aux.get(TENURE)?).ok()?.parse().ok()
 }
 
 /// Reads only the named facts with which a snapshot begins. Its checksum is not verified.

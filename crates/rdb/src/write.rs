@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use skerry_store::{Db, Keyspace, Part, Time};
 
-use crate::format::opcode;
+use crate::format::{TENURE, opcode};
 use crate::output::Output;
 use crate::{Flavor, types};
 
@@ -29,7 +29,8 @@ impl<'a> Writer<'a> {
     ) -> Writer<'a> {
         let mut out = Output::new(sink);
         out.raw(flavor.magic(keyspace.dbs().iter().any(Db::has_field_deadlines)));
-        for (name, value) in aux {
+        let tenure = keyspace.tenure().map(|tenure| (TENURE, tenure.to_string()));
+        for (name, value) in aux.iter().chain(&tenure) {
             out.byte(opcode::AUX);
             out.string(name.as_bytes());
             out.string(value.as_bytes());

@@ -5,6 +5,7 @@ use std::mem;
 use skerry_protocol::Slot;
 
 use crate::sampling::Sampler;
+use crate::slots::{Detached, Hidden};
 use crate::snapshot::Capture;
 use crate::table::{Bulk, Duplicate, Meta, Record, Schedule, Segment, Spot, Table};
 use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
@@ -16,13 +17,18 @@ const MAX_SCRATCH: usize = 1024;
 pub struct Db {
     pub(crate) tables: Box<[Table]>,
     pub(crate) capture: Option<Capture>,
-    bin: Bin,
+    pub(crate) bin: Bin,
+    pub(crate) hidden: Option<Hidden>,
+    pub(crate) detached: Vec<Detached>,
+    /// Detached tables that nothing needs any more.
+    pub(crate) retired: Vec<Table>,
     pub(crate) schedule: Schedule,
     pub(crate) sampler: Sampler,
-    len: usize,
-    deadlines: Deadlines,
+    /// These count hidden keys too.
+    pub(crate) len: usize,
+    pub(crate) deadlines: Deadlines,
     /// The number of values that have an element with a deadline.
-    volatile_values: usize,
+    pub(crate) volatile_values: usize,
     /// Holds a value that lies inside its record while it is being edited.
     scratch: Object,
 }
@@ -43,12 +49,20 @@ pub struct Cursor {
 }
 
 #[derive(Debug, Default)]
-struct Deadlines {
+pub(crate) struct Deadlines {
     count: usize,
     sum: i128,
 }
 
 impl Deadlines {
+    #[inline(always)]
+    pub(crate) fn count_out(&mut self, deadline: Option<Time>) {
+        if let Some(Time(deadline)) = deadline {
+            self.count -= 1;
+            self.sum -= i128::from(deadline);
+        }
+    }
+
     #[inline(always)]
     fn count_in(&mut self, deadline: Option<Time>) {
         if let Some(Time(deadline)) = deadline {
@@ -64,6 +78,9 @@ impl Db {
             tables: (0..layout.tables()).map(|_| Table::default()).collect(),
             capture: None,
             bin,
+            hidden: None,
+            detached: Vec::new(),
+            retired: Vec::new(),
             schedule: Schedule::default(),
             sampler: Sampler::default(),
             len: 0,
@@ -74,16 +91,16 @@ impl Db {
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.len - self.hidden.as_ref().map_or(0, |hidden| hidden.len)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// The number of keys that have a deadline.
     pub fn volatile_len(&self) -> usize {
-        self.deadlines.count
+        self.deadlines.count - self.hidden.as_ref().map_or(0, |hidden| hidden.volatile_len)
     }
 
     /// Whether any hash has a field with a deadline.
@@ -205,16 +222,16 @@ impl Db {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        self.tables.iter().flat_map(Table::records)
+        self.visible_tables().flat_map(|(_, table)| table.records())
     }
 
     /// The records of one slot. The layout must be [`Layout::BySlot`].
     pub fn slot_records(&self, slot: Slot) -> impl Iterator<Item = Record<'_>> {
-        self.tables[slot.index()].records()
+        self.tables[slot.index()].records().take(self.slot_len(slot))
     }
 
     pub fn slot_len(&self, slot: Slot) -> usize {
-        self.tables[slot.index()].len()
+        if self.hides(slot.index()) { 0 } else { self.tables[slot.index()].len() }
     }
 
     /// Visits about `count` records from `cursor` on, and returns where to go on unless that was
@@ -228,6 +245,7 @@ impl Db {
         let mut from = cursor.position;
         for (index, table) in self.tables.iter().enumerate().skip(cursor.table) {
             if table.len() > 0
+                && !self.hides(index)
                 && let Some(position) = table.scan(from, &mut count, &mut visit)
             {
                 return Some(Cursor { table: index, position });
@@ -239,11 +257,19 @@ impl Db {
 
     /// Any record. Each table with keys is as likely as another, and so is each key within it.
     pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
-        let guesses = std::iter::repeat_with(|| &self.tables[rng.usize(..self.tables.len())]);
-        let table = guesses.take(64).find(|table| table.len() > 0).or_else(|| {
-            rng.choice(self.tables.iter().filter(|table| table.len() > 0).collect::<Vec<_>>())
-        });
-        table?.random(rng)
+        let mut guesses = std::iter::repeat_with(|| rng.usize(..self.tables.len())).take(64);
+        let index = guesses.find(|&index| self.tables[index].len() > 0 && !self.hides(index));
+        let index =
+            index.or_else(|| rng.choice(Vec::from_iter(self.visible_tables().map(|it| it.0))));
+        self.tables[index?].random(rng)
+    }
+
+    /// Those that have keys and are not hidden, each with its index.
+    pub(crate) fn visible_tables(&self) -> impl Iterator<Item = (usize, &Table)> {
+        self.tables
+            .iter()
+            .enumerate()
+            .filter(|&(index, table)| table.len() > 0 && !self.hides(index))
     }
 
     #[inline(always)]
@@ -304,6 +330,10 @@ impl Db {
         }
         self.len += 1;
         self.deadlines.count_in(meta.deadline);
+        if let Some(hidden) = self.hidden.as_mut().filter(|it| it.covers(key.hash.table())) {
+            hidden.len += 1;
+            hidden.volatile_len += usize::from(meta.deadline.is_some());
+        }
         if let Content::Object(object) = &content {
             self.volatile_values += usize::from(object.has_deadlines());
         }
@@ -323,9 +353,11 @@ impl Db {
     #[inline(always)]
     fn count_out(&mut self, found: Found<'_>) {
         self.len -= 1;
-        if let Some(Time(deadline)) = self.record(found).deadline() {
-            self.deadlines.count -= 1;
-            self.deadlines.sum -= i128::from(deadline);
+        let deadline = self.record(found).deadline();
+        self.deadlines.count_out(deadline);
+        if let Some(hidden) = self.hidden.as_mut().filter(|it| it.covers(found.key.hash.table())) {
+            hidden.len -= 1;
+            hidden.volatile_len -= usize::from(deadline.is_some());
         }
     }
 
@@ -338,7 +370,10 @@ impl Db {
         let table = &mut self.tables[index];
         let old_deadline = table.next_deadline();
         let result = change(table);
-        self.schedule.update(index, old_deadline, table.next_deadline());
+        let deadline = table.next_deadline();
+        if deadline != old_deadline && !self.hides(index) {
+            self.schedule.update(index, old_deadline, deadline);
+        }
         result
     }
 

@@ -126,7 +126,9 @@ impl Evictor {
         }
 
         let is_current = |Candidate { victim, stamps, .. }: &Candidate| {
-            let found = keyspace[victim.db].find(keyspace.layout().key(&victim.key));
+            let db = &keyspace[victim.db];
+            let found =
+                db.find(keyspace.layout().key(&victim.key)).filter(|_| !db.is_hidden(&victim.key));
             found.is_some_and(|(_, record)| (record.access(), record.deadline()) == *stamps)
         };
         let chosen = std::iter::from_fn(|| self.pool.pop()).find(is_current);

@@ -3,6 +3,8 @@
 use std::mem;
 use std::ops::{Index, IndexMut};
 
+use skerry_protocol::Tenure;
+
 use crate::{Bin, Db, Layout, Packing};
 
 #[derive(Debug)]
@@ -13,12 +15,22 @@ pub struct Keyspace {
     /// Databases that were flushed before the current snapshot had finished with them.
     pub(crate) flushed: Vec<Db>,
     pub(crate) bin: Bin,
+    pub(crate) tenure: Option<Tenure>,
+    flushes: u64,
 }
 
 impl Keyspace {
     pub fn new(layout: Layout, databases: usize, bin: Bin) -> Keyspace {
         let dbs = (0..databases).map(|_| Db::new(layout, bin.clone())).collect();
-        Keyspace { packing: Packing::default(), layout, dbs, flushed: Vec::new(), bin }
+        Keyspace {
+            packing: Packing::default(),
+            layout,
+            dbs,
+            flushed: Vec::new(),
+            bin,
+            tenure: None,
+            flushes: 0,
+        }
     }
 
     /// An empty keyspace of the same shape.
@@ -48,14 +60,22 @@ impl Keyspace {
 
     /// Empties a database at once, whatever its size.
     pub fn flush(&mut self, index: usize) {
-        if !self.dbs[index].is_empty() {
+        if self.dbs[index].len > 0 {
             self.replace_db(index, Db::new(self.layout, self.bin.clone()));
+            self.tenure.take().into_iter().for_each(|tenure| self.restore_tenure(tenure));
         }
+        self.flushes += 1;
+    }
+
+    /// How many times a database has been flushed.
+    pub fn flushes(&self) -> u64 {
+        self.flushes
     }
 
     /// Takes over the contents of a keyspace of the same shape. A running snapshot is unaffected.
     pub fn replace(&mut self, other: Keyspace) {
         assert_eq!((self.layout, self.dbs.len()), (other.layout, other.dbs.len()));
+        self.tenure = other.tenure;
         other.dbs.into_iter().enumerate().for_each(|(index, db)| self.replace_db(index, db));
     }
 

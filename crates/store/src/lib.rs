@@ -28,6 +28,7 @@ mod prefetch;
 mod sampling;
 pub mod set;
 mod sieve;
+mod slots;
 mod snapshot;
 pub mod sorted_set;
 pub mod stream;

@@ -23,7 +23,16 @@ pub(crate) struct Sampler {
 impl Db {
     /// Visits a few keys, or by chance none. Each is about as likely as another.
     pub(crate) fn sample(&mut self, rng: &mut Rng, visit: impl FnMut(Record<'_>)) {
-        let Some(index) = self.sampler.choose_table(&self.tables, rng) else { return };
+        if self.tables.len() > 1 && self.sampler.samples_left == 0 {
+            let census = self.visible_tables().scan(0, |passed, (index, table)| {
+                *passed += table.len();
+                Some((*passed, index))
+            });
+            self.sampler.census = census.collect();
+            self.sampler.samples_left = self.len().min(CENSUS_LIFE);
+        }
+        let chosen = self.sampler.choose_table(&self.tables, rng);
+        let Some(index) = chosen.filter(|&index| !self.hides(index)) else { return };
         self.tables[index].segment(rng.u32(..)).neighbours(rng).for_each(visit);
     }
 
@@ -51,23 +60,10 @@ impl Sampler {
         if tables.len() == 1 {
             return Some(0);
         }
-        if self.samples_left == 0 {
-            self.take_census(tables);
-        }
         let nth = rng.usize(..self.census.last()?.0);
         let (_, index) = self.census[self.census.partition_point(|&(passed, _)| passed <= nth)];
         let cost = if tables[index].len() == 0 { MISS_COST } else { 1 };
         self.samples_left = self.samples_left.saturating_sub(cost);
         Some(index)
-    }
-
-    fn take_census(&mut self, tables: &[Table]) {
-        self.census.clear();
-        let mut passed = 0;
-        for (index, table) in tables.iter().enumerate().filter(|(_, table)| table.len() > 0) {
-            passed += table.len();
-            self.census.push((passed, index));
-        }
-        self.samples_left = passed.min(CENSUS_LIFE);
     }
 }

@@ -8,10 +8,10 @@
 //! One snapshot runs at a time, and it must be stepped to its end: the walk is what clears the
 //! marks. Its extra memory is the records saved since the last step.
 
-use std::mem;
+use skerry_protocol::{Slot, SlotSet};
 
 use crate::key::Hash;
-use crate::table::{Record, Segment};
+use crate::table::{Record, Segment, Table};
 use crate::{Body, Content, Cursor, Db, Key, Keyspace};
 
 /// A guess at what keeping a large collection's old form costs: a directory and a chunk.
@@ -45,9 +45,15 @@ impl Keyspace {
     /// Fixes the contents of a snapshot as the data is now. None may be running.
     pub fn begin_snapshot(&mut self) {
         assert!(!self.is_snapshotting(), "one snapshot runs at a time");
-        for (index, db) in self.dbs.iter_mut().enumerate().filter(|(_, db)| !db.is_empty()) {
+        for (index, db) in self.dbs.iter_mut().enumerate().filter(|(_, db)| db.len > 0) {
             db.capture = Some(Capture { db: index, ..Capture::default() });
         }
+    }
+
+    /// The same for some slots alone. The layout must be [`Layout::BySlot`](crate::Layout).
+    pub fn begin_snapshot_of(&mut self, slots: &SlotSet) {
+        self.begin_snapshot();
+        self.dbs[0].capture.iter_mut().for_each(|capture| capture.only = Some(slots.clone()));
     }
 
     pub fn is_snapshotting(&self) -> bool {
@@ -78,15 +84,24 @@ impl Keyspace {
 #[derive(Debug, Default)]
 pub(crate) struct Capture {
     db: usize,
+    only: Option<SlotSet>,
     cursor: Cursor,
     saved: Vec<Segment>,
     saved_bytes: usize,
 }
 
 impl Capture {
+    /// The position from which a table has yet to be copied, if any of it has.
+    pub(crate) fn unsaved_from(&self, table: usize) -> Option<u32> {
+        let is_wanted =
+            self.only.as_ref().is_none_or(|only| only.contains(Slot::wrapping(table as u16)));
+        let position = if table == self.cursor.table { self.cursor.position } else { 0 };
+        (is_wanted && table >= self.cursor.table).then_some(position)
+    }
+
     /// Saves `old` if the snapshot needs it. Returns whether the key's next record is captured.
     pub(crate) fn before_write(&mut self, key: Key<'_>, old: Option<Record<'_>>) -> bool {
-        if (Cursor { table: key.hash.table(), position: key.hash.position() }) < self.cursor {
+        if self.unsaved_from(key.hash.table()).is_none_or(|from| key.hash.position() < from) {
             return false;
         }
         if let Some(old) = old.filter(|old| !old.is_captured()) {
@@ -112,28 +127,47 @@ impl Capture {
 
 impl Db {
     fn step_capture(&mut self, budget: &mut usize, parts: &mut Vec<Part>) {
-        let Some(Capture { db, cursor, saved, saved_bytes }) = &mut self.capture else { return };
-        let db = *db;
-        *saved_bytes = 0;
-        parts.extend(mem::take(saved).into_iter().map(|segment| Part { db, segment, from: None }));
-        while *budget > 0 {
-            let table = &mut self.tables[cursor.table];
-            let extent = table.extent(cursor.position);
-            let segment = table.segment_at_mut(table.locate(cursor.position).0);
-            if segment.len() > 0 {
-                let from = (cursor.position != extent.start).then_some(cursor.position);
-                parts.push(Part { db, segment: segment.clone(), from });
-                segment.clear_captured();
-                *budget -= 1;
+        let Some(capture) = &mut self.capture else { return };
+        let db = capture.db;
+        capture.saved_bytes = 0;
+        parts.extend(capture.saved.drain(..).map(|segment| Part { db, segment, from: None }));
+        for detached in &mut self.detached {
+            while let Some(from) = detached.unsaved_from.filter(|_| *budget > 0) {
+                detached.unsaved_from = copy_segment(db, &mut detached.table, from, budget, parts);
             }
-            *cursor = match extent.next() {
-                Some(position) => Cursor { table: cursor.table, position },
-                None => Cursor { table: cursor.table + 1, position: 0 },
+        }
+        while *budget > 0 {
+            let table = capture.cursor.table;
+            let from = capture.unsaved_from(table);
+            let next =
+                from.and_then(|it| copy_segment(db, &mut self.tables[table], it, budget, parts));
+            capture.cursor = match next {
+                Some(position) => Cursor { table, position },
+                None => Cursor { table: table + 1, position: 0 },
             };
-            if cursor.table == self.tables.len() {
+            if capture.cursor.table == self.tables.len() {
                 self.capture = None;
                 return;
             }
         }
     }
+}
+
+/// Copies the segment at `position`, and returns where the next begins.
+fn copy_segment(
+    db: usize,
+    table: &mut Table,
+    position: u32,
+    budget: &mut usize,
+    parts: &mut Vec<Part>,
+) -> Option<u32> {
+    let extent = table.extent(position);
+    let segment = table.segment_at_mut(table.locate(position).0);
+    if segment.len() > 0 {
+        let from = (position != extent.start).then_some(position);
+        parts.push(Part { db, segment: segment.clone(), from });
+        segment.clear_captured();
+        *budget -= 1;
+    }
+    extent.next()
 }

@@ -22,6 +22,7 @@ fn healthy() -> Status {
                 keys: 7,
                 priority: 100,
                 is_persistent: true,
+                transfer: None,
             },
         )
     };

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use skerry_engine::{
     Batch, ClientId, ClientKind, Context, Doorbell, Duty, Engine, Flow, Host, HostCommand, Limits,
-    Outcome, SlotSet,
+    Outcome,
 };
+use skerry_protocol::SlotSet;
 use skerry_protocol::resp::{Args, Reply, ReplyScanner, Requests, Value, encode_request};
 use skerry_protocol::{CommandError, Slot};
 use skerry_store::{Bin, Keyspace, Kind, Layout, Packing};

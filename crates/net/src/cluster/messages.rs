@@ -23,6 +23,8 @@ pub struct NodeReport {
     pub priority: u32,
     /// Whether it has an append-only file.
     pub is_persistent: bool,
+    /// Set while it is the source of a migration.
+    pub transfer: Option<super::Transfer>,
 }
 
 /// Makes `member` the current run of its node.

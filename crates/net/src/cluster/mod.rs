@@ -8,6 +8,7 @@ mod error;
 mod event;
 mod member;
 mod messages;
+mod migration;
 mod sentinels;
 pub mod transport;
 pub mod wire;
@@ -19,6 +20,7 @@ pub use messages::{
     Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, SentinelStatus, ShardPlan,
     Status, View,
 };
+pub use migration::{AttemptOutcome, MigrationChange, Move, Transfer};
 pub use sentinels::Sentinels;
 
 /// The newest topology that a member knows of, or `None` until it has seen one.

@@ -20,8 +20,8 @@ use super::wire::proto::directory_client::DirectoryClient;
 use super::wire::proto::sentinel_client::SentinelClient;
 use super::wire::{encode_all, proto};
 use super::{
-    Error, Exposure, FailoverRequest, InSyncChange, Registration, SentinelStatus, ShardPlan,
-    Status, TopologyWatch, View,
+    Error, Exposure, FailoverRequest, InSyncChange, MigrationChange, Registration, SentinelStatus,
+    ShardPlan, Status, TopologyWatch, View,
 };
 
 /// Long enough for a change to outlast an election.
@@ -164,6 +164,10 @@ impl Sentinels {
     pub async fn move_seat(&self, id: u64, address: &Address) -> Result<Topology, Error> {
         let request = &proto::Seat { sentinel: id, address: address.to_string() };
         self.propose(|mut sentinel| async move { sentinel.move_seat(request.clone()).await }).await
+    /// `Ok` holds a topology at least as new as the decision, which may have been to ignore it.
+    pub async fn migrate(&self, change: MigrationChange) -> Result<Topology, Error> {
+        let request = &proto::MigrationChange::from(change);
+        self.propose(|mut sentinel| async move { sentinel.migrate(request.clone()).await }).await
     }
 
     /// Succeeds if any sentinel answers, whether or not there is a leader.

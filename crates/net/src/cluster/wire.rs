@@ -36,11 +36,14 @@ pub fn parse_all<T: FromStr<Err: Display>, C: FromIterator<T>>(texts: &[String])
     texts.iter().map(|text| parse(text)).collect()
 }
 
-fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
+pub(super) fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
     text.parse().map_err(malformed)
 }
 
-fn required<P, T: TryFrom<P, Error = Status>>(field: Option<P>, name: &str) -> Result<T> {
+pub(super) fn required<P, T: TryFrom<P, Error = Status>>(
+    field: Option<P>,
+    name: &str,
+) -> Result<T> {
     field.ok_or_else(|| malformed(format_args!("it has no {name}")))?.try_into()
 }
 
@@ -57,6 +60,7 @@ impl From<&Topology> for proto::Topology {
             sentinels: render_all(&topology.sentinels),
             nodes: nodes.collect(),
             shards: encode_all(&topology.shards),
+            migrations: encode_all(&topology.migrations),
             external: topology
                 .external
                 .iter()
@@ -82,6 +86,7 @@ impl TryFrom<proto::Topology> for Topology {
             sentinels: parse_all(&topology.sentinels)?,
             nodes: nodes.collect::<Result<_>>()?,
             shards: decode_all(topology.shards)?,
+            migrations: decode_all(topology.migrations)?,
             external: external.collect::<Result<_>>()?,
         };
         let mut placed = topology.shards.iter().flat_map(Shard::nodes);
@@ -165,6 +170,7 @@ impl From<&NodeReport> for proto::NodeReport {
             keys: report.keys,
             priority: report.priority,
             is_persistent: report.is_persistent,
+            transfer: report.transfer.map(Into::into),
         }
     }
 }
@@ -181,6 +187,7 @@ impl TryFrom<proto::NodeReport> for NodeReport {
             keys: report.keys,
             priority: report.priority,
             is_persistent: report.is_persistent,
+            transfer: report.transfer.map(TryInto::try_into).transpose()?,
         })
     }
 }
@@ -371,6 +378,7 @@ mod tests {
             (member.node, Node { incarnation: member.incarnation, address, down })
         };
         Topology {
+            migrations: Vec::new(),
             cluster: ClusterId([9; 20]),
             version: Version(7),
             sentinels: vec![Address::new("sentinel-1", 26379)],

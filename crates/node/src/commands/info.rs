@@ -103,8 +103,8 @@ fn replication(view: &View<'_>, info: &mut Info) {
             .field("slave_priority", view.server.settings.replica_priority)
             .field("slave_read_only", 1);
     }
-    info.field("connected_slaves", log.followers.len());
-    for (index, follower) in log.followers.values().enumerate() {
+    info.field("connected_slaves", log.replicas().count());
+    for (index, follower) in log.replicas().enumerate() {
         let Address { host, port } = reach(&follower.address);
         let (state, offset, lag) = match follower.acknowledged {
             Some((offset, at)) => ("online", offset.0, at.elapsed().as_secs()),

@@ -10,11 +10,12 @@ mod wait;
 
 use std::sync::Arc;
 
+use skerry_engine::parse::count;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
 use skerry_protocol::command::{ServerCommand, reply_help};
 use skerry_protocol::handshake::SKERRY_VERSION;
 use skerry_protocol::resp::Args;
-use skerry_protocol::{Address, CommandError, Side, Slot};
+use skerry_protocol::{Address, Attempt, CommandError, Side, Slot};
 
 pub(crate) use wait::Wanted;
 
@@ -42,6 +43,8 @@ pub(crate) enum Errand {
     Await { done: Done, failure: &'static str },
     /// Reply to `WAIT` or `WAITAOF`.
     Wait { wanted: Wanted, deadline: skerry_store::Time },
+    /// Take in the slots of a migration.
+    Import(Attempt),
     /// Become a replication link.
     Feed(FeedRequest),
 }
@@ -88,6 +91,13 @@ impl Call<'_> {
             ReplicaOf | SlaveOf => replication::replica_of(self, cx, args)?,
             ReplConf => replication::configure(self, cx, args)?,
             PSync | Sync => replication::sync(self, cx, args)?,
+            Import => {
+                let sender =
+                    self.hello.credentials.filter(|it| it.cluster == self.server.topology.cluster);
+                sender.ok_or("ERR only a member of this node's cluster may hand slots to it")?;
+                let (migration, number) = (count(&args[1])? as u64, count(&args[2])? as u32);
+                self.leave(cx, Errand::Import(Attempt { migration, number }));
+            }
             Relay => relay::receive(self, cx, args)?,
             Role => replication::role(self, cx),
             Wait => wait::for_replicas(self, cx, args)?,

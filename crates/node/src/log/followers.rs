@@ -15,6 +15,7 @@ use crate::aof::Segment;
 pub(crate) struct FollowerId(u64);
 
 pub(crate) struct Follower {
+    is_replica: bool,
     pub(crate) address: Address,
     /// Set if it is a replica of this shard, and so may be in sync.
     pub(crate) member: Option<Member>,
@@ -167,7 +168,15 @@ impl LogState {
         }
         self.last_follower.0 += 1;
         let more = Arc::default();
-        let follower = Follower { address, member, acknowledged: None, synced: None, next, more };
+        let follower = Follower {
+            is_replica: true,
+            address,
+            member,
+            acknowledged: None,
+            synced: None,
+            next,
+            more,
+        };
         self.followers.insert(self.last_follower, follower);
         self.last_follower
     }
@@ -180,6 +189,15 @@ impl LogState {
                 in_sync.unlink(member);
             }
         }
+    /// The same for this node's own use.
+    pub(crate) fn add_reader(&mut self, next: Offset) -> FollowerId {
+        let id = self.add_follower(Address::new("", 0), None, next);
+        self.followers.entry(id).and_modify(|follower| follower.is_replica = false);
+        id
+    }
+
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Follower> {
+        self.followers.values().filter(|follower| follower.is_replica)
     }
 
     /// The first offset that a follower needs and only memory has.

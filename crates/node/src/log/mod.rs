@@ -25,7 +25,7 @@ pub(crate) use disk::{Fault, Note};
 use followers::Follower;
 pub(crate) use followers::{Acknowledgement, FollowerId, SyncCounts};
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use skerry_net::cluster::{InSyncChange, NodeReport};
+use skerry_net::cluster::{InSyncChange, NodeReport, Transfer};
 use skerry_protocol::{Epoch, Incarnation, Member, Offset, ReplicationId, Topology};
 use tokio::sync::{Notify, watch};
 
@@ -85,6 +85,7 @@ pub(crate) struct LogState {
     pub(crate) epoch: Epoch,
     pub(crate) followers: BTreeMap<FollowerId, Follower>,
     pub(crate) syncs: SyncCounts,
+    pub(crate) transfer: Option<Transfer>,
     /// How many replicas are being sent a snapshot, or are loading one.
     syncing: usize,
     /// The bytes that this process has added to segments of the append-only file.
@@ -117,6 +118,7 @@ impl Log {
             epoch: Epoch::default(),
             followers: BTreeMap::new(),
             syncs: SyncCounts::default(),
+            transfer: None,
             syncing: 0,
             bytes_written: 0,
             part: Part::Follower,
@@ -223,6 +225,7 @@ impl Log {
             keys,
             priority: state.policy.priority,
             is_persistent: state.is_stored(),
+            transfer: state.transfer,
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use skerry_engine::{Batch, ClientId, ClientKind};
-use skerry_protocol::resp::{Args, RequestLimits};
+use skerry_protocol::resp::Args;
 use skerry_rdb::Extras;
 
 use crate::node::{Node, now};
@@ -50,7 +50,7 @@ impl<'a> Replay<'a> {
         let nowhere = ([0, 0, 0, 0], 0).into();
         let client = engine.connect(ClientKind::Master, [nowhere; 2], Arc::new(Bell::default()));
         engine.db.effects.set_selected_db(Some(db));
-        Replay { node, client, batch: new_batch(node) }
+        Replay { node, client, batch: Batch::for_log(node.layout) }
     }
 
     /// Applies all the whole transactions that have arrived.
@@ -73,7 +73,7 @@ impl<'a> Replay<'a> {
     /// Applies what is held back only because a transaction that follows it is unfinished. Nothing
     /// may be fed afterwards. Returns how many of the last bytes are then left out.
     pub(super) fn finish(&mut self) -> Result<usize> {
-        let held = std::mem::replace(&mut self.batch, new_batch(self.node)).requests;
+        let held = std::mem::replace(&mut self.batch, Batch::for_log(self.node.layout)).requests;
         let opening = held.iter().rposition(|args| args[0].eq_ignore_ascii_case(b"multi"));
         let whole = held.received(opening.unwrap_or(0));
         self.feed(whole).map(|()| held.buffered() - whole.len())
@@ -83,12 +83,6 @@ impl<'a> Replay<'a> {
     pub(super) fn pending(&self) -> usize {
         self.batch.requests.buffered()
     }
-}
-
-fn new_batch(node: &Node) -> Batch {
-    let mut batch = Batch::new(node.layout);
-    batch.requests.set_limits(RequestLimits::NONE);
-    batch
 }
 
 impl Drop for Replay<'_> {

@@ -69,20 +69,28 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn write(self, node: &Node) -> io::Result<Mark> {
         let Snapshot { mark, mut writer, libraries } = self;
         libraries.iter().for_each(|code| writer.write_library(code));
-        let mut outcome = Ok(());
-        // The walk goes on to its end even after a failure, since that is what clears its marks.
-        loop {
-            let step = {
-                let core = &mut *node.lock_blocking();
-                let step = core.engine.db.keyspace.step_snapshot(SEGMENTS_PER_STEP);
-                core.server.is_snapshotting = !step.is_last;
-                step
-            };
-            let write = |part: &Part| writer.write_part(part);
-            outcome = outcome.and_then(|()| step.parts.iter().try_for_each(write));
-            if step.is_last {
-                return outcome.and_then(|()| writer.finish()).map(|()| mark);
-            }
+        walk_snapshot(node, |part| writer.write_part(part))?;
+        writer.finish().map(|()| mark)
+    }
+}
+
+/// Hands each part of the snapshot that has begun to `write`, until that fails.
+pub(crate) fn walk_snapshot(
+    node: &Node,
+    mut write: impl FnMut(&Part) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut outcome = Ok(());
+    // The walk goes on to its end even after a failure, since that is what clears its marks.
+    loop {
+        let step = {
+            let core = &mut *node.lock_blocking();
+            let step = core.engine.db.keyspace.step_snapshot(SEGMENTS_PER_STEP);
+            core.server.is_snapshotting = !step.is_last;
+            step
+        };
+        outcome = outcome.and_then(|()| step.parts.iter().try_for_each(&mut write));
+        if step.is_last {
+            return outcome;
         }
     }
 }

@@ -17,6 +17,7 @@ use super::hello::parse;
 use super::spool::Spool;
 use crate::log::{Acknowledgement, FollowerId, Reign};
 use crate::node::Node;
+use crate::persistence::Snapshot;
 use crate::wire::Wire;
 
 const WRITE_SIZE: u64 = 256 * 1024;
@@ -115,8 +116,15 @@ impl Feed<'_> {
             }
             let flavor =
                 if self.hello.takes_valkey_format { Flavor::Valkey } else { Flavor::Redis };
-            let spool =
-                Spool::begin(self.node, core, turn, flavor).context("cannot spool a snapshot")?;
+            let (node, folder) = (self.node.clone(), core.server.settings.dir.clone());
+            let spool = Spool::begin(&folder, |sink| {
+                let snapshot = Snapshot::begin(&node, core, &turn, sink, flavor);
+                move || {
+                    let _turn = turn;
+                    snapshot.write(&node).map(drop)
+                }
+            });
+            let spool = spool.context("cannot spool a snapshot")?;
             let (mut log, offset) = (self.node.log.state(), core.server.position.offset);
             log.syncs.full += 1;
             if !self.hello.wants_snapshot_only {

@@ -8,7 +8,11 @@ use parking_lot::MutexGuard;
 use skerry_engine::{Batch, ClientId, ClientKind, Duty, SlotSet};
 use skerry_net::dial::{break_when_cut_off, dial};
 use skerry_protocol::resp::{RequestLimits, encode_request};
+use skerry_engine::{Batch, ClientId, ClientKind, Duty};
+use skerry_protocol::SlotSet;
+use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Address, Offset, ReplicationId};
+use skerry_store::Layout;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
@@ -42,7 +46,6 @@ pub(crate) struct MasterLink {
     pub(crate) state: LinkState,
     /// When the master was last heard from, once the link has been up.
     pub(crate) last_heard: Option<Instant>,
-    slots: SlotSet,
     credentials: Option<Credentials>,
 }
 
@@ -54,8 +57,8 @@ pub(crate) enum LinkState {
 }
 
 impl MasterLink {
-    pub(super) fn new(address: Address, slots: SlotSet, credentials: Option<Credentials>) -> Self {
-        MasterLink { address, state: LinkState::Connecting, last_heard: None, slots, credentials }
+    pub(super) fn new(address: Address, credentials: Option<Credentials>) -> Self {
+        MasterLink { address, state: LinkState::Connecting, last_heard: None, credentials }
     }
 }
 
@@ -246,13 +249,16 @@ impl<'a> Attempt<'a> {
     ) -> Result<std::convert::Infallible> {
         {
             let mut core = self.lock().await?;
-            core.engine.set_duty(Duty::Replica(self.link.slots.clone()), false);
+            let slots = match core.engine.db.keyspace.tenure() {
+                Some(tenure) => tenure.owned.clone(),
+                None if self.node.layout == Layout::Whole => SlotSet::all(),
+                None => SlotSet::default(),
+            };
+            core.engine.set_duty(Duty::Replica(slots), false);
             let link = link_of(&mut core);
             (link.state, link.last_heard) = (LinkState::Up, Some(Instant::now()));
         }
-        let mut batch = Batch::new(self.node.layout);
-        // What the master has accepted is not this node's to refuse.
-        batch.requests.set_limits(RequestLimits::NONE);
+        let mut batch = Batch::for_log(self.node.layout);
         let (mut ticks, mut last_heard) = (interval(ACK_PERIOD), Instant::now());
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let (log, mut message) = (&self.node.log, Vec::new());
@@ -360,7 +366,7 @@ fn encode_acknowledgement(out: &mut Vec<u8>, Acknowledgement { stored, synced }:
 }
 
 /// The next line that is not empty. A master sends empty ones while it prepares a snapshot.
-async fn read_line(stream: &mut Stream, patience: Duration) -> Result<String> {
+pub(crate) async fn read_line(stream: &mut Stream, patience: Duration) -> Result<String> {
     loop {
         let (mut line, mut bounded) = (String::new(), stream.take(MAX_LINE as u64));
         let read = timeout(patience, bounded.read_line(&mut line));

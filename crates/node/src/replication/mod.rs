@@ -12,9 +12,10 @@ mod role;
 mod spool;
 
 pub(crate) use feed::{FeedRequest, feed};
-pub(crate) use follow::{LinkState, MasterLink};
+pub(crate) use follow::{LinkState, MasterLink, read_line};
 pub(crate) use hello::{Credentials, ReplicaHello, parse};
 pub(crate) use record::{
     ask_for_acknowledgements, ask_for_leases, is_effect, ping_replicas, release_leases,
 };
 pub(crate) use role::bar;
+pub(crate) use spool::Spool;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use skerry_engine::{Bar, Duty, SlotSet};
+use skerry_engine::{Bar, Duty};
+use skerry_protocol::SlotSet;
 use skerry_protocol::command::Flags;
 use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
 
@@ -25,7 +26,7 @@ impl Node {
                 // As in Redis, it serves what it has until it has something better.
                 let duty = Duty::Replica(SlotSet::all());
                 self.begin_reign(core, duty, Epoch::default(), Part::Follower);
-                self.start_following(core, MasterLink::new(master, SlotSet::all(), None));
+                self.start_following(core, MasterLink::new(master, None));
             }
             None => self.start_leading(core, SlotSet::all(), Epoch::default(), Part::Standalone),
         }
@@ -59,7 +60,7 @@ impl Node {
         credentials: Credentials,
     ) {
         self.begin_reign(core, Duty::Idle, shard.epoch, Part::Follower);
-        let link = MasterLink::new(master, SlotSet::new(&shard.slots), Some(credentials));
+        let link = MasterLink::new(master, Some(credentials));
         self.start_following(core, link);
     }
 
@@ -89,6 +90,8 @@ impl Node {
     fn begin_reign(&self, core: &mut Core, duty: Duty, epoch: Epoch, part: Part) {
         let was_replicated = self.identity.is_some() && core.engine.services.duty.is_master();
         core.engine.set_duty(duty, was_replicated);
+        core.engine.hold_slots(None);
+        core.server.moving = Default::default();
         core.server.position.reign = self.log.begin_reign(epoch, part);
         (core.server.epoch, core.server.master) = (epoch, None);
     }

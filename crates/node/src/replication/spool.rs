@@ -1,4 +1,4 @@
-//! A snapshot on its way to a replica.
+//! A snapshot on its way to a replica, or to the shard that slots are moving to.
 //!
 //! While the replica reads about as fast as a disk would, it gets the snapshot straight from memory.
 //! Otherwise the rest is written to a nameless file, and sent from there. So a slow replica does not
@@ -7,16 +7,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skerry_rdb::Flavor;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
-
-use crate::node::{Core, Node};
-use crate::persistence::{Snapshot, Turn};
 
 const READ_SIZE: u64 = 1 << 20;
 /// How many of the writer's pieces, of 256 KiB each, may wait in memory.
@@ -26,7 +23,7 @@ const DIRECT_PIECES: usize = 16;
 const MOST_PATIENCE: Duration = Duration::from_millis(100);
 const PATIENCE_PER_KIB: Duration = Duration::from_nanos(2500);
 
-pub(super) struct Spool {
+pub(crate) struct Spool {
     /// What comes before the file.
     direct: mpsc::Receiver<Vec<u8>>,
     file: Arc<File>,
@@ -42,14 +39,12 @@ struct Written {
 }
 
 impl Spool {
-    /// Begins a snapshot of the data as it is now.
-    pub(super) fn begin(
-        node: &Arc<Node>,
-        core: &mut Core,
-        turn: Turn,
-        flavor: Flavor,
-    ) -> io::Result<Spool> {
-        let file = Arc::new(tempfile::tempfile_in(&core.server.settings.dir)?);
+    /// `begin` is given where to write, and returns the writing, which gets a thread of its own.
+    pub(crate) fn begin<F>(folder: &Path, begin: impl FnOnce(SpoolWriter) -> F) -> io::Result<Spool>
+    where
+        F: FnOnce() -> io::Result<()> + Send + 'static,
+    {
+        let file = Arc::new(tempfile::tempfile_in(folder)?);
         let (progress, written) = watch::channel(Written::default());
         let (sender, direct) = mpsc::channel(DIRECT_PIECES);
         let sink = SpoolWriter {
@@ -58,13 +53,12 @@ impl Spool {
             file: file.clone(),
             progress,
         };
-        let (snapshot, node) = (Snapshot::begin(node, core, &turn, sink, flavor), node.clone());
-        let writer = spawn_blocking(move || {
-            let outcome = snapshot.write(&node).map(drop);
-            drop(turn);
-            outcome
-        });
+        let writer = spawn_blocking(begin(sink));
         Ok(Spool { direct, file, written, writer: Some(writer), read: 0 })
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written.borrow().in_all
     }
 
     /// Waits until it is all written, and returns its length.
@@ -74,11 +68,11 @@ impl Spool {
             self.writer = None;
             outcome??;
         }
-        Ok(self.written.borrow().in_all)
+        Ok(self.written())
     }
 
     /// The next bytes, as soon as there are any. `None` at the end.
-    pub(super) async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         if let Some(piece) = self.direct.recv().await {
             return Ok(Some(piece));
         }
@@ -91,7 +85,7 @@ impl Spool {
     }
 }
 
-struct SpoolWriter {
+pub(crate) struct SpoolWriter {
     /// Until patience runs out.
     direct: Option<mpsc::Sender<Vec<u8>>>,
     patience: Duration,

@@ -17,6 +17,6 @@ pub use history::History;
 pub use in_sync::InSync;
 pub use lease::{Grant, LEASE, Lease};
 pub use part::Part;
-pub use role::Role;
 
 pub use crate::persistence::Fsync;
+pub use role::{Role, next_tenure};

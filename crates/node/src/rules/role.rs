@@ -1,6 +1,7 @@
 //! What the topology asks of one run of a node.
 
 use skerry_protocol::{Epoch, Member, Shard, Topology};
+use skerry_protocol::{Member, Shard, SlotSet, Tenure, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role<'a> {
@@ -26,4 +27,12 @@ impl Role<'_> {
     pub fn feeds(self, replica: Member, epoch: Epoch) -> bool {
         matches!(self, Role::Master(it) if it.epoch == epoch && it.replicas.contains(&replica.node))
     }
+}
+
+/// What the master of `shard` must log, if its log's `tenure` is out of date. An import that is no
+/// longer under way has either become owned by now, or never will.
+pub fn next_tenure(tenure: Option<&Tenure>, shard: &Shard, is_importing: bool) -> Option<Tenure> {
+    let owned = SlotSet::new(&shard.slots);
+    let is_current = |it: &Tenure| it.owned == owned && (is_importing || it.importing.is_empty());
+    (!tenure.is_some_and(is_current)).then(|| Tenure { owned, importing: SlotSet::default() })
 }

@@ -109,6 +109,11 @@ impl proto::sentinel_server::Sentinel for MemberService {
         let proto::Seat { sentinel, address } = request.into_inner();
         let request = group::Request::Move(sentinel, sentinel_address(&address)?);
         respond(group::change(&self.0, request).await)
+    async fn migrate(
+        &self,
+        request: Request<proto::MigrationChange>,
+    ) -> Result<Response<proto::Topology>> {
+        self.commit(Change::Migration(request.into_inner().try_into()?)).await
     }
 
     async fn follow(

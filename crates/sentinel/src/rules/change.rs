@@ -6,10 +6,10 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::{Exposure, InSyncChange, Registration, ShardPlan};
+use skerry_net::cluster::{Exposure, InSyncChange, MigrationChange, Registration, ShardPlan};
 use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version};
 
-use super::{heir_of, is_superseded, plan};
+use super::{heir_of, is_superseded, migration, plan};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
@@ -26,6 +26,7 @@ pub enum Change {
     Expose(Exposure),
     Init(Vec<ShardPlan>),
     InSync(InSyncChange),
+    Migration(MigrationChange),
     /// Records that a quorum of sentinels can, or cannot, reach a run.
     Mark {
         member: Member,
@@ -89,6 +90,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
             true
         }
         Change::InSync(change) => change_in_sync(topology, change)?,
+        Change::Migration(change) => migration::apply(topology, change)?,
         Change::Mark { member, down } => mark(topology, *member, *down),
         Change::Promote(succession) => {
             is_vacant(topology, succession) && promote(topology, succession)
@@ -108,6 +110,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
     if !applied {
         return Ok(Outcome::Ignored);
     }
+    migration::review(topology);
     topology.version = topology.version.next();
     Ok(Outcome::Applied)
 }

@@ -56,8 +56,16 @@ pub(crate) fn arrival_at(member: Member, other: Member) -> Change {
 /// The answer of a run that keeps no files.
 pub(crate) fn report(member: Member, offset: u64, keys: u64) -> (Member, Answer) {
     let (epoch, log_epoch, offset) = (Epoch(1), Epoch(offset.min(1)), Offset(offset));
-    let report =
-        NodeReport { member, epoch, log_epoch, offset, keys, priority: 100, is_persistent: false };
+    let report = NodeReport {
+        member,
+        epoch,
+        log_epoch,
+        offset,
+        keys,
+        priority: 100,
+        is_persistent: false,
+        transfer: None,
+    };
     (member, Answer::Report(report))
 }
 

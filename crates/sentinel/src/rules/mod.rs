@@ -14,6 +14,7 @@ pub mod failover;
 pub(crate) mod fixtures;
 pub(crate) mod group;
 pub mod manual;
+mod migration;
 mod plan;
 
 use skerry_protocol::{Member, NodeId, Topology};

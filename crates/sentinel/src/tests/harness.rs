@@ -240,6 +240,7 @@ fn empty_run(node: NodeId) -> NodeReport {
         keys: 0,
         priority: 100,
         is_persistent: false,
+        transfer: None,
     }
 }
 

@@ -1,0 +1,65 @@
+//! Slots that come and go: the record that says so, and the hold while they change hands.
+
+use skerry_protocol::command::{CommandId, Flags, TransactionCommand};
+use skerry_protocol::resp::{Args, encode_request};
+use skerry_protocol::{Slot, SlotSet, Tenure};
+use skerry_store::Layout;
+
+use crate::{Dataset, Duty, Engine, RESERVED_CHANNEL, Request, Services};
+
+const PREFIX: &str = "slots ";
+
+impl Engine {
+    /// Changes the slots of a master. Returns the record for its log.
+    pub fn change_tenure(&mut self, tenure: Tenure) -> Vec<u8> {
+        let (mut record, text) = (Vec::new(), format!("{PREFIX}{tenure}"));
+        encode_request(&mut record, &[b"PUBLISH", RESERVED_CHANNEL, text.as_bytes()]);
+        self.services.change_tenure(&mut self.db, tenure);
+        record
+    }
+
+    /// Holds back every command that could touch these slots, until this is called with `None`.
+    pub fn hold_slots(&mut self, slots: Option<SlotSet>) {
+        if std::mem::replace(&mut self.services.held_slots, slots).is_some() {
+            self.services.wake_paused();
+        }
+    }
+}
+
+impl Services {
+    /// Acts on a record of a log that is not an effect, if it is about slots.
+    pub(crate) fn heed(&mut self, db: &mut Dataset, record: Args<'_>) {
+        let text = record.get(2).filter(|_| record.get(1) == Some(RESERVED_CHANNEL));
+        let tenure =
+            text.and_then(|it| str::from_utf8(it).ok()?.strip_prefix(PREFIX)?.parse().ok());
+        if let Some(tenure) = tenure.filter(|_| db.keyspace.layout() == Layout::BySlot) {
+            self.change_tenure(db, tenure);
+        }
+    }
+
+    pub(crate) fn holds_slot_of(&self, request: &Request<'_>) -> bool {
+        let Some(held) = &self.held_slots else { return false };
+        match request.command.id {
+            // These may reach any slot.
+            CommandId::Script(_) | CommandId::Transaction(TransactionCommand::Exec) => true,
+            _ if request.has_key() => held.contains(request.slot()),
+            _ => request.command.has(Flags::WRITE),
+        }
+    }
+
+    fn change_tenure(&mut self, db: &mut Dataset, tenure: Tenure) {
+        let owned = tenure.owned.clone();
+        let has_lost = db.keyspace.tenure().is_some_and(|old| !(&old.owned - &owned).is_empty());
+        let emptied = db.keyspace.change_tenure(tenure);
+        // A slot may come back with other contents.
+        self.watches.touch_all(0, |key| emptied.contains(Slot::of(key)));
+        if has_lost {
+            self.invalidate_everything();
+        }
+        match self.duty {
+            Duty::Master(_) => self.set_duty(db, Duty::Master(owned)),
+            Duty::Replica(_) => self.set_duty(db, Duty::Replica(owned)),
+            Duty::Idle | Duty::Loading => {}
+        }
+    }
+}
