@@ -15,6 +15,7 @@ mod failover;
 mod handover;
 mod harness;
 mod init;
+mod migration;
 mod node;
 mod operator;
 mod persistence;

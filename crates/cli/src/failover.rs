@@ -8,7 +8,7 @@ use skerry_net::cluster::FailoverRequest;
 use skerry_protocol::{Address, Epoch};
 use tokio::time::{sleep, timeout};
 
-use crate::operator::OperatorArgs;
+use crate::operator::{self, OperatorArgs};
 
 const SERVING_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -41,11 +41,9 @@ struct Report {
 
 pub(crate) async fn run(args: FailoverArgs) -> Result<()> {
     let (sentinels, status) = args.operator.connect().await?;
+    operator::require_quorum(&status)?;
     let (topology, name) = (status.topology, &args.shard);
-    let Some(shard) = topology.shard(name) else {
-        let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
-        bail!("there is no shard named {name:?}, only {}", names.join(", "));
-    };
+    let shard = operator::shard(&topology, name)?;
     let successor = args.to.as_ref().map(|to| {
         let there = topology.nodes.iter().filter(|(_, node)| node.address == *to);
         let (&id, _) = there

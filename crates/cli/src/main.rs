@@ -1,13 +1,16 @@
 //! The `skerry` binary: starts each role, and is the operator's tool.
 
 mod bench;
+mod connection;
 mod drill;
 mod failover;
 mod flags;
 mod health;
 mod init;
 mod lifeline;
+mod migrate;
 mod operator;
+mod progress;
 #[cfg(test)]
 mod reference;
 mod sentinels;
@@ -52,6 +55,10 @@ enum Command {
     Status(operator::OperatorArgs),
     /// Succeed only if every slot is served and every replica is in sync
     Check(status::CheckArgs),
+    /// Move slots to another shard, with no pause that clients would notice
+    Migrate(migrate::MigrateArgs),
+    /// Even out the shards, moving as little as possible
+    Rebalance(migrate::RebalanceArgs),
     /// Make a replica the master of its shard, with no loss
     Failover(failover::FailoverArgs),
     /// Break a master under a checked load, and report the outage and any loss
@@ -85,6 +92,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Init(args) => block_on(init::run(args))??,
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,
+        Command::Migrate(args) => block_on(migrate::migrate(args))??,
+        Command::Rebalance(args) => block_on(migrate::rebalance(args))??,
         Command::Failover(args) => block_on(failover::run(args))??,
         Command::Drill(args) => return block_on(drill::run(args))?,
         Command::AddSentinel(args) => block_on(sentinels::add(args))??,

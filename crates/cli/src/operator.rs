@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use skerry_net::cluster::{Sentinels, Status};
-use skerry_protocol::Address;
+use skerry_protocol::{Address, Shard, Topology};
 
 #[derive(clap::Args)]
 pub(crate) struct OperatorArgs {
@@ -46,4 +46,19 @@ impl OperatorArgs {
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was done");
         Ok(())
     }
+}
+
+pub(crate) fn shard<'a>(topology: &'a Topology, name: &str) -> Result<&'a Shard> {
+    topology.shard(name).with_context(|| {
+        let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
+        format!("there is no shard named {name:?}, only {}", names.join(", "))
+    })
+}
+
+/// A change that is sent without a majority may still be made later, so none is sent.
+pub(crate) fn require_quorum(status: &Status) -> Result<()> {
+    let (all, up) =
+        (status.sentinels.len(), status.sentinels.iter().filter(|it| it.reachable).count());
+    ensure!(up > all / 2, "only {up} of the {all} sentinels answer, and a change needs a majority");
+    Ok(())
 }

@@ -38,9 +38,15 @@ pub enum MigrationState {
     Failed,
 }
 
+impl MigrationState {
+    pub fn is_over(self) -> bool {
+        !matches!(self, MigrationState::Queued | MigrationState::Running)
+    }
+}
+
 impl Migration {
     pub fn is_over(&self) -> bool {
-        !matches!(self.state, MigrationState::Queued | MigrationState::Running)
+        self.state.is_over()
     }
 
     pub fn involves(&self, shard: &str) -> bool {

@@ -234,6 +234,12 @@ impl Db {
         if self.hides(slot.index()) { 0 } else { self.tables[slot.index()].len() }
     }
 
+    /// The bytes that one slot's keys take.
+    pub fn slot_memory(&self, slot: Slot) -> usize {
+        let segments = self.tables[slot.index()].segments();
+        segments.filter(|segment| segment.len() > 0).map(Segment::memory_usage).sum()
+    }
+
     /// Visits about `count` records from `cursor` on, and returns where to go on unless that was
     /// the end. A whole scan visits once each key that exists throughout.
     pub fn scan<'a>(

@@ -7,7 +7,7 @@ use skerry_engine::{Context, Outcome};
 use skerry_net::info::Info;
 use skerry_protocol::command::{ClusterCommand, reply_help};
 use skerry_protocol::resp::{Args, Reply};
-use skerry_protocol::{Address, CommandError, NodeId, Offset, Shard, Slot, Topology};
+use skerry_protocol::{Address, CommandError, NodeId, Offset, Shard, Slot, SlotRange, Topology};
 use tokio::sync::oneshot;
 
 use super::{Call, Errand};
@@ -42,6 +42,7 @@ pub(super) fn run(
             let keys = cx.db.raw().slot_records(slot).take(most).map(|record| record.key());
             cx.reply.bulks(keys.collect::<Vec<_>>());
         }
+        SlotStats => slot_stats(cx, args)?,
         Info => cx.reply.text(&info(topology, me)),
         Nodes => cx.reply.text(&nodes(&seen(), me)),
         Slots => slots(&seen(), cx.reply),
@@ -52,6 +53,36 @@ pub(super) fn run(
             let offsets: Vec<_> = replicas.chain([(me, log.backlog.end())]).collect();
             shards(&seen(), &offsets, cx.reply);
         }
+    }
+    Ok(())
+}
+
+fn slot_stats(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
+    if &*keyword(&args[2]) != b"slotsrange" {
+        return Err(CommandError::SYNTAX);
+    }
+    let slot = |arg| {
+        Slot::try_from(integer(arg)?)
+            .map_err(|_| CommandError::from("ERR Invalid or out of range slot"))
+    };
+    let range = SlotRange { first: slot(&args[3])?, last: slot(&args[4])? };
+    if range.first > range.last {
+        return Err(format!(
+            "ERR Start slot number {} is greater than end slot number {}",
+            range.first, range.last
+        )
+        .into());
+    }
+    let (db, tenure) = (cx.db.raw(), cx.db.keyspace.tenure());
+    let owned = range.slots().filter(|&slot| tenure.is_some_and(|it| it.owned.contains(slot)));
+    let owned: Vec<_> = owned.collect();
+    cx.reply.array(owned.len());
+    for slot in owned {
+        cx.reply.array(2);
+        cx.reply.count(slot.index());
+        cx.reply.map(2);
+        cx.reply.field("key-count").count(db.slot_len(slot));
+        cx.reply.field("memory-bytes").count(db.slot_memory(slot));
     }
     Ok(())
 }

@@ -125,9 +125,28 @@ impl Entry {
 
 #[cold]
 fn explain(args: Args<'_>) -> Unresolved {
+    if let Some(instead) = operator_command_for(args) {
+        let error = format!("ERR Skerry's sentinels manage the cluster: use `skerry {instead}`");
+        return Unresolved::Unknown(error);
+    }
     let Some(entry) = INDEX.entry(&args[0]) else { return unknown_command(args) };
     let command = entry.command_for(args.get(1));
     command.map_or_else(|| unknown_subcommand(entry.command, &args[1]), Unresolved::WrongArity)
+}
+
+/// What to use in place of a command by which Redis's topology is changed.
+fn operator_command_for(args: Args<'_>) -> Option<&'static str> {
+    let is_cluster = args[0].eq_ignore_ascii_case(b"cluster");
+    let name = excerpt(if is_cluster { args.get(1)? } else { &args[0] }).to_ascii_lowercase();
+    Some(match (is_cluster, &*name) {
+        (true, "meet" | "replicate") => "add-node",
+        (true, "forget" | "reset") => "remove-node",
+        (true, "addslots" | "addslotsrange" | "set-config-epoch") => "init",
+        (true, "setslot" | "delslots" | "delslotsrange" | "flushslots") => "migrate",
+        (true, "migration" | "migrateslots") | (false, "migrate") => "migrate",
+        (true, "bumpepoch") | (false, "failover") => "failover",
+        _ => return None,
+    })
 }
 
 pub(super) fn unknown_subcommand(container: &Command, name: &[u8]) -> Unresolved {
