@@ -5,6 +5,8 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -13,6 +15,7 @@ use serde::de::DeserializeOwned;
 /// Holds the process id of its latest owner.
 const LOCK_FILE: &str = "skerry.lock";
 const PROBE_FILE: &str = "skerry.probe";
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A folder that exists, can be written to, and is locked until this value is dropped.
 #[derive(Debug)]
@@ -27,6 +30,13 @@ impl DataFolder {
         let path = path::absolute(&path).context("cannot find the data folder")?;
         let unwritable = format!("cannot write to the data folder {}", path.display());
         let lock = open_lock_file(&path).with_context(|| unwritable.clone())?;
+        // A process that has just been killed holds the lock until its memory is freed.
+        let given_up_at = Instant::now() + LOCK_PATIENCE;
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+            && Instant::now() < given_up_at
+        {
+            thread::sleep(LOCK_PATIENCE / 100);
+        }
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => bail!(
