@@ -73,7 +73,7 @@ fn every_type_arrives_as_it_was_and_outlasts_a_restart() {
                 "HPEXPIRETIME Khash FIELDS 2 2 3",
                 "LRANGE Klist 0 -1",
                 "PEXPIRETIME Klist",
-                "SORT Kset ALPHA",
+                "SORT_RO Kset ALPHA",
                 "ZRANGE Kzset 0 -1 WITHSCORES",
                 "GET Ktext",
                 "BF.EXISTS Kbloom item",
@@ -89,7 +89,7 @@ fn every_type_arrives_as_it_was_and_outlasts_a_restart() {
         "LOAD",
         "#!lua name=l\nredis.register_function('f', function() return 7 end)",
     ]);
-    reads.extend(["FCALL f 0".into(), "DBSIZE".into()]);
+    reads.extend(["FUNCTION LIST WITHCODE".into(), "DBSIZE".into()]);
     let read_all = |port| {
         let mut client = Client::connect(port);
         client.call(&["READONLY"]);
