@@ -164,6 +164,8 @@ impl Sentinels {
     pub async fn move_seat(&self, id: u64, address: &Address) -> Result<Topology, Error> {
         let request = &proto::Seat { sentinel: id, address: address.to_string() };
         self.propose(|mut sentinel| async move { sentinel.move_seat(request.clone()).await }).await
+    }
+
     /// `Ok` holds a topology at least as new as the decision, which may have been to ignore it.
     pub async fn migrate(&self, change: MigrationChange) -> Result<Topology, Error> {
         let request = &proto::MigrationChange::from(change);
