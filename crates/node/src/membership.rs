@@ -15,7 +15,6 @@ use skerry_net::cluster::{
 };
 use skerry_net::process::{self, DataFolder};
 use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
-use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Topology};
 use skerry_store::Layout;
 use tokio::runtime::Handle;
 use tokio::sync::watch;

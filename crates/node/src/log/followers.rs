@@ -189,6 +189,8 @@ impl LogState {
                 in_sync.unlink(member);
             }
         }
+    }
+
     /// The same for this node's own use.
     pub(crate) fn add_reader(&mut self, next: Offset) -> FollowerId {
         let id = self.add_follower(Address::new("", 0), None, next);

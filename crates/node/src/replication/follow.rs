@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
+use skerry_engine::{Batch, ClientId, ClientKind, Duty};
 use skerry_engine::{Batch, ClientId, ClientKind, Duty, SlotSet};
 use skerry_net::dial::{break_when_cut_off, dial};
-use skerry_protocol::resp::{RequestLimits, encode_request};
-use skerry_engine::{Batch, ClientId, ClientKind, Duty};
 use skerry_protocol::SlotSet;
 use skerry_protocol::resp::encode_request;
+use skerry_protocol::resp::{RequestLimits, encode_request};
 use skerry_protocol::{Address, Offset, ReplicationId};
 use skerry_store::Layout;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

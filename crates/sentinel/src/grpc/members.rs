@@ -109,6 +109,8 @@ impl proto::sentinel_server::Sentinel for MemberService {
         let proto::Seat { sentinel, address } = request.into_inner();
         let request = group::Request::Move(sentinel, sentinel_address(&address)?);
         respond(group::change(&self.0, request).await)
+    }
+
     async fn migrate(
         &self,
         request: Request<proto::MigrationChange>,
