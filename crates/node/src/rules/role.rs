@@ -1,7 +1,6 @@
 //! What the topology asks of one run of a node.
 
-use skerry_protocol::{Epoch, Member, Shard, Topology};
-use skerry_protocol::{Member, Shard, SlotSet, Tenure, Topology};
+use skerry_protocol::{Epoch, Member, Shard, SlotSet, Tenure, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role<'a> {
