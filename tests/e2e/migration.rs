@@ -90,6 +90,8 @@ fn every_type_arrives_as_it_was_and_outlasts_a_restart() {
         "#!lua name=l\nredis.register_function('f', function() return 7 end)",
     ]);
     reads.extend(["FUNCTION LIST WITHCODE".into(), "DBSIZE".into()]);
+    let digest = client.call(&["SCRIPT", "LOAD", "return 8"]);
+    reads.push(format!("EVALSHA_RO {} 0", digest.lines().nth(1).unwrap()));
     let read_all = |port| {
         let mut client = Client::connect(port);
         client.call(&["READONLY"]);

@@ -29,14 +29,20 @@ impl<'a> Writer<'a> {
     ) -> Writer<'a> {
         let mut out = Output::new(sink);
         out.raw(flavor.magic(keyspace.dbs().iter().any(Db::has_field_deadlines)));
-        let tenure = keyspace.tenure().map(|tenure| (TENURE, tenure.to_string()));
-        for (name, value) in aux.iter().chain(&tenure) {
-            out.byte(opcode::AUX);
-            out.string(name.as_bytes());
-            out.string(value.as_bytes());
-        }
         let sizes = keyspace.dbs().iter().map(|db| Some([db.len(), db.volatile_len()])).collect();
-        Writer { out, flavor, db: None, sizes }
+        let mut writer = Writer { out, flavor, db: None, sizes };
+        let tenure = keyspace.tenure().map(|tenure| (TENURE, tenure.to_string()));
+        aux.iter()
+            .chain(&tenure)
+            .for_each(|(name, value)| writer.write_fact(name, value.as_bytes()));
+        writer
+    }
+
+    /// One more named fact. These come before any library.
+    pub fn write_fact(&mut self, name: &str, value: &[u8]) {
+        self.out.byte(opcode::AUX);
+        self.out.string(name.as_bytes());
+        self.out.string(value);
     }
 
     /// A function library. These come before any part.

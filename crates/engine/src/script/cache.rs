@@ -60,6 +60,13 @@ impl Cache {
         self.evictable.retain(|other| !Arc::ptr_eq(other, script));
     }
 
+    /// The digest and the text of each script that is exempt.
+    pub(super) fn kept(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let is_kept =
+            |script: &&Arc<Script>| !self.evictable.iter().any(|it| Arc::ptr_eq(it, script));
+        self.by_digest.values().filter(is_kept).map(|script| (&*script.program.name, &*script.body))
+    }
+
     fn touch(&mut self, script: &Script) {
         self.uses += 1;
         script.last_use.store(self.uses, Ordering::Relaxed);

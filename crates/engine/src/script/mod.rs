@@ -58,8 +58,17 @@ pub(crate) fn run(
         }
         ScriptDebug => eval::debug(cx, req)?,
         ScriptExists => eval::exists(cx, req),
-        ScriptFlush => eval::flush(cx, req)?,
-        ScriptLoad => eval::load(cx, req)?,
+        ScriptFlush | ScriptLoad => {
+            let done =
+                if command == ScriptLoad { eval::load(cx, req) } else { eval::flush(cx, req) };
+            // So that a successor has the scripts. One that has no room goes without.
+            if !cx.db.is_replaying() {
+                done?;
+            }
+            if cx.db.effects.is_replicated() {
+                cx.db.log(&Vec::from_iter(req.from(0)));
+            }
+        }
         FunctionDelete => function::delete(cx, req)?,
         FunctionDump => function::dump(cx),
         FunctionFlush => function::flush(cx, req)?,
@@ -120,6 +129,18 @@ impl Engine {
     /// The code of each function library, for a snapshot.
     pub fn libraries(&self) -> impl Iterator<Item = &[u8]> {
         self.services.scripts.libraries.iter().map(|library| &*library.code)
+    }
+
+    /// The digest and the text of each script that `SCRIPT LOAD` has added.
+    pub fn loaded_scripts(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.services.scripts.cache.kept()
+    }
+
+    /// Adds a script from a snapshot. One that does not fit is left for a client to send again.
+    pub fn load_script(&mut self, body: &[u8]) {
+        if let Ok(script) = self.services.script(body, false) {
+            self.services.scripts.cache.keep(&script);
+        }
     }
 
     /// Takes over the libraries of a master's snapshot: all of them, or none.

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
-use super::{CATCH_UP, LIBRARY, SEAL};
+use super::{CATCH_UP, FUNCTION, SCRIPT, SEAL};
 use crate::log::{FollowerId, Reign};
 use crate::node::{Core, Identity, Node};
 use crate::persistence::walk_snapshot;
@@ -156,9 +156,13 @@ impl<'a> Export<'a> {
         link.ask(&["REPLCONF", Credentials::OPTION, &credentials]).await?;
         link.ask(&["SKERRY.IMPORT", &attempt.migration.to_string(), &attempt.number.to_string()])
             .await?;
-        let libraries: Vec<_> = self.lock().await?.engine.libraries().map(<[u8]>::to_vec).collect();
-        for code in libraries {
-            link.ask(&[b"PING", LIBRARY.as_bytes(), &code]).await?;
+        let programs: Vec<_> = {
+            let engine = &self.lock().await?.engine;
+            let scripts = engine.loaded_scripts().map(|(_, text)| (SCRIPT, text.to_vec()));
+            engine.libraries().map(|code| (FUNCTION, code.to_vec())).chain(scripts).collect()
+        };
+        for (kind, code) in programs {
+            link.ask(&[b"PING", kind.as_bytes(), &code]).await?;
         }
         Ok(link)
     }

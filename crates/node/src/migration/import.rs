@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::{CATCH_UP, LIBRARY, SEAL};
+use super::{CATCH_UP, FUNCTION, SCRIPT, SEAL};
 use crate::log::Position;
 use crate::node::{Core, Node};
 
@@ -158,9 +158,9 @@ impl<'a> Import<'a> {
                 };
                 self.committed(end).await
             }
-            (Some(LIBRARY), Some(code)) => {
+            (Some(kind @ (FUNCTION | SCRIPT)), Some(code)) => {
                 let mut batch = Batch::for_log(self.node.layout);
-                encode_request(batch.requests.buffer(), &[b"FUNCTION", &b"LOAD"[..], code]);
+                encode_request(batch.requests.buffer(), &[kind.as_bytes(), b"LOAD", code]);
                 batch.fill()?;
                 let core = &mut *self.lock().await?;
                 if core.engine.apply(self.client, &batch, |_| true).is_ok() {

@@ -23,8 +23,9 @@ use crate::rules::next_tenure;
 const CATCH_UP: &str = "catch-up";
 /// Answered once it is all committed, and the target holds the slots.
 const SEAL: &str = "seal";
-/// With a function library after it, which the target loads unless it has one of that name.
-const LIBRARY: &str = "library";
+/// With code after them. The target keeps a function library of the same name, if it has one.
+const FUNCTION: &str = "FUNCTION";
+const SCRIPT: &str = "SCRIPT";
 
 /// What a master is doing about migrations. It ends with the reign.
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use skerry_engine::Engine;
 use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
 use skerry_protocol::{Epoch, Offset, ReplicationId};
 use skerry_rdb::{Flavor, Writer};
@@ -24,6 +25,8 @@ const ID: &str = "repl-id";
 const OFFSET: &str = "repl-offset";
 const STREAM_DB: &str = "repl-stream-db";
 const EPOCH: &str = "skerry-epoch";
+/// Followed by the script's digest.
+const SCRIPT: &str = "skerry-script-";
 
 /// The data at one instant. It must be written, which is what lets the next one begin.
 #[must_use]
@@ -31,6 +34,7 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) mark: Mark,
     writer: Writer<'a>,
     libraries: Vec<Vec<u8>>,
+    scripts: Vec<(String, Vec<u8>)>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -62,12 +66,21 @@ impl<'a> Snapshot<'a> {
         let writer = Writer::new(sink, &aux, &engine.db.keyspace, flavor);
         engine.db.keyspace.begin_snapshot();
         server.is_snapshotting = true;
-        Snapshot { mark, writer, libraries: engine.libraries().map(<[u8]>::to_vec).collect() }
+        let scripts = engine.loaded_scripts().filter(|_| engine.db.effects.is_replicated());
+        let scripts =
+            scripts.map(|(digest, text)| (format!("{SCRIPT}{digest}"), text.to_vec())).collect();
+        Snapshot {
+            mark,
+            writer,
+            scripts,
+            libraries: engine.libraries().map(<[u8]>::to_vec).collect(),
+        }
     }
 
     /// It is for a thread that serves no sockets.
     pub(crate) fn write(self, node: &Node) -> io::Result<Mark> {
-        let Snapshot { mark, mut writer, libraries } = self;
+        let Snapshot { mark, mut writer, libraries, scripts } = self;
+        scripts.iter().for_each(|(name, text)| writer.write_fact(name, text));
         libraries.iter().for_each(|code| writer.write_library(code));
         walk_snapshot(node, |part| writer.write_part(part))?;
         writer.finish().map(|()| mark)
@@ -93,6 +106,12 @@ pub(crate) fn walk_snapshot(
             return outcome;
         }
     }
+}
+
+pub(crate) fn load_scripts(engine: &mut Engine, aux: &BTreeMap<String, Vec<u8>>) {
+    aux.iter()
+        .filter(|(name, _)| name.starts_with(SCRIPT))
+        .for_each(|(_, text)| engine.load_script(text));
 }
 
 /// Where in a log a snapshot was taken: at `place` if that is known, or else where it says.

@@ -346,6 +346,7 @@ fn take_over(
         }
         core.engine.db.stats.changes += keyspace.key_count() as u64 + 1;
         core.engine.replace_data(keyspace);
+        load_scripts(&mut core.engine, &extras.aux);
         core.resume_log_at(mark);
         core.server.grant = Grant::at(uptime());
         core.engine.db.effects.start_replicating();
