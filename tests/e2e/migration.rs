@@ -4,7 +4,7 @@ use std::thread;
 
 use skerry_protocol::Slot;
 
-use crate::harness::{Client, Cluster, Signal, Writers, assert_contains, wait_until};
+use crate::harness::{Client, Cluster, Node, Signal, Writers, assert_contains, wait_until};
 
 const OK: &str = "+OK\r\n";
 /// `{b}` is in this slot, which the first of two shards begins with.
@@ -187,4 +187,21 @@ fn a_move_that_cannot_work_is_refused_before_anything_changes() {
         &Client::connect(source).call(&["CLUSTER", "SETSLOT", "1", "STABLE"]),
         "skerry migrate",
     );
+}
+
+#[test]
+fn a_follower_from_outside_the_cluster_is_not_left_with_keys_that_have_gone() {
+    let (cluster, [source, _], _) = start();
+    assert_eq!(Client::connect(source).call(&["RPUSH", "{b}list", "once"]), ":1\r\n");
+    let follower = Node::start(&["--replicaof", &format!("127.0.0.1 {source}")]);
+    let wait_for_length = |expected: &str| {
+        wait_until("the follower agrees", || {
+            follower.client().call(&["LLEN", "{b}list"]) == expected
+        });
+    };
+    wait_for_length(":1\r\n");
+    migrate(&cluster, SLOT, "shard-2");
+    wait_for_length(":0\r\n");
+    migrate(&cluster, SLOT, "shard-1");
+    wait_for_length(":1\r\n");
 }

@@ -91,6 +91,10 @@ fn min_replicas_to_write_refuses_a_lone_master() {
     assert_eq!(client.call(&["SET", "key", "value"]), OK);
     kill(&cluster, &[replica]);
     wait_for_reply(master, &["SET", "key", "value"], "-NOREPLICAS ");
+    assert_contains(
+        &client.call(&["EVAL", "return redis.call('DEL', KEYS[1])", "1", "key"]),
+        "NOREPLICAS",
+    );
     assert_eq!(client.call(&["GET", "key"]), "$5\r\nvalue\r\n");
     cluster.up.signal(Signal::CONT);
     wait_for_reply(master, &["SET", "key", "value"], OK);

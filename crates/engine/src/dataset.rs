@@ -159,6 +159,11 @@ impl Dataset {
         result
     }
 
+    /// Whether the command states what a master has done, and so is not to be second-guessed.
+    pub(crate) fn is_replaying(&self) -> bool {
+        self.authority == Authority::Log
+    }
+
     /// Whether a key with this deadline is to be treated as gone.
     #[inline]
     pub(crate) fn is_over(&self, deadline: Option<Time>) -> bool {

@@ -64,6 +64,9 @@ impl Engine {
             self.services.announce_replacement(&self.db, index, Some(successor));
         }
         self.db.keyspace.replace(keyspace);
+        if let (Duty::Replica(_), Some(tenure)) = (&self.services.duty, self.db.keyspace.tenure()) {
+            self.services.set_duty(&self.db, Duty::Replica(tenure.owned.clone()));
+        }
         self.services.invalidate_everything();
     }
 
@@ -253,7 +256,7 @@ impl Context<'_> {
         let request = batch.request(index);
         let (pause, now) = (&self.services.pause, self.db.now());
         let paused = request.as_ref().and_then(|r| pause.holds(r.command, self.session, now));
-        let is_held = request.as_ref().is_some_and(|it| self.services.holds_slot_of(it));
+        let is_held = request.as_ref().is_some_and(|it| self.services.must_hold(it, self.session));
         if let Some(until) = paused.or(is_held.then_some(Time::NEVER)) {
             self.session.flow = Flow::Block(until);
             return false;

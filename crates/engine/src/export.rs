@@ -83,7 +83,7 @@ impl<W: Write> Exporter<W> {
                 self.end(b"ZADD", key);
             }
             Kind::Hash => self.hash(key, HashRef::new(body)),
-            Kind::Stream if !is_small(Stream::of(body)) => self.stream(key, Stream::of(body)),
+            Kind::Stream if needs_pieces(Stream::of(body)) => self.stream(key, Stream::of(body)),
             Kind::Stream | Kind::Bloom => {
                 self.command(&[b"RESTORE", key, b"0", &skerry_rdb::dump(kind, body)]);
             }
@@ -201,7 +201,14 @@ impl<W: Write> Exporter<W> {
     }
 }
 
-fn is_small(stream: &Stream) -> bool {
-    let pending: usize = stream.groups.values().map(|group| group.pending().len()).sum();
-    stream.entries.len() + pending <= SMALL_STREAM
+fn needs_pieces(Stream { entries, groups }: &Stream) -> bool {
+    let mut pending = groups.values().flat_map(|group| group.pending().iter());
+    let count: usize = groups.values().map(|group| group.pending().len()).sum();
+    // `XSETID` can leave ids pending that no sequence of additions and deletions would.
+    let is_regular = |id| {
+        let History { last_id, max_deleted_id, .. } = entries.history;
+        let was_trimmed = entries.first().is_none_or(|first| id < first.id);
+        id <= last_id && (id <= max_deleted_id || was_trimmed || entries.get(id).is_some())
+    };
+    entries.len() + count > SMALL_STREAM && pending.all(|(id, _)| is_regular(id))
 }

@@ -1,11 +1,11 @@
 //! Slots that come and go: the record that says so, and the hold while they change hands.
 
-use skerry_protocol::command::{CommandId, Flags, TransactionCommand};
+use skerry_protocol::command::{CommandId, TransactionCommand};
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_protocol::{Slot, SlotSet, Tenure};
 use skerry_store::Layout;
 
-use crate::{Dataset, Duty, Engine, RESERVED_CHANNEL, Request, Services};
+use crate::{Dataset, Duty, Engine, RESERVED_CHANNEL, Request, Services, Session};
 
 const PREFIX: &str = "slots ";
 
@@ -18,7 +18,7 @@ impl Engine {
         record
     }
 
-    /// Holds back every command that could touch these slots, until this is called with `None`.
+    /// Holds back every command for these slots, until this is called with `None`.
     pub fn hold_slots(&mut self, slots: Option<SlotSet>) {
         if std::mem::replace(&mut self.services.held_slots, slots).is_some() {
             self.services.wake_paused();
@@ -29,7 +29,8 @@ impl Engine {
 impl Services {
     /// Acts on a record of a log that is not an effect, if it is about slots.
     pub(crate) fn heed(&mut self, db: &mut Dataset, record: Args<'_>) {
-        let text = record.get(2).filter(|_| record.get(1) == Some(RESERVED_CHANNEL));
+        let is_own = &record[0] == b"PUBLISH" && record.get(1) == Some(RESERVED_CHANNEL);
+        let text = record.get(2).filter(|_| is_own);
         let tenure =
             text.and_then(|it| str::from_utf8(it).ok()?.strip_prefix(PREFIX)?.parse().ok());
         if let Some(tenure) = tenure.filter(|_| db.keyspace.layout() == Layout::BySlot) {
@@ -37,13 +38,22 @@ impl Services {
         }
     }
 
-    pub(crate) fn holds_slot_of(&self, request: &Request<'_>) -> bool {
-        let Some(held) = &self.held_slots else { return false };
-        match request.command.id {
-            // These may reach any slot.
-            CommandId::Script(_) | CommandId::Transaction(TransactionCommand::Exec) => true,
-            _ if request.has_key() => held.contains(request.slot()),
-            _ => request.command.has(Flags::WRITE),
+    /// Whether the request itself touches a slot that is held.
+    #[inline]
+    pub(crate) fn is_held(&self, request: &Request<'_>) -> bool {
+        self.held_slots.as_ref().is_some_and(|held| {
+            request.has_key() && held.contains(request.slot()) || request.command.is_flush()
+        })
+    }
+
+    /// Whether it does, or runs a transaction that does.
+    pub(crate) fn must_hold(&self, request: &Request<'_>, session: &Session) -> bool {
+        match (request.command.id, &session.transaction, &self.held_slots) {
+            (CommandId::Transaction(TransactionCommand::Exec), Some(queued), Some(held)) => {
+                queued.has_flush
+                    || queued.slot.is_ok_and(|it| it.is_some_and(|it| held.contains(it)))
+            }
+            _ => self.is_held(request),
         }
     }
 

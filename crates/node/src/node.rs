@@ -196,6 +196,9 @@ impl Node {
     /// Appends bytes that are not the engine's effects.
     pub(crate) fn append(&self, core: &mut Core, bytes: &[u8]) {
         core.server.position.offset = self.log.append(bytes);
+        if core.engine.db.keyspace.take_has_dropped_keys() {
+            self.log.state().cut_outsiders();
+        }
     }
 }
 

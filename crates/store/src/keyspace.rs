@@ -16,6 +16,7 @@ pub struct Keyspace {
     pub(crate) flushed: Vec<Db>,
     pub(crate) bin: Bin,
     pub(crate) tenure: Option<Tenure>,
+    pub(crate) has_dropped_keys: bool,
     flushes: u64,
 }
 
@@ -29,6 +30,7 @@ impl Keyspace {
             flushed: Vec::new(),
             bin,
             tenure: None,
+            has_dropped_keys: false,
             flushes: 0,
         }
     }

@@ -44,7 +44,9 @@ impl Keyspace {
     pub fn change_tenure(&mut self, tenure: Tenure) -> SlotSet {
         let emptied = self.tenure.take().unwrap_or_default().emptied_by(&tenure);
         self.dbs[0].reveal();
+        let len = self.dbs[0].len;
         self.dbs[0].detach(&emptied);
+        self.has_dropped_keys |= self.dbs[0].len < len;
         self.restore_tenure(tenure);
         emptied
     }
@@ -55,6 +57,17 @@ impl Keyspace {
             self.dbs[0].hide(&tenure.importing);
             self.tenure = Some(tenure);
         }
+    }
+
+    /// Whether a change of tenure has dropped keys since this was last asked.
+    #[inline]
+    pub fn take_has_dropped_keys(&mut self) -> bool {
+        mem::take(&mut self.has_dropped_keys)
+    }
+
+    /// Whether memory that no key has any more is yet to be freed.
+    pub fn is_freeing(&self) -> bool {
+        !self.dbs[0].detached.is_empty() || !self.bin.is_empty()
     }
 
     /// Does a few microseconds of the work that dropping slots has left. Returns whether there is

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use skerry_net::cluster::{Sentinels, Status};
+use skerry_net::cluster::{Move, Sentinels, Status};
 use skerry_net::process::stop_requested;
-use skerry_protocol::{MigrationState, Topology};
+use skerry_protocol::{MigrationState, SlotSet, Topology};
 use tokio::time::sleep;
 
 use super::{Report, find};
@@ -64,7 +64,16 @@ fn is_over(report: &Report) -> bool {
 /// Returns the setbacks that the topology tells of.
 fn update(reports: &mut [Report], topology: &Topology) -> Vec<String> {
     let setback = |report: &mut Report| {
-        let migration = find(topology, report.migration?)?;
+        let number = report.migration.filter(|&it| it < topology.next_migration())?;
+        let Some(migration) = find(topology, number) else {
+            // It has ended and been forgotten since the last look.
+            let Move { slots, to, .. } = &report.planned;
+            let has_moved =
+                topology.shard(to).is_some_and(|it| (slots - &SlotSet::new(&it.slots)).is_empty());
+            report.state =
+                Some(if has_moved { MigrationState::Done } else { MigrationState::Failed });
+            return None;
+        };
         report.state = Some(migration.state);
         let next = if migration.is_over() { "" } else { "; trying again" };
         let why = migration.setback.as_ref().filter(|_| migration.state != MigrationState::Done)?;

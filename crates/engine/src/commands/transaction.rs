@@ -21,7 +21,8 @@ pub(crate) struct Transaction {
     /// All the flags that any of its commands has.
     pub(crate) flags: Flags,
     /// On a sharded node, the slot of its keys so far.
-    slot: Result<Option<Slot>, CrossSlot>,
+    pub(crate) slot: Result<Option<Slot>, CrossSlot>,
+    pub(crate) has_flush: bool,
     /// A request could not be queued, so none will run.
     is_spoiled: bool,
 }
@@ -53,7 +54,14 @@ impl Transaction {
     fn new(cx: &Context<'_>) -> Transaction {
         let mut queued = Batch::new(cx.db.keyspace.layout());
         queued.requests.set_limits(RequestLimits::NONE);
-        Transaction { queued, len: 0, flags: Flags::empty(), slot: Ok(None), is_spoiled: false }
+        Transaction {
+            queued,
+            len: 0,
+            flags: Flags::empty(),
+            slot: Ok(None),
+            has_flush: false,
+            is_spoiled: false,
+        }
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
@@ -84,6 +92,7 @@ impl Context<'_> {
                     transaction.len += 1;
                 }
                 transaction.flags |= self.services.flags_of(req);
+                transaction.has_flush |= req.command.is_flush();
                 if is_sharded && req.has_key() {
                     let is_same = transaction.slot.is_ok_and(|s| s.is_none_or(|s| s == req.slot()));
                     transaction.slot = if is_same { Ok(Some(req.slot())) } else { Err(CrossSlot) };

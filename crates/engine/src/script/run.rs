@@ -259,7 +259,11 @@ impl Run<'_> {
                 return Err(CROSS_SLOT.into());
             }
         }
+        if self.cx.services.is_held(request) {
+            return Err("ERR Script attempted to access a slot that is changing hands".into());
+        }
         if command.has(Flags::WRITE) && !self.state.has_written {
+            self.cx.services.pass(command.flags)?;
             // Only its first write is refused, so that a script is never left half done.
             let is_undeclared = self.program.flags.is_none();
             if self.cx.services.is_out_of_memory && is_undeclared && command.has(Flags::DENYOOM) {

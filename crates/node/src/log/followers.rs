@@ -150,8 +150,9 @@ impl Log {
 
 impl LogState {
     /// Whether a follower whose log of history `id` ends at `end` can go on from there.
-    pub(crate) fn can_resume(&self, id: ReplicationId, end: Offset) -> bool {
+    pub(crate) fn can_resume(&self, id: ReplicationId, end: Offset, is_member: bool) -> bool {
         self.history.includes(id, end)
+            && (is_member || end >= self.outsiders_from)
             && (self.start()..=self.backlog.end()).contains(&end)
             && self.backlog.end().0 - end.0 <= self.policy.max_lag
     }
@@ -189,6 +190,14 @@ impl LogState {
                 in_sync.unlink(member);
             }
         }
+    }
+
+    /// Followers that are not members do not act on a change of slots. After one that drops keys,
+    /// only a snapshot makes them right.
+    pub(crate) fn cut_outsiders(&mut self) {
+        self.outsiders_from = self.backlog.end();
+        let outsiders = self.followers.extract_if(.., |_, it| it.is_replica && it.member.is_none());
+        outsiders.for_each(|(_, outsider)| outsider.more.notify_one());
     }
 
     /// The same for this node's own use.

@@ -90,6 +90,8 @@ pub(crate) struct LogState {
     syncing: usize,
     /// The bytes that this process has added to segments of the append-only file.
     pub(crate) bytes_written: u64,
+    /// The first offset from which a follower that is not a member may resume.
+    outsiders_from: Offset,
     part: Part,
     archive: Archive,
     /// Set while there is an append-only file.
@@ -119,6 +121,7 @@ impl Log {
             followers: BTreeMap::new(),
             syncs: SyncCounts::default(),
             transfer: None,
+            outsiders_from: Offset::default(),
             syncing: 0,
             bytes_written: 0,
             part: Part::Follower,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, Exporter};
 use skerry_net::cluster::{AttemptOutcome, MigrationChange, Transfer};
-use skerry_protocol::command::{CommandId, Flags, KeyCommand};
+use skerry_protocol::command::Flags;
 use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Address, Migration, Offset, Topology};
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -220,16 +220,10 @@ impl<'a> Export<'a> {
             batch.fill()?;
             while !batch.is_empty() {
                 for (args, (command, slot)) in batch.requests.iter().zip(batch.targets()) {
-                    match command.map(|command| (command.id, command.flags)) {
-                        Some((CommandId::Key(KeyCommand::FlushAll | KeyCommand::FlushDb), _)) => {
-                            bail!("the source was flushed");
-                        }
-                        Some((_, flags)) if flags.contains(Flags::WRITE) => {
-                            let is_moving =
-                                slot.is_some_and(|it| self.migration.slots.contains(it));
-                            out.extend_from_slice(if is_moving { args.resp() } else { &[] });
-                        }
-                        _ => {}
+                    let Some(write) = command.filter(|it| it.has(Flags::WRITE)) else { continue };
+                    ensure!(!write.is_flush(), "the source was flushed");
+                    if slot.is_some_and(|it| self.migration.slots.contains(it)) {
+                        out.extend_from_slice(args.resp());
                     }
                 }
                 batch.consume(batch.len());

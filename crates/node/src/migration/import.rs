@@ -134,7 +134,10 @@ impl<'a> Import<'a> {
         let (position, outruns_snapshot) = {
             let core = &mut *self.lock().await?;
             // The shard's own keys are not evicted to make room.
-            ensure!(core.engine.has_room_for(batch.requests.received(count).len()), NoRoom);
+            if !core.engine.has_room_for(batch.requests.received(count).len()) {
+                ensure!(core.engine.db.keyspace.is_freeing(), NoRoom);
+                bail!("the target has yet to free memory");
+            }
             core.engine.apply(self.client, batch, |_| false).map_err(|error| anyhow!("{error}"))?;
             self.node.append(core, batch.requests.received(count));
             (core.server.position, core.outruns_snapshot())
@@ -156,7 +159,12 @@ impl<'a> Import<'a> {
                     core.server.moving.holding = Some(self.attempt);
                     core.server.position
                 };
-                self.committed(end).await
+                self.committed(end).await?;
+                // Even with `replica-ack async`, since a successor would serve half of a slot.
+                let log = &self.node.log;
+                let is_held =
+                    || log.with_in_sync(|it| it.committed(end.offset)) == Some(end.offset);
+                Ok(timeout(NEWS_TIMEOUT, log.progressed(is_held)).await?)
             }
             (Some(kind @ (FUNCTION | SCRIPT)), Some(code)) => {
                 let mut batch = Batch::for_log(self.node.layout);

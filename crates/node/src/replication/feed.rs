@@ -92,7 +92,9 @@ impl Feed<'_> {
             ensure!(core.server.position.reign == self.request.reign, "this node's role changed");
             let mut log = self.node.log.state();
             // Until it records effects, a node's log says nothing about its data.
-            if !(core.engine.db.effects.is_recording() && log.can_resume(id, end)) {
+            if !(core.engine.db.effects.is_recording()
+                && log.can_resume(id, end, self.member().is_some()))
+            {
                 log.syncs.partial_refused += 1;
                 return Ok(false);
             }

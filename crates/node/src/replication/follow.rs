@@ -23,7 +23,7 @@ use crate::aof::Mark;
 use crate::clock::uptime;
 use crate::log::{Acknowledgement, Reign};
 use crate::node::{Core, Node};
-use crate::persistence::{IncomingBase, Turn, mark_from_aux};
+use crate::persistence::{IncomingBase, Turn, load_scripts, mark_from_aux};
 use crate::rules::Grant;
 use crate::wire::Bell;
 

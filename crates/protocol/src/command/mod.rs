@@ -140,6 +140,11 @@ pub enum Merge {
 }
 
 impl Command {
+    /// Whether it empties a database, and so touches every slot.
+    pub fn is_flush(&self) -> bool {
+        matches!(self.id, CommandId::Key(KeyCommand::FlushAll | KeyCommand::FlushDb))
+    }
+
     #[inline]
     pub fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)

@@ -10,7 +10,7 @@ use skerry_protocol::{Attempt, Epoch, Migration, Shard, SlotSet, Topology};
 
 use super::change::Refusal;
 
-/// How many that are over stay on record, for whoever is waiting to hear how theirs went.
+/// How many that are over stay on record when more start, for whoever is waiting to hear how theirs went.
 const KEPT: usize = 64;
 const MAX_UNFINISHED: usize = 1024;
 
@@ -47,10 +47,6 @@ pub(super) fn review(topology: &mut Topology) {
         }
         migration.epochs = epochs;
     }
-    // The latest is always kept, since it has the count.
-    let mut excess = migrations.iter().filter(|it| it.is_over()).count().saturating_sub(KEPT);
-    migrations
-        .retain(|it| !it.is_over() || excess.checked_sub(1).map(|less| excess = less).is_none());
     topology.migrations = migrations;
 }
 
@@ -84,8 +80,16 @@ fn start(topology: &mut Topology, first: u64, moves: &[Move]) -> Result<bool, St
         let (slots, from, to) = (slots.clone(), from.clone(), to.clone());
         started.push(Migration { attempt, slots, from, to, state: Queued, epochs, setback: None });
     }
+    if started.is_empty() {
+        return Ok(false);
+    }
+    let mut excess =
+        topology.migrations.iter().filter(|it| it.is_over()).count().saturating_sub(KEPT);
+    topology
+        .migrations
+        .retain(|it| !it.is_over() || excess.checked_sub(1).map(|less| excess = less).is_none());
     topology.migrations.extend(started);
-    Ok(!moves.is_empty())
+    Ok(true)
 }
 
 fn end(topology: &mut Topology, attempt: Attempt, outcome: &AttemptOutcome) -> bool {

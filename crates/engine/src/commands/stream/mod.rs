@@ -13,7 +13,6 @@ use skerry_protocol::resp::Reply;
 use skerry_store::stream::{Entry, Stream};
 use skerry_store::{Key, Kind};
 
-use crate::dataset::Authority;
 use crate::{Context, Dataset, Outcome, Request};
 
 pub(super) fn run(command: StreamCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -67,11 +66,6 @@ impl Dataset {
         modify: impl FnOnce(&mut Stream) -> Outcome<R>,
     ) -> Outcome<Option<R>> {
         self.modify(key, Kind::Stream, |object, _| modify(Stream::of_mut(object)))?.transpose()
-    }
-
-    /// Whether the command states what a master has done, and so is not to be second-guessed.
-    fn is_replaying(&self) -> bool {
-        self.authority == Authority::Log
     }
 }
 
