@@ -269,7 +269,12 @@ impl Sentinels {
     async fn view(&self, link: &Link) -> Result<View, Error> {
         let request = proto::GetViewRequest {};
         let reply = link.call(|c| async { SentinelClient::new(c).get_view(request).await }).await?;
-        let view: View = link.decode(reply)?;
+        let mut view: View = link.decode(reply)?;
+        let named =
+            view.events.iter_mut().flat_map(|event| [&mut event.address, &mut event.master]);
+        for address in named.flatten() {
+            *address = view.topology.address_from(self.side, address).clone();
+        }
         Ok(View { topology: self.accept(link, view.topology)?, ..view })
     }
 

@@ -51,12 +51,7 @@ struct Server {
 }
 
 pub(crate) fn listen(settings: &SentinelSettings) -> Result<Listeners> {
-    let external = settings.external_address.as_ref().map(|it| (it.port, Side::Outside));
-    let mut listeners = Vec::new();
-    for (port, side) in [(settings.port, Side::Inside)].into_iter().chain(external) {
-        listeners.extend(process::listen(&settings.bind, port)?.into_iter().map(|it| (it, side)));
-    }
-    Ok(listeners)
+    process::listen_on_both_sides(&settings.bind, settings.port, settings.external_address.as_ref())
 }
 
 pub(crate) async fn serve(
