@@ -47,10 +47,22 @@ def test_a_cluster_client_inside_the_network_follows_moved(stack: Stack) -> None
     assert [stack.client("proxy").get(key) for key in KEYS] == ["inside"] * len(KEYS)
 
 
+def test_a_sentinel_names_the_master_by_an_address_on_the_clients_side(stack: Stack) -> None:
+    master = stack.first_shard()[0]
+    question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "shard-1"]
+    assert (
+        stack.redis_cli_inside("-h", "sentinel-1", "-p", "26379", *question) == f"{master}\n6379\n"
+    )
+    outside = stack.client("sentinel-1").sentinel_master("shard-1")
+    assert isinstance(outside, dict)
+    assert (outside["ip"], outside["port"]) == (HOST, stack.port(master))
+
+
 def test_the_operator_is_shown_the_addresses_of_its_own_side(stack: Stack) -> None:
     for service in ("proxy", "node-1", "sentinel-1"):
         nodes = stack.operate("status", through=service)["shards"][0]["nodes"]
         assert set(map(stack.service_at, nodes)) == {"node-1", "node-4"}
+    assert "node-1" not in json.dumps(stack.operate("status"))
     inside = run("docker", "exec", stack.container("proxy"), "skerry", "status", "--json")
     nodes = json.loads(inside)["shards"][0]["nodes"]
     assert {node["address"] for node in nodes} == {"node-1:6379", "node-4:6379"}
@@ -62,6 +74,15 @@ def test_a_killed_master_loses_nothing(stack: Stack) -> None:
         stack.wait_until_promoted(replica)
         writer.wait_for_progress()
     writer.assert_nothing_lost(stack.client(replica))
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze", "partition"])
+def test_a_drill_from_the_host_loses_nothing(stack: Stack, fault: str) -> None:
+    replica = stack.first_shard()[1]
+    report = stack.operate("drill", f"--fault={fault}", "--yes")
+    assert report["acknowledged_writes"] > 0
+    assert (report["lost_writes"], report["stale_reads"]) == (0, 0)
+    assert report["rounds"][0]["new_master"] == f"{HOST}:{stack.port(replica)}"
 
 
 def test_a_health_check_fails_only_for_the_member_that_is_unwell(stack: Stack) -> None:
