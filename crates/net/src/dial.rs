@@ -64,7 +64,8 @@ struct Resolver {
 /// Those of one name. The first to end answers everyone who is waiting.
 struct Lookups {
     count: usize,
-    last_started: Instant,
+    /// When the newest began, unless one has ended since: those that are left may all be lost.
+    awaited_since: Option<Instant>,
     answer: watch::Sender<Answer>,
 }
 
@@ -87,14 +88,14 @@ impl Resolver {
         let mut under_way = self.under_way();
         let lookups = under_way.entry(host.to_owned()).or_insert_with(|| Lookups {
             count: 0,
-            last_started: Instant::now(),
+            awaited_since: None,
             answer: watch::Sender::new(Ok(Vec::new())),
         });
-        let is_overdue = lookups.last_started.elapsed() >= LOOKUP_PATIENCE;
-        if lookups.count == 0 || (is_overdue && lookups.count < LOOKUPS_PER_NAME) {
+        let is_due = lookups.awaited_since.is_none_or(|since| since.elapsed() >= LOOKUP_PATIENCE);
+        if is_due && lookups.count < LOOKUPS_PER_NAME {
             let host = host.to_owned();
             thread::Builder::new().name("lookup".into()).spawn(move || self.answer(&host))?;
-            (lookups.count, lookups.last_started) = (lookups.count + 1, Instant::now());
+            (lookups.count, lookups.awaited_since) = (lookups.count + 1, Some(Instant::now()));
         }
         Ok(lookups.answer.subscribe())
     }
@@ -104,7 +105,7 @@ impl Resolver {
         let mut under_way = self.under_way();
         let lookups = under_way.get_mut(host).expect("a name is kept while it is looked up");
         lookups.answer.send_modify(|last| *last = answer);
-        lookups.count -= 1;
+        (lookups.count, lookups.awaited_since) = (lookups.count - 1, None);
         if lookups.count == 0 {
             under_way.remove(host);
         }
