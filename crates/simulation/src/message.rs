@@ -1,0 +1,110 @@
+//! All that passes between the simulated processes.
+
+use std::rc::Rc;
+
+use skerry_net::cluster::{FailoverRequest, NodeReport};
+use skerry_node::rules::History;
+use skerry_protocol::{Address, Epoch, Member, Offset, ReplicationId, Slot, Topology, Version};
+use skerry_sentinel::rules::change::Change;
+use skerry_sentinel::rules::evidence::Observation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Host {
+    Node(usize),
+    Sentinel(usize),
+    Raft,
+    Clients,
+    Faults,
+}
+
+impl Host {
+    pub(crate) fn at(address: &Address) -> Host {
+        Host::Node(address.port.into())
+    }
+
+    pub(crate) fn of(member: Member, topology: &Topology) -> Host {
+        Host::at(&topology.nodes[&member.node].address)
+    }
+}
+
+/// Names a connection, a question or a timer's owner, and is never used again.
+pub(crate) type Token = u64;
+pub(crate) type RequestId = usize;
+
+/// Each slot has one key, which holds a list. A write appends its own id, and every reply is the
+/// whole list, so that it shows exactly which writes have been applied.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) id: RequestId,
+    pub(crate) slot: Slot,
+    pub(crate) is_write: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reply {
+    pub(crate) request: Request,
+    pub(crate) list: Vec<RequestId>,
+    /// The topology that made its sender a master. It tells a stale read from a lost write.
+    pub(crate) reign: Version,
+}
+
+/// Each takes up one offset of a log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Record {
+    Write(Slot, RequestId),
+    Epoch(Epoch),
+    Ping,
+    Release,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Message {
+    Request(Request),
+    Reply(Reply),
+    Moved(Request, Host),
+
+    Link(Token, OnLink),
+
+    Heartbeat(NodeReport),
+    /// A node's port refuses a sentinel's connection.
+    Refused,
+    Gossip(Vec<Observation>),
+    Probe(Token),
+    /// `None` if nothing listens.
+    Answer(Token, Option<NodeReport>),
+    FailOver(FailoverRequest),
+    Drain(Token, Epoch),
+    /// It has drained, or has failed to.
+    Drained(Token),
+
+    Propose(Change),
+    Topology(Rc<Topology>),
+
+    Timer(Token, Timer),
+    Start,
+    Resume,
+}
+
+/// What a replication link carries.
+#[derive(Clone, Debug)]
+pub(crate) enum OnLink {
+    Psync { replica: Member, epoch: Epoch, resume: (ReplicationId, Offset) },
+    Continue(ReplicationId),
+    Snapshot(History, Vec<Record>),
+    Log(Offset, Vec<Record>),
+    Ack(Offset),
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Timer {
+    Tick,
+    /// A node writes its log, feeds its replicas and sends the replies that are due.
+    Turn,
+    /// The sync of this many writes is done.
+    Synced(u64),
+    Redial,
+    GrantOver,
+    HoldOver,
+    GiveUp,
+}
