@@ -39,10 +39,10 @@ class Peer:
         self.serve(site, site.port)
         return Deployment(self.label(site), site.port)
 
-    def cluster(self, site: Site) -> Deployment:
+    def cluster(self, site: Site, files: Sequence[str] = LOG_ONLY) -> Deployment:
         ports = range(site.port, site.port + 2 * SHARDS)
         # The delay only puts off the first sync, which is over before anything is measured.
-        settings = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0", *LOG_ONLY)
+        settings = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0", *files)
         pids = [self.serve(site, port, *settings) for port in ports]
         cli = self.program(site, "cli")
         nodes = [f"{HOST}:{port}" for port in ports]

@@ -16,6 +16,7 @@ mod handover;
 mod harness;
 mod init;
 mod migration;
+mod migration_faults;
 mod node;
 mod operator;
 mod persistence;

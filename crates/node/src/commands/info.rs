@@ -145,6 +145,9 @@ fn errors(view: &View<'_>, info: &mut Info) {
 
 fn cluster(view: &View<'_>, info: &mut Info) {
     info.field("cluster_enabled", u8::from(view.server.settings.cluster_enabled));
+    if view.server.settings.cluster_enabled {
+        view.server.moving.report(info);
+    }
 }
 
 fn keyspace(view: &View<'_>, info: &mut Info) {

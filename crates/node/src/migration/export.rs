@@ -46,7 +46,10 @@ pub(super) async fn run(node: Arc<Node>, reign: Reign, migration: Migration) {
     let work = async {
         sleep(LONGEST_PAUSE.min(PAUSE_STEP * attempt.number.saturating_sub(1))).await;
         let outcome = match export.send().await {
-            Ok(()) => AttemptOutcome::Moved,
+            Ok(()) => {
+                node.lock().await.server.moving.deciding = Some(attempt);
+                AttemptOutcome::Moved
+            }
             Err(error) => {
                 tracing::warn!("{attempt} has failed: {error:#}");
                 // The change of owner was never asked for, so it cannot happen.

@@ -14,6 +14,7 @@ mod import;
 use std::sync::Arc;
 
 pub(crate) use import::import;
+use skerry_net::info::Info;
 use skerry_protocol::{Attempt, Shard, Topology};
 
 use crate::node::{Core, Node};
@@ -34,6 +35,18 @@ pub(crate) struct Moving {
     importing: Option<Attempt>,
     /// The attempt for which slots are being held.
     holding: Option<Attempt>,
+    /// The attempt whose change of owner has been asked for.
+    deciding: Option<Attempt>,
+}
+
+impl Moving {
+    /// Its part of `INFO`, which tells why requests for some slots are waiting.
+    pub(crate) fn report(&self, info: &mut Info) {
+        let is_deciding = self.holding.is_some() && self.deciding == self.holding;
+        info.field("migration_importing", u8::from(self.importing.is_some()))
+            .field("migration_holding", u8::from(self.holding.is_some()))
+            .field("migration_deciding", u8::from(is_deciding));
+    }
 }
 
 /// Brings the master of `shard` into line with the topology.

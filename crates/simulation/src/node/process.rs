@@ -266,6 +266,7 @@ impl Process {
             keys: self.log.iter().any(|record| matches!(record, Record::Write(..))).into(),
             priority: self.priority,
             is_persistent: true,
+            transfer: None,
         }
     }
 

@@ -51,7 +51,8 @@ group! {
     Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
         "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]");
     /// Sent by another master: the keys of the slots that it is handing to this one follow.
-    Import("skerry.import", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI, "migration attempt");
+    Import("skerry.import", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI | MAY_REPLICATE,
+        "migration attempt");
     /// Sent by another node: a message that was published there.
     Relay("skerry.relay", Exactly(4), ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
         "number channel message");

@@ -1,0 +1,161 @@
+"""Times slot migration beside Redis. In bench/, run `python3 -m comparison.migration`."""
+
+import argparse
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from . import Failure
+from .deployments import NO_PERSISTENCE, REDIS, skerry_cluster
+from .options import REPOSITORY
+from .site import HOST, STOP_SIGNALS, Programs, Site, output_of
+from .table import markdown
+
+FIRST, LAST = 0, 5460
+"""The slots of the first of three shards, in both kinds of cluster."""
+MOVING_TAG = "{b}"
+STAYING_TAG = "{c}"
+"""Its slot belongs to the second shard."""
+PROBE_PAUSE_SECONDS = 0.0005
+SETTLING_SECONDS = 0.5
+
+
+class Client:
+    """Follows redirections. No reply may be an array."""
+
+    def __init__(self, port: int) -> None:
+        self.connect(port)
+
+    def connect(self, port: int) -> None:
+        self.port = port
+        self.socket = socket.create_connection((HOST, port))
+        self.replies = self.socket.makefile("rb")
+
+    def ask(self, command: str) -> str:
+        while True:
+            self.socket.sendall(f"{command}\r\n".encode())
+            line = self.replies.readline().decode().strip()
+            if line.startswith("-MOVED"):
+                self.connect(int(line.rsplit(":", 1)[1]))
+            elif not line or line.startswith("-"):
+                raise Failure(f"port {self.port} answered {command} with {line!r}")
+            else:
+                return self.replies.read(int(line[1:]) + 2).decode() if line[0] == "$" else line
+
+
+class Probe(threading.Thread):
+    """Writes one key again and again, and notes the slowest reply."""
+
+    def __init__(self, port: int, tag: str) -> None:
+        super().__init__(daemon=True)
+        self.client, self.command = Client(port), f"INCR {tag}probe"
+        self.client.ask(self.command)
+        self.slowest, self.stopping = 0.0, threading.Event()
+        self.start()
+
+    def run(self) -> None:
+        while not self.stopping.wait(PROBE_PAUSE_SECONDS):
+            start = time.perf_counter()
+            self.client.ask(self.command)
+            self.slowest = max(self.slowest, time.perf_counter() - start)
+
+    def finish(self) -> float:
+        if not self.is_alive():
+            raise Failure("a probe failed")
+        self.stopping.set()
+        self.join()
+        return self.slowest
+
+
+def timed(site: Site, start: Callable[[], object], source: int, target: int) -> tuple[float, float]:
+    """Seconds until the target serves the moving slots, and the slowest request around that."""
+    probes = [Probe(source, MOVING_TAG), Probe(source, STAYING_TAG)]
+    left = Client(source)
+    before, begun = key_count(left), time.perf_counter()
+    start()
+    while probes[0].client.port != target:
+        if not probes[0].is_alive() or time.perf_counter() > begun + 120:
+            raise Failure("the slots did not move")
+        time.sleep(0.001)
+    seconds = time.perf_counter() - begun
+    site.wait_until("the source has dropped the keys", lambda: key_count(left) < before)
+    # Freeing them is part of the cost.
+    time.sleep(SETTLING_SECONDS)
+    return seconds, max(probe.finish() for probe in probes)
+
+
+def key_count(client: Client) -> int:
+    return int(client.ask("DBSIZE")[1:])
+
+
+def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
+    if make == "redis":
+        deployment = REDIS.cluster(site, NO_PERSISTENCE)
+    else:
+        deployment = skerry_cluster(site)
+    skerry, entry = site.programs.skerry, f"--cluster={HOST}:{deployment.port}"
+    if args.hash:
+        template, size = f"HSET {MOVING_TAG}hash {{member}} {{number}}", ("--members", args.hash)
+        keys = 1
+    else:
+        template, size, keys = "SET {key} {value}", ("--value-size", 100), 3 * args.keys
+    load = (f"--command={template}", f"--preload={template}", f"--keys={keys}", *size)
+    output_of([skerry, "bench", entry, *load, "--duration=0.01", "--pipeline=64"], timeout=None)
+
+    time.sleep(SETTLING_SECONDS)
+    ports, rates, slowest = [deployment.port, deployment.port + 1], [], []
+    for index in range(args.rounds):
+        source, target = ports[index % 2], ports[1 - index % 2]
+
+        def start(target: int = target, shard: int = 2 - index % 2) -> object:
+            if make == "redis":
+                return Client(target).ask(f"CLUSTER MIGRATION IMPORT {FIRST} {LAST}")
+            where = (f"--slots={FIRST}-{LAST}", f"--to=shard-{shard}")
+            return output_of([skerry, "migrate", entry, *where, "--no-wait"])
+
+        moving = args.hash or args.keys
+        seconds, worst = timed(site, start, source, target)
+        print(f"{make}: {seconds:.3f} s, slowest request {worst * 1000:.1f} ms", file=sys.stderr)
+        rates.append(moving / seconds)
+        slowest.append(worst * 1000)
+    figures = (f"{median(rates) / 1e6:.2f} M", f"{median(slowest):.1f}", f"{max(slowest):.1f}")
+    return [deployment.label, *figures]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python3 -m comparison.migration", description=__doc__)
+    add = parser.add_argument
+    add("--servers", nargs="+", choices=["redis", "skerry"], default=["redis", "skerry"])
+    add("--keys", type=int, default=667_000, help="about how many strings move")
+    add("--hash", type=int, metavar="FIELDS", help="move one hash instead")
+    add("--rounds", type=int, default=5)
+    add("--skerry", type=Path, default=REPOSITORY / "target/release/skerry", metavar="FILE")
+    add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
+    add("--port", type=int, default=21000)
+    args = parser.parse_args()
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, signal.default_int_handler)
+    programs = Programs(args.skerry.resolve(), NO_PERSISTENCE, {"redis": args.redis_bin})
+    rows = []
+    try:
+        for make in args.servers:
+            with Site(programs, args.port, core=None) as site:
+                rows.append(measure(site, make, args))
+    except (Failure, OSError) as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    unit = "Fields" if args.hash else "Keys"
+    print(markdown(["Server", f"{unit} a second", "Slowest request, ms", "Worst round"], rows))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
