@@ -18,6 +18,7 @@ mod init;
 mod migration;
 mod migration_faults;
 mod node;
+mod nodes;
 mod operator;
 mod persistence;
 mod proxy;

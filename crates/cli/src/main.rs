@@ -9,6 +9,7 @@ mod health;
 mod init;
 mod lifeline;
 mod migrate;
+mod nodes;
 mod operator;
 mod progress;
 #[cfg(test)]
@@ -63,6 +64,10 @@ enum Command {
     Failover(failover::FailoverArgs),
     /// Break a master under a checked load, and report the outage and any loss
     Drill(drill::DrillArgs),
+    /// Make running nodes a new shard, or replicas in one
+    AddNode(nodes::AddArgs),
+    /// Take a node or a whole shard out of the cluster, after draining it
+    RemoveNode(nodes::RemoveArgs),
     /// Give a running sentinel a vote in the cluster's sentinel group
     AddSentinel(sentinels::SentinelArgs),
     /// Take a sentinel out of the group, whether it is running or not
@@ -96,6 +101,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Rebalance(args) => block_on(migrate::rebalance(args))??,
         Command::Failover(args) => block_on(failover::run(args))??,
         Command::Drill(args) => return block_on(drill::run(args))?,
+        Command::AddNode(args) => block_on(nodes::add(args))??,
+        Command::RemoveNode(args) => block_on(nodes::remove(args))??,
         Command::AddSentinel(args) => block_on(sentinels::add(args))??,
         Command::RemoveSentinel(args) => block_on(sentinels::remove(args))??,
         Command::Bench(args) => bench::run(*args)?,

@@ -11,7 +11,8 @@ use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use skerry_net::cluster::{
-    InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch, serve_member,
+    Error, InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch,
+    serve_member,
 };
 use skerry_net::process::{self, DataFolder};
 use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
@@ -155,6 +156,10 @@ async fn register(node: &Node, me: &Identity) -> ClusterId {
                 tracing::info!("registered in cluster {cluster:.8} as {}", me.member);
                 return cluster;
             }
+            Err(Error::Refused(why)) => {
+                tracing::error!("cannot register, and so serves nothing: {why}");
+                return std::future::pending().await;
+            }
             Err(error)
                 if started.elapsed() > QUIET_START && error.to_string() != last_complaint =>
             {
@@ -268,7 +273,12 @@ fn take_role(node: &Arc<Node>, core: &mut Core, me: Member, topology: &Topology)
                 node.follow_shard(core, shard, master.clone(), credentials);
             }
         }
-        Role::None if epoch != Epoch::default() => node.stand_by(core),
+        Role::None if epoch != Epoch::default() => {
+            if topology.removed.contains(&me.node) {
+                tracing::info!("removed from the cluster: this node can be stopped");
+            }
+            node.stand_by(core);
+        }
         Role::None => {}
     }
 }

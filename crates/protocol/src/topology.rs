@@ -27,6 +27,9 @@ pub struct Topology {
     pub migrations: Vec<Migration>,
     /// By the address of a node or a sentinel, where it is reached from outside its network.
     pub external: BTreeMap<Address, Address>,
+    /// The nodes that an operator has removed. One stays in its shard for as long as it is in the
+    /// in-sync set, and can never join again.
+    pub removed: BTreeSet<NodeId>,
 }
 
 /// Where a client is, which decides the addresses that it is given.

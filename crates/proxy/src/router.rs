@@ -63,9 +63,10 @@ impl Router {
         let mut former = std::mem::take(&mut self.masters);
         self.owners = vec![None; Slot::COUNT];
         self.unsharded = matches!(&topology.shards[..], [only] if only.name == skerry_protocol::Shard::UNSHARDED);
-        for shard in topology.shards.iter().filter(|shard| !shard.slots.is_empty()) {
+        // A master that has just lost its last slot may still owe replies.
+        for shard in &topology.shards {
             let Some(node) = topology.nodes.get(&shard.master.node) else { continue };
-            let owner = u16::try_from(self.masters.len()).expect("no more owners than slots");
+            let owner = u16::try_from(self.masters.len()).expect("there are far fewer shards");
             for slot in shard.slots.iter().flat_map(|range| range.slots()) {
                 self.owners[slot.index()] = Some(owner);
             }

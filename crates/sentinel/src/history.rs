@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use skerry_net::cluster::EventKind::*;
 use skerry_net::cluster::{Event, EventKind};
-use skerry_protocol::{Address, NodeId, Shard, Topology, Version};
+use skerry_protocol::{Address, Migration, MigrationState, NodeId, Shard, Topology, Version};
 use tokio::sync::watch;
 
 use crate::rules::change::Change;
@@ -46,6 +46,8 @@ impl History {
         step.compare_sentinels();
         after.nodes.keys().for_each(|&node| step.compare_node(node));
         after.shards.iter().for_each(|shard| step.compare_shard(shard, change));
+        step.find_removals();
+        after.migrations.iter().for_each(|migration| step.compare_migration(migration));
         self.0.extend(step.events.iter().cloned());
         self.0.drain(..self.0.len().saturating_sub(CAPACITY));
         step.events
@@ -109,6 +111,8 @@ impl Step<'_> {
         for &replica in &now.replicas {
             if matches!(change, Change::Replace { heir, .. } if *heir == replica) {
                 self.note_node(NodeReplaced, replica);
+            } else if self.before.shard_of(replica).is_none() {
+                self.note_node(ReplicaAdded, replica);
             }
             match (self.before.is_in_sync(was, replica), self.after.is_in_sync(now, replica)) {
                 (false, true) => self.note_node(InSync, replica),
@@ -118,6 +122,37 @@ impl Step<'_> {
                 _ => {}
             }
         }
+    }
+
+    fn find_removals(&mut self) {
+        let Step { before, after, .. } = *self;
+        for shard in before.shards.iter().filter(|shard| after.shard(&shard.name).is_none()) {
+            self.note(ShardRemoved, Some(&before.nodes[&shard.master.node].address), Some(shard));
+        }
+        let is_removed = |id| after.removed.contains(id) && !after.nodes.contains_key(id);
+        for (&id, node) in before.nodes.iter().filter(|(id, _)| is_removed(*id)) {
+            self.note(NodeRemoved, Some(&node.address), before.shard_of(id));
+        }
+    }
+
+    fn compare_migration(&mut self, now: &Migration) {
+        let Migration { attempt, slots, from, to, state, setback, .. } = now;
+        let number = attempt.migration;
+        let was = self.before.migrations.iter().find(|it| it.attempt.migration == number);
+        let (kind, setback) = match state {
+            _ if was.is_some_and(|was| (was.state, was.attempt) == (*state, *attempt)) => return,
+            MigrationState::Queued => return,
+            MigrationState::Running if attempt.number == 1 => (MigrationStarted, None),
+            MigrationState::Running => (MigrationRetried, setback.as_ref()),
+            MigrationState::Done => (MigrationDone, None),
+            MigrationState::Cancelled => (MigrationCancelled, None),
+            MigrationState::Failed => (MigrationFailed, setback.as_ref()),
+        };
+        let (count, why) = (slots.len(), setback.map(|it| format!(": {it}")).unwrap_or_default());
+        let slots = if count == 1 { "slot" } else { "slots" };
+        self.note(kind, None, None);
+        self.events.last_mut().expect("one has just been noted").detail =
+            Some(format!("migration {number}, of {count} {slots} from {from} to {to}{why}"));
     }
 
     fn note_node(&mut self, kind: EventKind, node: NodeId) {
@@ -134,6 +169,7 @@ impl Step<'_> {
             shard: shard.map(|shard| shard.name.clone()),
             epoch: shard.map(|shard| shard.epoch),
             master: earlier.map(|shard| self.before.nodes[&shard.master.node].address.clone()),
+            detail: None,
         });
     }
 }
@@ -167,6 +203,7 @@ mod tests {
             shard: Some("shard-1".into()),
             epoch: Some(Epoch(2)),
             master: Some(address(A)),
+            detail: None,
         };
         let change = Change::Promote(Succession::new(&before.shards[0], B));
         assert_eq!(events(&before, change), [promotion]);

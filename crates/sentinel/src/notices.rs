@@ -48,6 +48,7 @@ pub(crate) fn of(event: &Event, topology: &Topology, side: Side) -> Vec<Notice> 
     let replica = |at, of| format!("slave {} {} @ {name} {}", seen(at), words(at), words(of));
     match event.kind {
         ShardCreated => say(&["+monitor"], format!("{} quorum {quorum}", master(address))),
+        ShardRemoved => say(&["-monitor"], master(address)),
         MasterDown => {
             say(&["+sdown"], master(address));
             say(&["+odown"], format!("{} #quorum {quorum}/{quorum}", master(address)));
@@ -65,6 +66,9 @@ pub(crate) fn of(event: &Event, topology: &Topology, side: Side) -> Vec<Notice> 
             say(&["+failover-end"], master(old_master));
         }
         Founded | SentinelAdded | SentinelRemoved | NodeRegistered | NodeBack | NodeReplaced => {}
+        ReplicaAdded | NodeRemoved => {}
+        MigrationStarted | MigrationRetried | MigrationDone | MigrationCancelled
+        | MigrationFailed => {}
     }
     if let Some((from, to)) = switch(event) {
         say(&["+switch-master"], format!("{name} {} {}", words(from), words(to)));
@@ -94,6 +98,7 @@ mod tests {
             shard: Some("shard-1".into()),
             epoch: Some(Epoch(2)),
             master: Some(address(A)),
+            detail: None,
         };
         let mut topology = cluster(&[A, B]);
         topology.external.insert(address(B), Address::new("outside", 9));

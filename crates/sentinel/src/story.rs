@@ -6,7 +6,9 @@ use tracing::{debug, info, warn};
 
 pub(crate) fn tell(event: &Event) {
     match event.kind {
-        MasterDown | NodeDown | OutOfSync | Forced | StartedAfresh => warn!("{event}"),
+        MasterDown | NodeDown | OutOfSync | Forced | StartedAfresh | MigrationFailed => {
+            warn!("{event}")
+        }
         NodeRegistered => debug!("{event}"),
         _ => info!("{event}"),
     }

@@ -23,6 +23,8 @@ pub struct Event {
     pub epoch: Option<Epoch>,
     /// Where the shard's master was before.
     pub master: Option<Address>,
+    /// Of a migration: which it is, and why it failed or began again.
+    pub detail: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +54,15 @@ pub enum EventKind {
     Forced,
     Recovered,
     StartedAfresh,
+    ReplicaAdded,
+    NodeRemoved,
+    ShardRemoved,
+    MigrationStarted,
+    /// An attempt was given up, and another has begun.
+    MigrationRetried,
+    MigrationDone,
+    MigrationCancelled,
+    MigrationFailed,
 }
 
 impl EventKind {
@@ -79,11 +90,20 @@ impl fmt::Display for Event {
             _ => "in no shard".to_owned(),
         };
         let epoch = self.epoch.unwrap_or(Epoch(0));
+        let detail = self.detail.as_deref().unwrap_or_default();
         match self.kind {
             Founded => write!(f, "founded the cluster"),
             SentinelAdded => write!(f, "sentinel {at} has joined"),
             SentinelRemoved => write!(f, "sentinel {at} has left"),
             ShardCreated => write!(f, "created {shard}, with {at} as its master"),
+            ShardRemoved => write!(f, "removed {shard}"),
+            ReplicaAdded => write!(f, "added {at} to {shard}, as a replica"),
+            NodeRemoved => write!(f, "removed {at}"),
+            MigrationStarted => write!(f, "started {detail}"),
+            MigrationRetried => write!(f, "retrying {detail}"),
+            MigrationDone => write!(f, "finished {detail}"),
+            MigrationCancelled => write!(f, "cancelled {detail}"),
+            MigrationFailed => write!(f, "gave up {detail}"),
             NodeRegistered => write!(f, "{at} has registered"),
             MasterDown | NodeDown => write!(f, "{at} ({place}) is down"),
             MasterBack | NodeBack => write!(f, "{at} ({place}) is back"),

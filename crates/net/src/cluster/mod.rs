@@ -9,6 +9,7 @@ mod event;
 mod member;
 mod messages;
 mod migration;
+mod roster;
 mod sentinels;
 pub mod transport;
 pub mod wire;
@@ -21,6 +22,7 @@ pub use messages::{
     Status, View,
 };
 pub use migration::{AttemptOutcome, MigrationChange, Move, Transfer};
+pub use roster::RosterChange;
 pub use sentinels::Sentinels;
 
 /// The newest topology that a member knows of, or `None` until it has seen one.

@@ -20,8 +20,8 @@ use super::wire::proto::directory_client::DirectoryClient;
 use super::wire::proto::sentinel_client::SentinelClient;
 use super::wire::{encode_all, proto};
 use super::{
-    Error, Exposure, FailoverRequest, InSyncChange, MigrationChange, Registration, SentinelStatus,
-    ShardPlan, Status, TopologyWatch, View,
+    Error, Exposure, FailoverRequest, InSyncChange, MigrationChange, Registration, RosterChange,
+    SentinelStatus, ShardPlan, Status, TopologyWatch, View,
 };
 
 /// Long enough for a change to outlast an election.
@@ -170,6 +170,13 @@ impl Sentinels {
     pub async fn migrate(&self, change: MigrationChange) -> Result<Topology, Error> {
         let request = &proto::MigrationChange::from(change);
         self.propose(|mut sentinel| async move { sentinel.migrate(request.clone()).await }).await
+    }
+
+    /// `Ok` holds a topology at least as new as the decision. Asking again is safe.
+    pub async fn change_roster(&self, change: RosterChange) -> Result<Topology, Error> {
+        let request = &proto::RosterChange::from(change);
+        self.propose(|mut sentinel| async move { sentinel.change_roster(request.clone()).await })
+            .await
     }
 
     /// Succeeds if any sentinel answers, whether or not there is a leader.

@@ -61,6 +61,7 @@ impl From<&Topology> for proto::Topology {
             nodes: nodes.collect(),
             shards: encode_all(&topology.shards),
             migrations: encode_all(&topology.migrations),
+            removed: render_all(&topology.removed),
             external: topology
                 .external
                 .iter()
@@ -87,6 +88,7 @@ impl TryFrom<proto::Topology> for Topology {
             nodes: nodes.collect::<Result<_>>()?,
             shards: decode_all(topology.shards)?,
             migrations: decode_all(topology.migrations)?,
+            removed: parse_all(&topology.removed)?,
             external: external.collect::<Result<_>>()?,
         };
         let mut placed = topology.shards.iter().flat_map(Shard::nodes);
@@ -317,6 +319,7 @@ impl From<Event> for proto::Event {
             shard: event.shard,
             epoch: event.epoch.map(|epoch| epoch.0),
             master: event.master.map(String::from),
+            detail: event.detail,
         }
     }
 }
@@ -333,6 +336,7 @@ impl TryFrom<proto::Event> for Event {
             shard: event.shard,
             epoch: event.epoch.map(Epoch),
             master: event.master.as_deref().map(parse).transpose()?,
+            detail: event.detail,
         })
     }
 }
@@ -379,6 +383,7 @@ mod tests {
         };
         Topology {
             migrations: Vec::new(),
+            removed: [NodeId([8; 20])].into(),
             cluster: ClusterId([9; 20]),
             version: Version(7),
             sentinels: vec![Address::new("sentinel-1", 26379)],

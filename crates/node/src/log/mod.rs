@@ -313,6 +313,7 @@ impl Log {
             return None;
         };
         in_sync.observe(shard);
+        in_sync.dismiss(&topology.removed);
         let is_up =
             |member: Member| topology.is_up(member) && shard.replicas.contains(&member.node);
         in_sync.review(sendable, elapsed, patience, is_up);

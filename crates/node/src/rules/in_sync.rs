@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skerry_net::cluster::InSyncChange;
-use skerry_protocol::{Epoch, Member, Offset, Shard, Version};
+use skerry_protocol::{Epoch, Member, NodeId, Offset, Shard, Version};
 
 use super::lease::{Grant, Lease, Probes};
 
@@ -45,6 +45,8 @@ struct Replica {
     late_by: Duration,
     /// It has to start again from a snapshot, which is not worth waiting for.
     needs_snapshot: bool,
+    /// An operator has removed its node.
+    is_dismissed: bool,
     lease_ends: Duration,
 }
 
@@ -113,6 +115,13 @@ impl InSync {
         self.replicas.entry(member).and_modify(|replica| replica.needs_snapshot = true);
     }
 
+    /// Has the next review drop the replicas on these nodes, however well they keep up.
+    pub fn dismiss(&mut self, nodes: &BTreeSet<NodeId>) {
+        for (member, replica) in &mut self.replicas {
+            replica.is_dismissed = nodes.contains(&member.node);
+        }
+    }
+
     pub fn unlink(&mut self, member: Member) {
         self.replicas.entry(member).and_modify(|replica| replica.links -= 1);
     }
@@ -166,8 +175,9 @@ impl InSync {
                 replica.late_by += elapsed;
             }
             // The sentinels have already been patient with one that they find down.
-            let is_lost = !keeps_up
-                && (replica.late_by >= patience || replica.needs_snapshot || !is_up(member));
+            let is_lost = replica.is_dismissed
+                || !keeps_up
+                    && (replica.late_by >= patience || replica.needs_snapshot || !is_up(member));
 
             if self.members.contains(&member) {
                 wanted.extend((!is_lost).then_some(member));
@@ -207,7 +217,7 @@ impl InSync {
 
 #[cfg(test)]
 mod tests {
-    use skerry_protocol::{Incarnation, NodeId};
+    use skerry_protocol::Incarnation;
 
     use super::*;
     use crate::rules::LEASE;

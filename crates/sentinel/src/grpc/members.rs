@@ -118,6 +118,13 @@ impl proto::sentinel_server::Sentinel for MemberService {
         self.commit(Change::Migration(request.into_inner().try_into()?)).await
     }
 
+    async fn change_roster(
+        &self,
+        request: Request<proto::RosterChange>,
+    ) -> Result<Response<proto::Topology>> {
+        self.commit(Change::Roster(request.into_inner().try_into()?)).await
+    }
+
     async fn follow(
         &self,
         _: Request<proto::FollowRequest>,

@@ -6,10 +6,12 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use skerry_net::cluster::{Exposure, InSyncChange, MigrationChange, Registration, ShardPlan};
+use skerry_net::cluster::{
+    Exposure, InSyncChange, MigrationChange, Registration, RosterChange, ShardPlan,
+};
 use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version};
 
-use super::{heir_of, is_superseded, migration, plan};
+use super::{heir_of, is_superseded, migration, plan, roster};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
@@ -27,6 +29,7 @@ pub enum Change {
     Init(Vec<ShardPlan>),
     InSync(InSyncChange),
     Migration(MigrationChange),
+    Roster(RosterChange),
     /// Records that a quorum of sentinels can, or cannot, reach a run.
     Mark {
         member: Member,
@@ -81,7 +84,10 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
         }
         _ if !founded => false,
         Change::Regroup { sentinels } => regroup(topology, sentinels),
-        Change::Register(registration) => register(topology, registration),
+        Change::Register(registration) => {
+            roster::admit(topology, registration.member.node)?;
+            register(topology, registration)
+        }
         Change::Expose(Exposure { address, external }) => {
             topology.sentinels.contains(address) && expose(topology, address, external.as_ref())
         }
@@ -91,6 +97,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
         }
         Change::InSync(change) => change_in_sync(topology, change)?,
         Change::Migration(change) => migration::apply(topology, change)?,
+        Change::Roster(change) => roster::apply(topology, change)?,
         Change::Mark { member, down } => mark(topology, *member, *down),
         Change::Promote(succession) => {
             is_vacant(topology, succession) && promote(topology, succession)
@@ -110,6 +117,7 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
     if !applied {
         return Ok(Outcome::Ignored);
     }
+    roster::review(topology);
     migration::review(topology);
     topology.version = topology.version.next();
     Ok(Outcome::Applied)

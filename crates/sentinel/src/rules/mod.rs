@@ -16,6 +16,7 @@ pub(crate) mod group;
 pub mod manual;
 mod migration;
 mod plan;
+mod roster;
 
 use skerry_protocol::{Member, NodeId, Topology};
 

@@ -23,10 +23,7 @@ pub(super) fn first_shards(topology: &Topology, plans: &[ShardPlan]) -> Result<V
     };
     let shards = plans.iter().map(|plan| {
         let name = &plan.name;
-        // Names go into line-based replies unescaped.
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(format!("{name:?} cannot name a shard: use printable ASCII, no spaces"));
-        }
+        check_name(name)?;
         if !names.insert(name) {
             return Err(format!("two shards are named {name}"));
         }
@@ -46,6 +43,14 @@ pub(super) fn first_shards(topology: &Topology, plans: &[ShardPlan]) -> Result<V
         })
     });
     shards.collect()
+}
+
+/// Names go into line-based replies unescaped.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!("{name:?} cannot name a shard: use printable ASCII, no spaces"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
