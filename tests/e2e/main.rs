@@ -15,6 +15,7 @@ mod failover;
 mod handover;
 mod harness;
 mod init;
+mod inspection;
 mod migration;
 mod migration_faults;
 mod node;

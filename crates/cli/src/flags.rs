@@ -10,8 +10,6 @@ use skerry_net::settings::{self, Directive, Quirk, Setting, Settings};
 
 /// The command line of a server role.
 #[derive(Args)]
-#[command(after_help = "Settings are read from FILE, then from variables such as \
-                        SKERRY_LOGLEVEL, then from flags. The last one wins.")]
 pub(crate) struct RoleArgs<S: Settings> {
     /// A file of settings: TOML, or a redis.conf
     file: Option<PathBuf>,
@@ -23,6 +21,14 @@ impl<S: Settings> RoleArgs<S> {
     pub(crate) fn load(&self) -> Result<S> {
         settings::load(self.file.as_deref(), &self.flags.given)
     }
+}
+
+/// What ends the help of a server role.
+pub(crate) fn role_help(examples: &str) -> String {
+    format!(
+        "Settings are read from FILE, then from variables such as SKERRY_LOGLEVEL, then from \
+         flags. The last one wins.\n\n{examples}"
+    )
 }
 
 /// A flag for each setting of `S`, unless the command already has a flag of that name, and a hidden

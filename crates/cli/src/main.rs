@@ -6,6 +6,7 @@ mod drill;
 mod failover;
 mod flags;
 mod health;
+mod hotkeys;
 mod init;
 mod lifeline;
 mod migrate;
@@ -18,11 +19,12 @@ mod sentinels;
 mod status;
 mod up;
 
+use std::io::{self, Write};
 use std::process::{self, ExitCode};
-use std::{env, io, panic};
+use std::{env, panic};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use flags::RoleArgs;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skerry_node::NodeSettings;
@@ -45,17 +47,28 @@ enum Command {
     /// Run a whole cluster on this machine, in the foreground
     Up(up::UpArgs),
     /// Run a node, which holds data: on its own, or as a member of a cluster
+    #[command(after_help = flags::role_help("Examples:\n  \
+        skerry node --port 6379 --dir data\n  \
+        skerry node redis.conf --maxmemory 4gb\n  \
+        skerry node --cluster-enabled yes --sentinels s1:26379,s2:26379,s3:26379"))]
     Node(RoleArgs<NodeSettings>),
     /// Run a sentinel, which holds the topology and promotes replicas
+    #[command(after_help = flags::role_help("Examples:\n  \
+        skerry sentinel --port 26379 --sentinels s1:26379,s2:26379,s3:26379\n  \
+        skerry sentinel sentinel.toml"))]
     Sentinel(RoleArgs<SentinelSettings>),
     /// Run a proxy, for clients that know nothing of clusters
+    #[command(after_help = flags::role_help("Examples:\n  \
+        skerry proxy --port 6379 --cluster s1:26379"))]
     Proxy(RoleArgs<ProxySettings>),
     /// Form a new cluster's shards from the nodes that have registered
     Init(init::InitArgs),
     /// Show a cluster's shards, nodes and sentinels
-    Status(operator::OperatorArgs),
+    Status(status::StatusArgs),
     /// Succeed only if every slot is served and every replica is in sync
     Check(status::CheckArgs),
+    /// Find the busiest and the largest keys and slots
+    Hotkeys(hotkeys::HotkeysArgs),
     /// Move slots to another shard, with no pause that clients would notice
     Migrate(migrate::MigrateArgs),
     /// Even out the shards, moving as little as possible
@@ -69,11 +82,25 @@ enum Command {
     /// Take a node or a whole shard out of the cluster, after draining it
     RemoveNode(nodes::RemoveArgs),
     /// Give a running sentinel a vote in the cluster's sentinel group
+    #[command(after_help = "Examples:\n  \
+        skerry add-sentinel s4:26379 --cluster s1:26379")]
     AddSentinel(sentinels::SentinelArgs),
     /// Take a sentinel out of the group, whether it is running or not
+    #[command(after_help = "Examples:\n  \
+        skerry remove-sentinel s2:26379 --cluster s1:26379")]
     RemoveSentinel(sentinels::SentinelArgs),
     /// Measure a Redis-compatible server or cluster under load
+    #[command(after_help = "Examples:\n  \
+        skerry bench\n  \
+        skerry bench --cluster 10.0.0.1:6379 --connections 200\n  \
+        skerry bench --command 'HSET {key} {member} {value}'")]
     Bench(Box<bench::BenchArgs>),
+    /// Print a script that completes skerry's commands and flags in a shell
+    #[command(after_help = "Examples:\n  \
+        skerry completions bash > ~/.local/share/bash-completion/completions/skerry\n  \
+        skerry completions zsh > ~/.zfunc/_skerry\n  \
+        skerry completions fish > ~/.config/fish/completions/skerry.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -97,6 +124,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Init(args) => block_on(init::run(args))??,
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,
+        Command::Hotkeys(args) => block_on(hotkeys::run(args))??,
         Command::Migrate(args) => block_on(migrate::migrate(args))??,
         Command::Rebalance(args) => block_on(migrate::rebalance(args))??,
         Command::Failover(args) => block_on(failover::run(args))??,
@@ -106,8 +134,16 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::AddSentinel(args) => block_on(sentinels::add(args))??,
         Command::RemoveSentinel(args) => block_on(sentinels::remove(args))??,
         Command::Bench(args) => bench::run(*args)?,
+        Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "skerry", &mut script);
+    io::stdout().write_all(&script)
 }
 
 /// Whoever reads the log file must find there why the node ended.

@@ -49,6 +49,8 @@ pub struct Services {
     pub(crate) is_out_of_memory: bool,
     /// Set on a cluster member: what has been published here, until the host takes it to relay.
     pub outbox: Option<Vec<Message>>,
+    /// The mark in the log at which a snapshot is to begin.
+    pub(crate) awaited_mark: Option<Vec<u8>>,
     pub(crate) blocking: Blocking,
     pub(crate) clock: Clock,
     pub(crate) eviction: Eviction,
@@ -96,6 +98,7 @@ impl Services {
             gauge: |_| 0,
             is_out_of_memory: false,
             outbox: None,
+            awaited_mark: None,
             blocking: Blocking::default(),
             clock,
             eviction: Eviction::default(),

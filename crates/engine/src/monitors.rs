@@ -1,14 +1,22 @@
 //! `MONITOR`: shows each command to those who have asked.
+//!
+//! Sampling for hot keys listens in the same place, so that it costs nothing while it is off.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use skerry_protocol::command::{CommandId, ConnectionCommand, Flags, ServerCommand};
 
+use crate::hot_keys::Sampler;
 use crate::session::Caller;
-use crate::{ClientId, Context, Request};
+use crate::{ClientId, ClientKind, Context, Request};
 
-pub(crate) type Monitors = BTreeSet<ClientId>;
+pub(crate) type Monitors = BTreeMap<ClientId, Monitor>;
+
+pub(crate) enum Monitor {
+    Commands,
+    Keys(Box<Sampler>),
+}
 
 impl Context<'_> {
     #[inline(always)]
@@ -20,6 +28,25 @@ impl Context<'_> {
 
     #[cold]
     fn show(&mut self, request: &Request<'_>) {
+        // A log repeats what the master has counted, and a script's commands are each seen.
+        let is_use = self.session.kind == ClientKind::Normal
+            && !matches!(request.command.id, CommandId::Script(_));
+        let (is_sharded, mut is_watched) = (self.is_sharded(), false);
+        for monitor in self.services.monitors.values_mut() {
+            match monitor {
+                Monitor::Keys(sampler) if is_use => {
+                    sampler.note(request, self.db.selected, is_sharded)
+                }
+                Monitor::Keys(_) => {}
+                Monitor::Commands => is_watched = true,
+            }
+        }
+        if is_watched {
+            self.describe(request);
+        }
+    }
+
+    fn describe(&mut self, request: &Request<'_>) {
         let (time, db) = ((self.services.clock)(), self.db.selected);
         let is_script = self.session.caller == Caller::Script;
         let source = if is_script { "lua".to_owned() } else { self.session.peer.to_string() };
@@ -36,7 +63,8 @@ impl Context<'_> {
             }
             line.push('"');
         }
-        for &monitor in &self.services.monitors {
+        let monitors = self.services.monitors.iter();
+        for (&monitor, _) in monitors.filter(|(_, it)| matches!(it, Monitor::Commands)) {
             self.services.clients.deliver(monitor, |mailbox| mailbox.status(&line));
         }
     }

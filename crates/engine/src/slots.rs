@@ -27,10 +27,11 @@ impl Engine {
 }
 
 impl Services {
-    /// Acts on a record of a log that is not an effect, if it is about slots.
+    /// Acts on a record of a log that is not an effect, if it is a mark or about slots.
     pub(crate) fn heed(&mut self, db: &mut Dataset, record: Args<'_>) {
         let is_own = &record[0] == b"PUBLISH" && record.get(1) == Some(RESERVED_CHANNEL);
         let text = record.get(2).filter(|_| is_own);
+        text.inspect(|text| self.reach_mark(db, text));
         let tenure =
             text.and_then(|it| str::from_utf8(it).ok()?.strip_prefix(PREFIX)?.parse().ok());
         if let Some(tenure) = tenure.filter(|_| db.keyspace.layout() == Layout::BySlot) {

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::NodeSettings;
 use crate::aof::Mark;
 use crate::clock::uptime;
+use crate::commands::Digesting;
 use crate::log::{Log, Position, Reign};
 use crate::memory;
 use crate::migration::Moving;
@@ -92,6 +93,8 @@ pub(crate) struct Server {
     pub(crate) moving: Moving,
     pub(crate) chores: Chores,
     pub(crate) is_snapshotting: bool,
+    /// The latest request for digests.
+    pub(crate) digesting: Option<Digesting>,
     pub(crate) memory: memory::Reviews,
 }
 
@@ -148,6 +151,7 @@ impl Node {
                     moving: Moving::default(),
                     chores: Chores::new(),
                     is_snapshotting: false,
+                    digesting: None,
                     memory: memory::Reviews::default(),
                     position: Position { reign: Reign::default(), offset: Offset::default() },
                 },

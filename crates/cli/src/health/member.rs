@@ -8,7 +8,12 @@ use super::{NodeHealth, Verdict, probe};
 impl Verdict {
     /// An address that the topology does not list is judged as a proxy's.
     pub(crate) async fn of_member(status: &Status, address: &Address) -> Verdict {
-        Verdict::new(Vec::from_iter(problem(status, address).await), Vec::new())
+        let mut verdict = Verdict::default();
+        if let Some(problem) = problem(status, address).await {
+            verdict
+                .add(problem, "read its log, and run `skerry check` without --member".to_owned());
+        }
+        verdict
     }
 }
 

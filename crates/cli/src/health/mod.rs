@@ -3,6 +3,7 @@
 //! The sentinels' word is not enough, since they learn of a death only after it. So each node is
 //! also asked directly, and a master has to serve a read.
 
+mod compare;
 mod member;
 pub(crate) mod probe;
 #[cfg(test)]
@@ -13,8 +14,8 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use skerry_net::cluster::{Event, SentinelStatus, Status};
-use skerry_protocol::{Address, ClusterId, Epoch, NodeId, Shard, Slot};
+use skerry_net::cluster::{Event, SentinelStatus, Status, Transfer};
+use skerry_protocol::{Address, ClusterId, Epoch, Migration, NodeId, Shard, Slot, SlotSet};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Health {
@@ -22,11 +23,21 @@ pub(crate) struct Health {
     #[serde(flatten)]
     pub(crate) verdict: Verdict,
     pub(crate) shards: Vec<ShardHealth>,
+    /// Those that are not over.
+    pub(crate) migrations: Vec<MigrationHealth>,
     /// Nodes that have registered but belong to no shard.
     pub(crate) spare_nodes: Vec<Address>,
     pub(crate) sentinels: Vec<SentinelStatus>,
     /// Oldest first.
     pub(crate) events: Vec<DescribedEvent>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct MigrationHealth {
+    #[serde(flatten)]
+    pub(crate) migration: Migration,
+    /// Set once the source has begun to send.
+    pub(crate) transfer: Option<Transfer>,
 }
 
 #[derive(Debug, Serialize)]
@@ -46,12 +57,20 @@ pub(crate) struct Verdict {
     pub(crate) problems: Vec<String>,
     /// What does no harm now, but might at the next failure.
     pub(crate) warnings: Vec<String>,
+    /// By problem or warning, what to do about it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) remedies: BTreeMap<String, String>,
+    /// Set if replicas' data has been compared with their masters'.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replicas_compared: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]
 pub(crate) struct ShardHealth {
     pub(crate) name: String,
     pub(crate) slots: Vec<String>,
+    #[serde(skip)]
+    pub(crate) owned: SlotSet,
     pub(crate) epoch: Epoch,
     /// Why the sentinels have not replaced a lost master.
     waiting: Option<String>,
@@ -68,6 +87,10 @@ pub(crate) struct NodeHealth {
     /// How many bytes of the log a replica lacked, going by the last heartbeats.
     pub(crate) lag: Option<u64>,
     pub(crate) keys: Option<u64>,
+    /// In bytes. Only [`Health::measure`] finds it.
+    pub(crate) memory: Option<u64>,
+    /// Its `maxmemory`, if it has one.
+    pub(crate) memory_limit: Option<u64>,
     /// What is wrong with it, as the rest of a sentence about it.
     #[serde(skip)]
     fault: Option<String>,
@@ -97,6 +120,17 @@ impl Health {
         Health::judge(status, &join_all(probes).await.into_iter().flatten().collect())
     }
 
+    /// Asks the nodes how much memory they use.
+    pub(crate) async fn measure(&mut self) {
+        let nodes = self.shards.iter_mut().flat_map(|shard| &mut shard.nodes);
+        let measures = nodes.filter(|node| node.state != State::Down).map(async |node| {
+            let info = probe::info(&node.address).await.unwrap_or_default();
+            let bytes = |field| info.get(field)?.parse().ok().filter(|&bytes| bytes > 0);
+            (node.memory, node.memory_limit) = (bytes("used_memory"), bytes("maxmemory"));
+        });
+        join_all(measures).await;
+    }
+
     fn judge(status: &Status, failures: &Failures) -> Health {
         let topology = &status.topology;
         let shards: Vec<_> = topology
@@ -105,25 +139,35 @@ impl Health {
             .map(|shard| ShardHealth::judge(shard, status, failures))
             .collect();
 
-        let mut problems = Vec::new();
-        let owned: usize = topology.shards.iter().map(Shard::slot_count).sum();
-        if owned < Slot::COUNT {
-            problems.push(format!("{} slots belong to no shard", Slot::COUNT - owned));
+        let mut verdict = Verdict::default();
+        let unowned = Slot::COUNT - topology.shards.iter().map(Shard::slot_count).sum::<usize>();
+        if unowned > 0 {
+            let remedy = "start the nodes, and form the shards with `skerry init`".to_owned();
+            verdict.add(format!("{unowned} slots belong to no shard"), remedy);
         }
-        problems.extend(shards.iter().flat_map(ShardHealth::problems));
+        shards.iter().for_each(|shard| shard.add_problems(&mut verdict));
 
-        let silent = status.sentinels.iter().filter(|sentinel| !sentinel.reachable);
-        let mut warnings: Vec<_> = silent
-            .map(|sentinel| format!("sentinel {} does not answer", sentinel.address))
-            .collect();
+        for SentinelStatus { address, .. } in status.sentinels.iter().filter(|it| !it.reachable) {
+            let remedy = format!("start it, or give it up with `skerry remove-sentinel {address}`");
+            verdict.warn(format!("sentinel {address} does not answer"), remedy);
+        }
         if !status.sentinels.iter().any(|sentinel| sentinel.leader) {
-            warnings.push("the sentinels have no leader, so no shard can fail over".to_owned());
+            verdict.warn(
+                "the sentinels have no leader, so no shard can fail over".to_owned(),
+                "see that a majority of them run, and reach each other".to_owned(),
+            );
         }
 
+        let migrations = topology.migrations.iter().filter(|it| !it.is_over()).map(|migration| {
+            let mut transfers = status.reports.values().filter_map(|report| report.transfer);
+            let transfer = transfers.find(|it| it.attempt == migration.attempt);
+            MigrationHealth { migration: migration.clone(), transfer }
+        });
         let spare = topology.nodes.iter().filter(|&(&id, _)| topology.shard_of(id).is_none());
         Health {
             cluster: topology.cluster,
-            verdict: Verdict::new(problems, warnings),
+            verdict,
+            migrations: migrations.collect(),
             shards,
             spare_nodes: spare.map(|(_, node)| node.address.clone()).collect(),
             sentinels: status.sentinels.clone(),
@@ -140,9 +184,23 @@ impl DescribedEvent {
     }
 }
 
+impl Default for Verdict {
+    fn default() -> Verdict {
+        let (problems, warnings, remedies) = Default::default();
+        Verdict { healthy: true, problems, warnings, remedies, replicas_compared: None }
+    }
+}
+
 impl Verdict {
-    pub(crate) fn new(problems: Vec<String>, warnings: Vec<String>) -> Verdict {
-        Verdict { healthy: problems.is_empty(), problems, warnings }
+    pub(crate) fn add(&mut self, problem: String, remedy: String) {
+        self.healthy = false;
+        self.remedies.insert(problem.clone(), remedy);
+        self.problems.push(problem);
+    }
+
+    fn warn(&mut self, warning: String, remedy: String) {
+        self.remedies.insert(warning.clone(), remedy);
+        self.warnings.push(warning);
     }
 }
 
@@ -154,21 +212,42 @@ impl ShardHealth {
         ShardHealth {
             name: shard.name.clone(),
             slots: shard.slots.iter().map(ToString::to_string).collect(),
+            owned: SlotSet::new(&shard.slots),
             epoch: shard.epoch,
             waiting: status.waiting.get(&shard.name).cloned(),
             nodes,
         }
     }
 
-    fn problems(&self) -> impl Iterator<Item = String> {
+    fn add_problems(&self, verdict: &mut Verdict) {
         let name = &self.name;
         let (master, replicas) = (&self.nodes[0], &self.nodes[1..]);
-        let outage = master.complaint().map(|complaint| match &self.waiting {
-            Some(reason) => format!("{name} is not serving: {complaint}; {reason}"),
-            None => format!("{name} is not serving: {complaint}"),
-        });
-        let complaints = replicas.iter().filter_map(NodeHealth::complaint);
-        outage.into_iter().chain(complaints.map(move |complaint| format!("{name}: {complaint}")))
+        if let Some(complaint) = master.complaint() {
+            let reason = self.waiting.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+            let remedy = if self.waiting.is_some() {
+                format!(
+                    "start the shard's nodes again on their own data folders. If those are lost, \
+                     `skerry failover {name} --force` goes on from what is left"
+                )
+            } else if replicas.iter().any(|replica| replica.state == State::InSync) {
+                format!(
+                    "a replica should take over at once. If none does, run `skerry failover {name}`"
+                )
+            } else {
+                format!("see that {} runs and can be reached, and read its log", master.address)
+            };
+            verdict.add(format!("{name} is not serving: {complaint}{reason}"), remedy);
+        }
+        for replica @ NodeHealth { address, state, .. } in replicas {
+            let Some(complaint) = replica.complaint() else { continue };
+            let remedy = match state {
+                State::Down => {
+                    format!("start it, or give it up with `skerry remove-node {address}`")
+                }
+                _ => "let it catch up. If `skerry status` shows no progress, read its log".into(),
+            };
+            verdict.add(format!("{name}: {complaint}"), remedy);
+        }
     }
 }
 
@@ -203,6 +282,8 @@ impl NodeHealth {
                 .zip(report)
                 .map(|(master, own)| master.offset.0.saturating_sub(own.offset.0)),
             keys: report.map(|report| report.keys),
+            memory: None,
+            memory_limit: None,
             fault: fault.map(str::to_owned),
         }
     }

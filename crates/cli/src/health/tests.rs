@@ -1,5 +1,7 @@
 use skerry_net::cluster::NodeReport;
-use skerry_protocol::{Incarnation, Member, Node, Offset, SlotRange, Topology, Version};
+use skerry_protocol::{
+    Attempt, Incarnation, Member, MigrationState, Node, Offset, SlotRange, Topology, Version,
+};
 
 use super::*;
 
@@ -103,4 +105,36 @@ fn trouble_among_the_sentinels_is_only_a_warning() {
         status.sentinels[0].leader = false;
     });
     assert_eq!((verdict.healthy, verdict.warnings.len()), (true, 2));
+}
+
+#[test]
+fn every_complaint_comes_with_what_to_do() {
+    let verdict = verdict_after(|status| {
+        status.topology.nodes.values_mut().for_each(|node| node.down = true);
+        status.waiting.insert("one".to_owned(), "no candidate".to_owned());
+        status.sentinels[0].reachable = false;
+    });
+    let complaints = verdict.problems.iter().chain(&verdict.warnings);
+    let commands = complaints.map(|it| verdict.remedies[it].split('`').nth(1).unwrap());
+    assert_eq!(
+        Vec::from_iter(commands),
+        ["skerry failover one --force", "skerry remove-node r:1", "skerry remove-sentinel s:1"]
+    );
+}
+
+#[test]
+fn status_draws_the_slots_and_the_progress_of_a_migration() {
+    let mut status = healthy();
+    let attempt = Attempt { migration: 4, number: 1 };
+    let (slots, from, to) = ("0-99".parse().unwrap(), "one".into(), "two".into());
+    let (state, epochs) = (MigrationState::Running, Default::default());
+    let migration = Migration { attempt, slots, from, to, state, epochs, setback: None };
+    status.topology.migrations.push(migration);
+    status.topology.shards[0].slots = "0-1100".parse::<SlotSet>().unwrap().ranges();
+    status.reports.get_mut(&MASTER.node).unwrap().transfer =
+        Some(Transfer { attempt, keys: 2000, keys_sent: 500, bytes_sent: 1024 });
+    let text = crate::status::describe_health(&Health::judge(&status, &Failures::new()));
+    for part in ["[##+.............................]", "25% of 2,000 keys, 1.00 KiB sent"] {
+        assert!(text.contains(part), "{text}");
+    }
 }

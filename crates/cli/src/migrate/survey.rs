@@ -17,7 +17,7 @@ const SLOTS_PER_QUESTION: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The keys and the bytes of each slot.
-pub(crate) struct Survey(pub(super) Vec<(u64, u64)>);
+pub(crate) struct Survey(pub(crate) Vec<(u64, u64)>);
 
 impl Survey {
     /// Slots other than those wanted count as empty.

@@ -33,7 +33,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-#[command(mut_args = hide_if_decided_by_up, after_help = "Settings are passed to every node.")]
+#[command(mut_args = hide_if_decided_by_up)]
+#[command(after_help = "Settings are passed to every node.\n\n\
+    Examples:\n  \
+    skerry up\n  \
+    skerry up --dir cache --shards 4 --maxmemory 1gb --maxmemory-policy allkeys-lru\n  \
+    skerry up --unsharded --replicas 2")]
 pub(crate) struct UpArgs {
     /// The folder for the data and the logs of every process
     #[arg(long, env = "SKERRY_DIR", default_value = "skerry-data")]

@@ -273,7 +273,7 @@ fn describe_one(session: &Session, services: &Services, now: Time, text: &mut St
 fn flags(session: &Session, services: &Services) -> String {
     let tracker = services.tracking.of(session.id);
     let flags = [
-        ('O', services.monitors.contains(&session.id)),
+        ('O', services.monitors.contains_key(&session.id)),
         ('S', session.kind == ClientKind::Replica),
         ('M', session.kind == ClientKind::Master),
         ('P', session.is_subscribed),

@@ -1,9 +1,10 @@
-//! `MEMORY`, `MONITOR` and `SLOWLOG`.
+//! `MEMORY`, `MONITOR`, `SLOWLOG`, and what `skerry hotkeys` asks.
 
 use skerry_protocol::command::{DiagnosticCommand, reply_help};
 use skerry_protocol::number::parse_integer;
 
-use crate::{Context, Outcome, Request};
+use crate::monitors::Monitor as Listener;
+use crate::{Context, Outcome, Request, hot_keys};
 
 pub(super) fn run(command: DiagnosticCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use DiagnosticCommand::*;
@@ -15,10 +16,14 @@ pub(super) fn run(command: DiagnosticCommand, cx: &mut Context<'_>, req: &Reques
             return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
         }
         Monitor => {
-            if cx.services.monitors.insert(cx.session.id) {
+            let before = cx.services.monitors.insert(cx.session.id, Listener::Commands);
+            if !matches!(before, Some(Listener::Commands)) {
                 cx.reply.ok();
             }
         }
+        Sample => hot_keys::start_sampling(cx)?,
+        Hottest => hot_keys::hottest(cx, req)?,
+        Largest => hot_keys::largest(cx, req)?,
         MemoryUsage => super::object::memory_usage(cx, req)?,
         Memory | MemoryHelp | SlowLog | SlowLogHelp => reply_help(&req[0], cx.reply),
         SlowLogLen => cx.reply.count(entries.len()),

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod config;
+mod digest;
 mod info;
 mod persistence;
 mod relay;
@@ -17,6 +18,7 @@ use skerry_protocol::handshake::SKERRY_VERSION;
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, Attempt, CommandError, Side, Slot};
 
+pub(crate) use digest::Digesting;
 pub(crate) use wait::Wanted;
 
 use crate::node::{Node, Server, since_unix_epoch};
@@ -91,6 +93,7 @@ impl Call<'_> {
             ReplicaOf | SlaveOf => replication::replica_of(self, cx, args)?,
             ReplConf => replication::configure(self, cx, args)?,
             PSync | Sync => replication::sync(self, cx, args)?,
+            Digest => digest::run(self, cx, args)?,
             Import => {
                 let sender =
                     self.hello.credentials.filter(|it| it.cluster == self.server.topology.cluster);

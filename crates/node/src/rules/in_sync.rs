@@ -269,6 +269,17 @@ mod tests {
     }
 
     #[test]
+    fn a_dismissed_replica_is_dropped_though_it_keeps_up_and_awaited_until_then() {
+        let mut rules = master(&[MASTER, REPLICA]);
+        rules.dismiss(&[REPLICA.node].into());
+        assert_eq!(tick(&mut rules, 10, true), Some(vec![MASTER]));
+        assert_eq!(rules.committed(Offset(20)), Offset(10));
+        rules.observe(&shard(&[MASTER], 2));
+        assert_eq!(tick(&mut rules, 10, true), None);
+        assert_eq!(rules.committed(Offset(20)), Offset(20));
+    }
+
+    #[test]
     fn a_silent_replica_is_awaited_until_its_removal_is_decided() {
         let mut rules = master(&[MASTER, REPLICA]);
         let proposals: Vec<_> = (0..11).map(|_| tick(&mut rules, 20, true)).collect();

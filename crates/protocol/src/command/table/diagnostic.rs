@@ -12,6 +12,12 @@ group! {
     MemoryUsage("memory|usage", AtLeast(3), READONLY, "key [SAMPLES count]") keys [at(2, INSPECT)];
     /// Streams every command that the node runs from now on.
     Monitor("monitor", Exactly(1), ADMIN | NOSCRIPT | LOADING | STALE, "");
+    /// Sent by `skerry hotkeys`: ends the sampling, and returns the busiest keys and slots.
+    Hottest("skerry.hottest", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI, "count");
+    /// Sent by `skerry hotkeys`: takes a short step through the keys, and returns its largest.
+    Largest("skerry.largest", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI, "cursor count");
+    /// Sent by `skerry hotkeys`: starts to count uses of keys, while this connection lasts.
+    Sample("skerry.sample", Exactly(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI, "");
     /// Reads the log of slow commands.
     SlowLog("slowlog", AtLeast(2), , "subcommand");
     /// Returns the latest entries: ten, or `count`, or all for -1.

@@ -50,6 +50,9 @@ group! {
     /// Stops the process, after saving a snapshot if there are `save` rules.
     Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
         "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]");
+    /// Sent by `skerry check`: digests the data as it is at a mark that the master puts in its log.
+    Digest("skerry.digest", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI,
+        "<PREPARE | MARK | RESULT> name");
     /// Sent by another master: the keys of the slots that it is handing to this one follow.
     Import("skerry.import", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI | MAY_REPLICATE,
         "migration attempt");
