@@ -2,6 +2,7 @@
 
 mod bench;
 mod connection;
+mod data;
 mod drill;
 mod failover;
 mod flags;
@@ -73,6 +74,12 @@ enum Command {
     Migrate(migrate::MigrateArgs),
     /// Even out the shards, moving as little as possible
     Rebalance(migrate::RebalanceArgs),
+    /// Save the whole cluster's data as RDB files, with a manifest
+    Backup(data::backup::BackupArgs),
+    /// Load a backup, or RDB files from Redis or Valkey
+    Restore(data::restore::RestoreArgs),
+    /// Copy a live Redis, Valkey or Redis Cluster, and follow it until the cutover
+    Import(data::import::ImportArgs),
     /// Make a replica the master of its shard, with no loss
     Failover(failover::FailoverArgs),
     /// Break a master under a checked load, and report the outage and any loss
@@ -127,6 +134,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Hotkeys(args) => block_on(hotkeys::run(args))??,
         Command::Migrate(args) => block_on(migrate::migrate(args))??,
         Command::Rebalance(args) => block_on(migrate::rebalance(args))??,
+        Command::Backup(args) => block_on(data::backup::run(args))??,
+        Command::Restore(args) => block_on(data::restore::run(args))??,
+        Command::Import(args) => block_on(data::import::run(args))??,
         Command::Failover(args) => block_on(failover::run(args))??,
         Command::Drill(args) => return block_on(drill::run(args))?,
         Command::AddNode(args) => block_on(nodes::add(args))??,

@@ -47,6 +47,17 @@ impl Progress {
         }
     }
 
+    /// Shows a line in place of the bar, for work that has no end in sight.
+    pub(crate) fn state(&mut self, line: &str) {
+        if !self.bar.is_hidden() {
+            self.bar.set_style(ProgressStyle::with_template("{wide_msg}").expect("it is valid"));
+            self.bar.set_message(line.to_owned());
+        } else if self.last_line.elapsed() >= LINE_INTERVAL {
+            self.last_line = Instant::now();
+            eprintln!("{line}");
+        }
+    }
+
     /// Prints a line above the bar.
     pub(crate) fn note(&self, line: &str) {
         self.bar.suspend(|| eprintln!("{line}"));

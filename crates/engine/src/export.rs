@@ -40,9 +40,21 @@ impl<W: Write> Exporter<W> {
     /// The commands are for a database that does not have the key.
     #[inline]
     pub fn export(&mut self, record: Record<'_>) -> io::Result<()> {
-        let (key, mut digits) = (record.key(), itoa::Buffer::new());
-        let deadline = record.deadline().map(|Time(at)| digits.format(at).as_bytes());
-        match (record.kind(), record.body(), deadline) {
+        self.export_value(record.key(), record.kind(), record.body(), record.deadline())
+    }
+
+    /// The same for a key that is in no keyspace.
+    #[inline]
+    pub fn export_value(
+        &mut self,
+        key: &[u8],
+        kind: Kind,
+        body: Body<'_>,
+        deadline: Option<Time>,
+    ) -> io::Result<()> {
+        let mut digits = itoa::Buffer::new();
+        let deadline = deadline.map(|Time(at)| digits.format(at).as_bytes());
+        match (kind, body, deadline) {
             (Kind::String, Body::Bytes(value), None) if value.len() <= STRING_PIECE => {
                 self.command(&[b"SET", key, value]);
             }
@@ -211,4 +223,9 @@ fn needs_pieces(Stream { entries, groups }: &Stream) -> bool {
         id <= last_id && (id <= max_deleted_id || was_trimmed || entries.get(id).is_some())
     };
     entries.len() + count > SMALL_STREAM && pending.all(|(id, _)| is_regular(id))
+}
+
+/// Whether a value is exported as a single `SET`, which also replaces a key that exists.
+pub fn is_one_set(kind: Kind, body: Body<'_>) -> bool {
+    matches!((kind, body), (Kind::String, Body::Bytes(value)) if value.len() <= STRING_PIECE)
 }

@@ -43,7 +43,7 @@ pub use digest::Digests;
 pub use duty::{Bar, Duty};
 pub use effects::Effects;
 pub use engine::Engine;
-pub use export::Exporter;
+pub use export::{Exporter, is_one_set};
 pub use memory::{Gauge, MemoryLimit};
 pub use notifications::KeyspaceEvents;
 pub use pause::Hold;

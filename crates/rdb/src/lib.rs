@@ -20,5 +20,5 @@ pub use format::Flavor;
 pub use payload::{
     PayloadError, dump, dump_libraries, dump_portable, is_portable, restore, restore_libraries,
 };
-pub use read::{Extras, load, read_aux, tenure};
+pub use read::{Entry, Extras, load, read_aux, scan, tenure};
 pub use write::Writer;

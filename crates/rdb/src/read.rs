@@ -1,12 +1,12 @@
 //! Loads a snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::io::{self, Read};
 
 use skerry_protocol::Tenure;
 use skerry_protocol::excerpt;
 use skerry_protocol::number::parse_integer;
-use skerry_store::{Access, Content, DbBuilder, Duplicate, Keyspace, Kind, Time};
+use skerry_store::{Access, Content, DbBuilder, Duplicate, Keyspace, Kind, Packing, Time};
 
 use crate::format::TENURE;
 use crate::format::opcode;
@@ -27,26 +27,53 @@ pub struct Extras {
     pub len: u64,
 }
 
+/// One key of a snapshot.
+pub struct Entry<'a> {
+    pub db: usize,
+    pub key: &'a [u8],
+    pub kind: Kind,
+    pub content: Content<'a>,
+    pub deadline: Option<Time>,
+    access: Access,
+}
+
 /// Loads a snapshot into an empty keyspace, which is of no use after an error.
 ///
 /// Keys past their deadline are loaded too: removing them is a master's decision.
-pub fn load(
-    mut source: impl Read,
-    keyspace: &mut Keyspace,
-    now: Time,
-) -> Result<Extras, LoadError> {
-    let mut loader = Loader {
-        input: Input::new(&mut source),
-        keyspace,
-        now,
-        dbs: BTreeMap::new(),
-        blamed: None,
-    };
-    let loaded = loader.read_items().and_then(|extras| loader.build().map(|()| extras));
-    if let Some(tenure) = loaded.as_ref().ok().and_then(|extras| tenure(&extras.aux)) {
-        loader.keyspace.restore_tenure(tenure);
+pub fn load(source: impl Read, keyspace: &mut Keyspace, now: Time) -> Result<Extras, LoadError> {
+    let layout = keyspace.layout();
+    let mut builders = Vec::from_iter(keyspace.dbs().iter().map(|_| None));
+    let extras = scan(source, builders.len(), &keyspace.packing, now, |entry| {
+        let builder = builders[entry.db].get_or_insert_with(|| DbBuilder::new(layout));
+        builder.add(entry.key, entry.kind, entry.content, entry.deadline, entry.access);
+        Ok(())
+    })?;
+    for (db, builder) in builders.into_iter().enumerate() {
+        let built = builder.map_or(Ok(()), |builder| builder.build_into(&mut keyspace[db]));
+        built.map_err(|Duplicate(key)| LoadError {
+            offset: extras.len,
+            key: Some((db, excerpt(&key).into())),
+            cause: Cause::Duplicate,
+        })?;
     }
-    loaded.map_err(|cause| LoadError { offset: loader.input.offset(), key: loader.blamed, cause })
+    if let Some(tenure) = tenure(&extras.aux) {
+        keyspace.restore_tenure(tenure);
+    }
+    Ok(extras)
+}
+
+/// Hands each key of a snapshot to `visit`, and keeps none. The checksum is verified only at the end.
+pub fn scan(
+    mut source: impl Read,
+    databases: usize,
+    packing: &Packing,
+    now: Time,
+    visit: impl FnMut(Entry<'_>) -> io::Result<()>,
+) -> Result<Extras, LoadError> {
+    let mut scanner =
+        Scanner { input: Input::new(&mut source), databases, packing, now, blamed: None };
+    let read = scanner.read_items(visit);
+    read.map_err(|cause| LoadError { offset: scanner.input.offset(), key: scanner.blamed, cause })
 }
 
 /// Which slots a snapshot of a shard is the data of, by its named facts.
@@ -67,21 +94,22 @@ pub fn read_aux(mut source: impl Read) -> Result<BTreeMap<String, Vec<u8>>, Load
     read().map(|()| aux).map_err(|cause| LoadError { offset: input.offset(), key: None, cause })
 }
 
-struct Loader<'a> {
+struct Scanner<'a> {
     input: Input<'a>,
-    keyspace: &'a mut Keyspace,
+    databases: usize,
+    packing: &'a Packing,
     now: Time,
-    dbs: BTreeMap<usize, DbBuilder>,
     blamed: Option<(usize, String)>,
 }
 
-impl Loader<'_> {
-    fn read_items(&mut self) -> Result<Extras, Cause> {
-        let Loader { input, keyspace, now, dbs, blamed } = self;
+impl Scanner<'_> {
+    fn read_items(
+        &mut self,
+        mut visit: impl FnMut(Entry<'_>) -> io::Result<()>,
+    ) -> Result<Extras, Cause> {
+        let Scanner { input, databases, packing, now, blamed } = self;
         let flavor = read_magic(input)?;
-        let (layout, fresh) = (keyspace.layout(), Access::at(*now));
-        let new_db = || DbBuilder::new(layout);
-        let (mut db, mut builder) = (0, dbs.entry(0).or_insert_with(new_db));
+        let (mut db, fresh) = (0, Access::at(*now));
         let (mut extras, mut deadline, mut access) = (Extras::default(), None, None);
         let (mut name, mut value) = (Vec::new(), Vec::new());
         loop {
@@ -92,12 +120,11 @@ impl Loader<'_> {
                 }
                 opcode::AUX => read_fact(input, &mut extras.aux)?,
                 opcode::SELECT_DB => {
-                    let (index, databases) = (input.length()?, keyspace.dbs().len());
+                    let (index, databases) = (input.length()?, *databases);
                     if index >= databases as u64 {
                         return Err(Cause::NoSuchDb { index, databases });
                     }
                     db = index as usize;
-                    builder = dbs.entry(db).or_insert_with(new_db);
                 }
                 opcode::DEADLINE_MILLIS => {
                     deadline = Some(Time(i64::from_le_bytes(input.array()?)));
@@ -124,7 +151,7 @@ impl Loader<'_> {
                     let read = if value_type == types::STRING {
                         input.string(&mut value).map(|()| (Kind::String, Content::Bytes(&value)))
                     } else {
-                        let read = types::read(value_type, flavor, input, &keyspace.packing);
+                        let read = types::read(value_type, flavor, input, packing);
                         read.map(|(kind, object)| (kind, Content::Object(object)))
                     };
                     let (kind, content) =
@@ -132,21 +159,11 @@ impl Loader<'_> {
                     let (deadline, access) = (deadline.take(), access.take().unwrap_or(fresh));
                     // Old versions of Redis could save a collection with nothing in it.
                     if !matches!(&content, Content::Object(object) if object.is_spent()) {
-                        builder.add(&name, kind, content, deadline, access);
+                        visit(Entry { db, key: &name, kind, content, deadline, access })?;
                     }
                 }
             }
         }
-    }
-
-    fn build(&mut self) -> Result<(), Cause> {
-        for (db, builder) in std::mem::take(&mut self.dbs) {
-            builder.build_into(&mut self.keyspace[db]).map_err(|Duplicate(key)| {
-                self.blamed = Some((db, excerpt(&key).into()));
-                Cause::Duplicate
-            })?;
-        }
-        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use skerry_protocol::Tenure;
 use skerry_store::{Db, Keyspace, Part, Time};
 
 use crate::format::{TENURE, opcode};
@@ -27,11 +28,22 @@ impl<'a> Writer<'a> {
         keyspace: &Keyspace,
         flavor: Flavor,
     ) -> Writer<'a> {
+        Writer::with_tenure(sink, aux, keyspace, keyspace.tenure(), flavor)
+    }
+
+    /// The same for a snapshot that may be of only some of the keyspace's slots.
+    pub fn with_tenure(
+        sink: impl Write + Send + 'a,
+        aux: &[(&str, String)],
+        keyspace: &Keyspace,
+        tenure: Option<&Tenure>,
+        flavor: Flavor,
+    ) -> Writer<'a> {
         let mut out = Output::new(sink);
         out.raw(flavor.magic(keyspace.dbs().iter().any(Db::has_field_deadlines)));
         let sizes = keyspace.dbs().iter().map(|db| Some([db.len(), db.volatile_len()])).collect();
         let mut writer = Writer { out, flavor, db: None, sizes };
-        let tenure = keyspace.tenure().map(|tenure| (TENURE, tenure.to_string()));
+        let tenure = tenure.map(|tenure| (TENURE, tenure.to_string()));
         aux.iter()
             .chain(&tenure)
             .for_each(|(name, value)| writer.write_fact(name, value.as_bytes()));

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use skerry_engine::Engine;
 use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
-use skerry_protocol::{Epoch, Offset, ReplicationId};
+use skerry_protocol::{Epoch, Offset, ReplicationId, SlotSet, Tenure};
 use skerry_rdb::{Flavor, Writer};
 use skerry_store::Part;
 
@@ -42,11 +42,27 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn begin(
         node: &Node,
         core: &mut Core,
-        _: &Files,
+        files: &Files,
         sink: impl Write + Send + 'a,
         flavor: Flavor,
     ) -> Snapshot<'a> {
+        Snapshot::begin_of(node, core, files, sink, flavor, None)
+    }
+
+    /// With `wanted`, a shard's snapshot holds only those of the slots that it owns, and says which.
+    pub(crate) fn begin_of(
+        node: &Node,
+        core: &mut Core,
+        _: &Files,
+        sink: impl Write + Send + 'a,
+        flavor: Flavor,
+        wanted: Option<&SlotSet>,
+    ) -> Snapshot<'a> {
         let Core { engine, server } = core;
+        let part = wanted.zip(engine.db.keyspace.tenure()).map(|(wanted, whole)| Tenure {
+            owned: wanted & &whole.owned,
+            importing: SlotSet::default(),
+        });
         let db = engine.db.effects.selected_db().unwrap_or(0);
         let history = node.log.state().history.clone();
         let mark = Mark { offset: server.position.offset, history, db };
@@ -55,7 +71,8 @@ impl<'a> Snapshot<'a> {
             (WRITTEN_BY_SKERRY, SKERRY_VERSION.to_owned()),
             (BEGUN_AT, since_unix_epoch().as_secs().to_string()),
         ];
-        if engine.db.effects.is_replicated() {
+        // A part of the data is no place from which to follow the log.
+        if engine.db.effects.is_replicated() && part.is_none() {
             aux.extend([
                 (STREAM_DB, db.to_string()),
                 (ID, mark.history.id.to_string()),
@@ -63,8 +80,13 @@ impl<'a> Snapshot<'a> {
                 (EPOCH, mark.history.epoch.to_string()),
             ]);
         }
-        let writer = Writer::new(sink, &aux, &engine.db.keyspace, flavor);
-        engine.db.keyspace.begin_snapshot();
+        let keyspace = &mut engine.db.keyspace;
+        let tenure = part.as_ref().or(keyspace.tenure());
+        let writer = Writer::with_tenure(sink, &aux, keyspace, tenure, flavor);
+        match &part {
+            Some(part) => keyspace.begin_snapshot_of(&part.owned),
+            None => keyspace.begin_snapshot(),
+        }
         server.is_snapshotting = true;
         let scripts = engine.loaded_scripts().filter(|_| engine.db.effects.is_replicated());
         let scripts =

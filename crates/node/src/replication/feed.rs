@@ -120,7 +120,8 @@ impl Feed<'_> {
                 if self.hello.takes_valkey_format { Flavor::Valkey } else { Flavor::Redis };
             let (node, folder) = (self.node.clone(), core.server.settings.dir.clone());
             let spool = Spool::begin(&folder, |sink| {
-                let snapshot = Snapshot::begin(&node, core, &turn, sink, flavor);
+                let slots = self.hello.slots.as_ref().filter(|_| self.hello.wants_snapshot_only);
+                let snapshot = Snapshot::begin_of(&node, core, &turn, sink, flavor, slots);
                 move || {
                     let _turn = turn;
                     snapshot.write(&node).map(drop)

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use skerry_engine::Outcome;
 use skerry_engine::parse::keyword;
-use skerry_protocol::{Address, ClusterId, CommandError, Epoch, Member, excerpt};
+use skerry_protocol::{Address, ClusterId, CommandError, Epoch, Member, SlotSet, excerpt};
 
 #[derive(Debug, Default)]
 pub(crate) struct ReplicaHello {
@@ -16,6 +16,8 @@ pub(crate) struct ReplicaHello {
     /// It expects the replication id along with `+CONTINUE`.
     pub(super) takes_new_id: bool,
     pub(super) wants_snapshot_only: bool,
+    /// One that wants only a snapshot may want only these slots in it.
+    pub(super) slots: Option<SlotSet>,
     /// It has stated a version, which only Valkey does, and one that has hash-field deadlines.
     pub(super) takes_valkey_format: bool,
     pub(crate) credentials: Option<Credentials>,
@@ -53,6 +55,7 @@ impl ReplicaHello {
                 self.takes_valkey_format = major >= Some(9);
             }
             (b"rdb-only", flag) => self.wants_snapshot_only = flag == b"1",
+            (b"skerry-slots", _) => self.slots = Some(parse(value).ok_or("ERR malformed slots")?),
             (name, _) if name == Credentials::OPTION.as_bytes() => {
                 self.credentials = Some(parse(value).ok_or("ERR malformed member credentials")?);
             }

@@ -1,0 +1,132 @@
+//! The Redis or Valkey that is imported: where it is, how to log in, and which masters it has.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use percent_encoding::percent_decode_str;
+use skerry_protocol::resp::Value;
+use skerry_protocol::{Address, Slot, SlotRange, SlotSet};
+
+use crate::data::link::{Link, Refusal};
+
+const DEFAULT_PORT: u16 = 6379;
+
+/// It has no `Debug`, and no error quotes the URL, so the password cannot be shown.
+pub(super) struct Source {
+    pub(super) address: Address,
+    /// The words that follow `AUTH`.
+    login: Vec<Vec<u8>>,
+}
+
+/// One of the source's masters.
+#[derive(PartialEq, Eq)]
+pub(super) struct Origin {
+    pub(super) address: Address,
+    pub(super) slots: SlotSet,
+}
+
+impl Source {
+    pub(super) fn parse(url: &str, password: Option<&str>) -> Result<Source> {
+        const FORM: &str = "the source must be given as redis://[user:password@]host[:port]";
+        ensure!(!url.starts_with("rediss://"), "TLS is not supported: use a tunnel, and redis://");
+        let rest = url.strip_prefix("redis://").context(FORM)?;
+        let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let place = place.strip_suffix('/').unwrap_or(place);
+        ensure!(!place.contains(['/', '?']), "{FORM}, with no database: all are imported");
+        let address = place.parse().or_else(|_| format!("{place}:{DEFAULT_PORT}").parse());
+        let address: Address = address.ok().context(FORM)?;
+        ensure!(place.starts_with('[') || !address.host.contains(':'), FORM);
+
+        let decode = |text| Vec::from_iter(percent_decode_str(text));
+        let (user, password) = match login.split_once(':') {
+            Some((user, password)) => (user, Some(decode(password))),
+            None => (login, password.map(Vec::from)),
+        };
+        ensure!(user.is_empty() || password.is_some(), "{FORM}: a user needs a password");
+        let user = (!user.is_empty()).then(|| decode(user));
+        Ok(Source { address, login: user.into_iter().chain(password).collect() })
+    }
+
+    pub(super) fn open(&self, address: &Address) -> Result<Link> {
+        let mut link = Link::open(address).with_context(|| format!("cannot reach {address}"))?;
+        if !self.login.is_empty() {
+            let words = [&b"AUTH"[..]].into_iter().chain(self.login.iter().map(Vec::as_slice));
+            // A refusal may quote the request.
+            link.call(&Vec::from_iter(words)).map_err(|error| {
+                match error.downcast::<Refusal>() {
+                    Ok(refusal) => anyhow!("{address} refused the password ({})", refusal.code()),
+                    Err(error) => error,
+                }
+            })?;
+        }
+        Ok(link)
+    }
+
+    /// The masters, as the node at `address` knows them.
+    pub(super) fn origins(&self, address: &Address) -> Result<Vec<Origin>> {
+        let mut link = self.open(address)?;
+        let info = link.info().with_context(|| format!("cannot examine {address}"))?;
+        if info.number("cluster_enabled") == 0 {
+            return Ok(vec![Origin { address: address.clone(), slots: SlotSet::all() }]);
+        }
+        let mut masters = BTreeMap::<Address, Vec<SlotRange>>::new();
+        for range in link.call(&["CLUSTER", "SLOTS"])?.as_array().unwrap_or_default() {
+            let (master, range) = read_range(range, address).context("its slots are malformed")?;
+            masters.entry(master).or_default().push(range);
+        }
+        ensure!(!masters.is_empty(), "{address} is in a cluster that serves no slots");
+        let origin =
+            |(address, ranges): (_, Vec<_>)| Origin { address, slots: SlotSet::new(&ranges) };
+        Ok(masters.into_iter().map(origin).collect())
+    }
+}
+
+fn read_range(range: &Value, asked: &Address) -> Option<(Address, SlotRange)> {
+    let [first, last, master, ..] = range.as_array()? else { return None };
+    let [host, port, ..] = master.as_array()? else { return None };
+    let number = |value: &Value| u16::try_from(value.as_integer()?).ok();
+    let host = host.as_str().filter(|host| !host.is_empty()).unwrap_or(&asked.host);
+    let (first, last) = (Slot::wrapping(number(first)?), Slot::wrapping(number(last)?));
+    Some((Address::new(host, number(port)?), SlotRange { first, last }))
+}
+
+/// Where a master's replication stream ends.
+pub(super) fn offset(link: &mut Link) -> Result<u64> {
+    offset_in(&link.call(&["ROLE"])?)
+}
+
+pub(super) fn offset_in(role: &Value) -> Result<u64> {
+    match role.as_array() {
+        Some([role, Value::Integer(offset), ..]) if role.as_str() == Some("master") => {
+            Ok(u64::try_from(*offset)?)
+        }
+        _ => bail!("it is not a master"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str, password: Option<&str>) -> Result<String> {
+        let Source { address, login } = Source::parse(url, password)?;
+        Ok(format!("{address} {}", String::from_utf8(login.join(&b' '))?))
+    }
+
+    #[test]
+    fn a_url_gives_an_address_and_a_login() {
+        assert_eq!(parse("redis://old", None).unwrap(), "old:6379 ");
+        assert_eq!(parse("redis://:p%40ss@old:1/", Some("other")).unwrap(), "old:1 p@ss");
+        assert_eq!(parse("redis://me:a:b@c@old:1", None).unwrap(), "old:1 me a:b@c");
+        assert_eq!(parse("redis://me@old:1", Some("secret")).unwrap(), "old:1 me secret");
+    }
+
+    #[test]
+    fn a_faulty_url_is_never_quoted() {
+        for url in
+            ["me:secret@old", "redis://me:secret", "redis://secret@old", "redis://:secret@a/1"]
+        {
+            assert!(!format!("{:#}", parse(url, None).unwrap_err()).contains("secret"), "{url}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! A blocking connection that can pipeline, and can read a replication stream.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use skerry_protocol::Address;
+use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
+
+use super::PATIENCE;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const BUFFER: usize = 256 * 1024;
+const MAX_LINE: u64 = 4096;
+
+/// A broken or silent connection gives an [`io::Error`], and is then of no more use.
+pub(super) struct Link {
+    pub(super) stream: BufReader<TcpStream>,
+    reply: Vec<u8>,
+    db: usize,
+}
+
+impl Link {
+    pub(super) fn open(server: &Address) -> Result<Link> {
+        let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
+        for address in (server.host.as_str(), server.port).to_socket_addrs()? {
+            connected =
+                connected.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
+        }
+        let stream = connected?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Link { stream: BufReader::with_capacity(BUFFER, stream), reply: Vec::new(), db: 0 })
+    }
+
+    pub(super) fn send_bytes(&mut self, requests: &[u8]) -> Result<()> {
+        Ok(self.stream.get_mut().write_all(requests)?)
+    }
+
+    pub(super) fn send(&mut self, command: &[impl AsRef<[u8]>]) -> Result<()> {
+        let mut request = Vec::new();
+        encode_request(&mut request, command);
+        self.send_bytes(&request)
+    }
+
+    /// The next reply, undecoded.
+    pub(super) fn receive_bytes(&mut self) -> Result<&[u8]> {
+        // Most replies are short, and must not cost a copy of all that follows them.
+        let (mut scanner, mut step) = (ReplyScanner::default(), 32);
+        self.reply.clear();
+        self.reply.shrink_to(BUFFER);
+        loop {
+            let (before, arrived) = (self.reply.len(), self.stream.fill_buf()?);
+            ensure!(!arrived.is_empty(), closed());
+            self.reply.extend_from_slice(&arrived[..arrived.len().min(step)]);
+            if let Some(len) = scanner.scan(&self.reply)? {
+                self.stream.consume(len - before);
+                return Ok(&self.reply[..len]);
+            }
+            self.stream.consume(self.reply.len() - before);
+            step = BUFFER.min(step * 4);
+        }
+    }
+
+    /// An error reply is a [`Refusal`].
+    pub(super) fn receive(&mut self) -> Result<Value> {
+        match Value::decode(self.receive_bytes()?)? {
+            Value::Error(text) => bail!(Refusal(text)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(super) fn call(&mut self, command: &[impl AsRef<[u8]>]) -> Result<Value> {
+        self.send(command)?;
+        self.receive()
+    }
+
+    pub(super) fn select(&mut self, db: usize) -> Result<()> {
+        if self.db != db {
+            self.call(&["SELECT", &db.to_string()])?;
+            self.db = db;
+        }
+        Ok(())
+    }
+
+    pub(super) fn info(&mut self) -> Result<Info> {
+        Ok(Info(self.call(&["INFO"])?.as_str().unwrap_or_default().to_owned()))
+    }
+
+    /// The next line that is not empty. A master sends empty ones while it prepares a snapshot.
+    pub(super) fn line(&mut self) -> Result<String> {
+        loop {
+            let mut line = String::new();
+            (&mut self.stream).take(MAX_LINE).read_line(&mut line)?;
+            ensure!(line.ends_with('\n'), closed());
+            match line.trim_end() {
+                "" => {}
+                error if error.starts_with('-') => bail!(Refusal(error[1..].to_owned())),
+                line => return Ok(line.to_owned()),
+            }
+        }
+    }
+}
+
+pub(super) fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")
+}
+
+/// An error reply.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Refusal(pub(super) String);
+
+impl Refusal {
+    pub(super) fn code(&self) -> &str {
+        self.0.split(' ').next().unwrap_or_default()
+    }
+}
+
+/// Whether a failure is one that a new connection, a failover or a migration's end may cure.
+pub(super) fn may_pass(error: &anyhow::Error) -> bool {
+    const CODES: &str =
+        "MOVED ASK TRYAGAIN CLUSTERDOWN READONLY LOADING MASTERDOWN NOMASTERLINK NOREPLICAS BUSY";
+    let refusal = error.downcast_ref::<Refusal>();
+    error.is::<io::Error>()
+        || refusal.is_some_and(|it| CODES.split(' ').any(|code| code == it.code()))
+}
+
+/// The reply to `INFO`.
+pub(super) struct Info(String);
+
+impl Info {
+    fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once(':'))
+    }
+
+    /// A figure that is not reported counts as zero.
+    pub(super) fn number(&self, name: &str) -> u64 {
+        self.fields().find(|it| it.0 == name).and_then(|it| it.1.parse().ok()).unwrap_or(0)
+    }
+
+    /// Each database that has keys, and how many.
+    pub(super) fn databases(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.fields().filter_map(|(name, figures)| {
+            let keys = figures.strip_prefix("keys=")?.split(',').next()?;
+            Some((name.strip_prefix("db")?.parse().ok()?, keys.parse().ok()?))
+        })
+    }
+}
