@@ -134,6 +134,48 @@ fn a_master_is_replaced_by_a_new_node_and_cannot_come_back() {
 }
 
 #[test]
+fn a_shard_with_no_slots_restarts_fails_over_and_goes_with_its_last_node() {
+    let mut cluster = Cluster::start(&["--shards", "2"]);
+    cluster.operate(&["migrate", "--slots", "8192-16383", "--to", "shard-1"]).success();
+    cluster.up.signal(Signal::TERM);
+    cluster.up.wait().success();
+    cluster.start_again();
+    cluster.operate(&["check", "--data"]).success();
+
+    let [master, replica] = cluster.shard(1).try_into().unwrap();
+    let ask = |command| Client::connect(master).call(&["CLUSTER", command]);
+    assert!(ask("SLOTS").starts_with("*1\r\n"));
+    assert_contains(&ask("SHARDS"), "slots\r\n*0\r\n");
+    let nodes = ask("NODES");
+    assert!(nodes.lines().any(|it| it.contains("myself,master") && it.ends_with("connected")));
+    assert_eq!(Client::connect(cluster.proxy()).call(&["SET", "foo", "1"]), "+OK\r\n");
+
+    for node in [master, replica] {
+        cluster.operate(&["remove-node", &at(node), "--yes"]).success();
+    }
+    assert_eq!(cluster.status()["shards"].as_array().unwrap().len(), 1);
+    let masters = Client::connect(cluster.sentinel_leader()).call(&["SENTINEL", "MASTERS"]);
+    assert!(masters.starts_with("*1\r\n"), "{masters}");
+}
+
+#[test]
+fn a_shard_that_has_lost_every_node_starts_again_on_a_new_one() {
+    let cluster = Cluster::start(&["--shards", "2", "--replicas", "0"]);
+    let (lost, new) = (cluster.shard(1)[0], spare_port(&cluster, 0));
+    let _node = start_spare(&cluster, 0, "yes");
+    cluster.up.signal(Signal::STOP);
+    cluster.signal(lost, Signal::KILL);
+    wait_until("it is found down", || cluster.status()["shards"][1]["waiting"].is_string());
+    assert_contains(&cluster.operate(&["remove-node", &at(lost), "-y"]).failure(), "cannot drain");
+
+    cluster.operate(&["add-node", &at(new), "--replica-of", "shard-2"]).success();
+    assert_contains(&cluster.operate(&["remove-node", &at(lost), "-y"]).failure(), "last copy");
+    cluster.operate(&["failover", "shard-2", "--force", "-y"]).success();
+    cluster.operate(&["remove-node", &at(lost)]).success();
+    cluster.wait_until_healthy();
+}
+
+#[test]
 fn what_would_do_harm_is_refused_with_the_reason() {
     let cluster = Cluster::start(&["--shards", "1", "--replicas", "0"]);
     let mut used = Node::start(&[]);

@@ -44,13 +44,10 @@ pub(crate) async fn run(args: FailoverArgs) -> Result<()> {
     operator::require_quorum(&status)?;
     let (topology, name) = (status.topology, &args.shard);
     let shard = operator::shard(&topology, name)?;
-    let successor = args.to.as_ref().map(|to| {
-        let there = topology.nodes.iter().filter(|(_, node)| node.address == *to);
-        let (&id, _) = there
-            .min_by_key(|(_, node)| node.down)
-            .with_context(|| format!("no node is at {to}"))?;
-        anyhow::Ok(id)
-    });
+    let successor = args
+        .to
+        .as_ref()
+        .map(|to| operator::node_at(&topology, to).with_context(|| format!("no node is at {to}")));
     let old_master = topology.nodes[&shard.master.node].address.clone();
     if args.force && !topology.is_up(shard.master) {
         args.operator.confirm(&format!(

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use skerry_net::cluster::{Sentinels, Status};
-use skerry_protocol::{Address, Shard, Topology};
+use skerry_protocol::{Address, NodeId, Shard, Topology};
 
 #[derive(clap::Args)]
 pub(crate) struct OperatorArgs {
@@ -53,6 +53,12 @@ pub(crate) fn shard<'a>(topology: &'a Topology, name: &str) -> Result<&'a Shard>
         let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
         format!("there is no shard named {name:?}, only {}", names.join(", "))
     })
+}
+
+/// Of several nodes that have had the address, one that is up.
+pub(crate) fn node_at(topology: &Topology, address: &Address) -> Option<NodeId> {
+    let there = topology.nodes.iter().filter(|(_, node)| node.address == *address);
+    there.min_by_key(|(_, node)| node.down).map(|(&id, _)| id)
 }
 
 /// A change that is sent without a majority may still be made later, so none is sent.

@@ -55,9 +55,9 @@ async fn compare(topology: &Topology, shard: &Shard) -> Result<Vec<(Address, Slo
         return Ok(Vec::new());
     }
     let name = format!("{:016x}", fastrand::u64(..));
-    let mut copies = try_join_all(addresses.iter().map(|it| Replica::prepare(it, &name))).await?;
+    let mut copies = try_join_all(addresses.iter().map(|it| Holder::prepare(it, &name))).await?;
     copies[0].ask("MARK").await?;
-    let digests = try_join_all(copies.iter_mut().map(Replica::digests)).await?;
+    let digests = try_join_all(copies.iter_mut().map(Holder::digests)).await?;
     let differences = digests[1..].iter().map(|replica| {
         let pairs = digests[0].chunks(SLOT_BYTES).zip(replica.chunks(SLOT_BYTES));
         let slots = SlotRange::ALL.slots().zip(pairs);
@@ -66,19 +66,19 @@ async fn compare(topology: &Topology, shard: &Shard) -> Result<Vec<(Address, Slo
     Ok(addresses[1..].iter().map(|&it| it.clone()).zip(differences).collect())
 }
 
-/// One copy of the shard's data, the master's included.
-struct Replica<'a> {
+/// A node that holds a copy of the shard's data.
+struct Holder<'a> {
     address: &'a Address,
     name: &'a str,
     connection: Connection,
 }
 
-impl<'a> Replica<'a> {
-    async fn prepare(address: &'a Address, name: &'a str) -> Result<Replica<'a>> {
+impl<'a> Holder<'a> {
+    async fn prepare(address: &'a Address, name: &'a str) -> Result<Holder<'a>> {
         let connection = timeout(PATIENCE, Connection::open(address)).await?;
         let connection = connection.with_context(|| format!("cannot reach {address}"))?;
-        let mut replica = Replica { address, name, connection };
-        replica.ask("PREPARE").await.map(|_| replica)
+        let mut holder = Holder { address, name, connection };
+        holder.ask("PREPARE").await.map(|_| holder)
     }
 
     async fn digests(&mut self) -> Result<Vec<u8>> {

@@ -4,6 +4,7 @@ use skerry_net::cluster::Status;
 use skerry_protocol::Address;
 
 use super::{NodeHealth, Verdict, probe};
+use crate::operator::node_at;
 
 impl Verdict {
     /// An address that the topology does not list is judged as a proxy's.
@@ -23,10 +24,10 @@ async fn problem(status: &Status, address: &Address) -> Option<String> {
         let works = sentinel.reachable && status.sentinels.iter().any(|it| it.leader);
         return (!works).then(|| format!("sentinel {address} is not in a group with a leader"));
     }
-    let there = topology.nodes.iter().filter(|(_, node)| node.address == *address);
-    if let Some((&id, node)) = there.min_by_key(|(_, node)| node.down) {
+    if let Some(id) = node_at(topology, address) {
         let Some(shard) = topology.shard_of(id) else {
-            return node.down.then(|| format!("the sentinels cannot reach the spare {address}"));
+            let is_down = topology.nodes[&id].down;
+            return is_down.then(|| format!("the sentinels cannot reach the spare {address}"));
         };
         let failure = probe::node(topology, shard, id).await.err().map(|it| it.to_string());
         return NodeHealth::judge(id, shard, status, failure.as_ref()).complaint();

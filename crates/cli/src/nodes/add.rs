@@ -8,9 +8,9 @@ use skerry_net::cluster::{RosterChange, Sentinels, Status};
 use skerry_protocol::{Address, Epoch, Member, Shard, Topology};
 use tokio::time::timeout;
 
-use super::{list, node_at, status_when, unless_interrupted};
+use super::{list, status_when, unless_interrupted};
 use crate::health::probe;
-use crate::operator::{self, OperatorArgs};
+use crate::operator::{self, OperatorArgs, node_at};
 use crate::progress::{Progress, Unit};
 
 /// For a node that has only just been started.
@@ -42,6 +42,8 @@ struct Report {
     /// Set if the shard is new.
     master: Option<Address>,
     replicas: Vec<Address>,
+    /// They cannot be while the shard has no master.
+    in_sync: bool,
 }
 
 pub(crate) async fn add(AddArgs { nodes, replica_of, name, operator }: AddArgs) -> Result<()> {
@@ -80,10 +82,13 @@ pub(crate) async fn add(AddArgs { nodes, replica_of, name, operator }: AddArgs) 
         .with_context(|| format!("cannot add {}", list(&nodes)))?;
     let aftermath =
         format!("the nodes are in {shard}, and go on syncing. `skerry status` shows it");
-    unless_interrupted(&aftermath, until_in_sync(&sentinels, &shard, &runs)).await?;
+    let in_sync = topology.shard(&shard).is_none_or(|it| topology.is_up(it.master));
+    if in_sync {
+        unless_interrupted(&aftermath, until_in_sync(&sentinels, &shard, &runs)).await?;
+    }
 
     let (master, replicas) = (nodes[..masters].first().cloned(), nodes[masters..].to_vec());
-    operator.print(&Report { shard, master, replicas }, describe)
+    operator.print(&Report { shard, master, replicas, in_sync }, describe)
 }
 
 fn next_name(topology: &Topology) -> String {
@@ -114,7 +119,7 @@ async fn vet(status: &Status, address: &Address, is_sharded: bool) -> Result<Mem
     let report = status.reports.get(&id).filter(|report| topology.is_up(report.member));
     let report = report.with_context(|| format!("the sentinels cannot reach {address}"))?;
     let info = probe::info(address).await.with_context(|| format!("cannot examine {address}"))?;
-    let kind = info.get("cluster_enabled").is_some_and(|it| it == "1");
+    let kind = probe::is_sharded(address).await.with_context(|| address.to_string())?;
     ensure!(kind == is_sharded, "to join this cluster, {address} needs `cluster-enabled {wanted}`");
     // An old log, even of no keys, could pass for its new shard's longest in a recovery.
     ensure!(
@@ -146,9 +151,10 @@ async fn until_in_sync(sentinels: &Sentinels, name: &str, runs: &[Member]) -> Re
     Ok(())
 }
 
-fn describe(Report { shard, master, replicas }: &Report) -> String {
+fn describe(Report { shard, master, replicas, in_sync }: &Report) -> String {
+    let state = if *in_sync { "is in sync" } else { "will sync once the shard has a master" };
     let created = master.iter().map(|it| format!("created {shard}, with {it} as its master"));
-    let added = replicas.iter().map(|it| format!("{it} is a replica in {shard}, and is in sync"));
+    let added = replicas.iter().map(|it| format!("{it} is a replica in {shard}, and {state}"));
     let advice = master.iter().map(|_| format!("{shard} has no slots yet: run `skerry rebalance`"));
     Vec::from_iter(created.chain(added).chain(advice)).join("\n")
 }

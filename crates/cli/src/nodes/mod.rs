@@ -12,16 +12,10 @@ use anyhow::{Result, bail};
 pub(crate) use remove::{RemoveArgs, remove};
 use skerry_net::cluster::{Sentinels, Status};
 use skerry_net::process::stop_requested;
-use skerry_protocol::{Address, NodeId, Topology};
+use skerry_protocol::Address;
 use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
-/// Of several nodes that have had the address, one that is up.
-fn node_at(topology: &Topology, address: &Address) -> Option<NodeId> {
-    let there = topology.nodes.iter().filter(|(_, node)| node.address == *address);
-    there.min_by_key(|(_, node)| node.down).map(|(&id, _)| id)
-}
 
 /// Outlasts any trouble among the sentinels, so the caller must set a limit or heed Ctrl-C.
 async fn status_when(sentinels: &Sentinels, mut is_due: impl FnMut(&Status) -> bool) -> Status {

@@ -8,9 +8,9 @@ use skerry_net::cluster::{FailoverRequest, RosterChange, Sentinels, Status};
 use skerry_protocol::{Address, NodeId, Shard, SlotSet};
 use tokio::time::timeout;
 
-use super::{list, node_at, status_when, unless_interrupted};
+use super::{list, status_when, unless_interrupted};
 use crate::migrate::{self, Manner, Measure, Survey};
-use crate::operator::{self, OperatorArgs};
+use crate::operator::{self, OperatorArgs, node_at};
 
 /// For a master to act on a change.
 const PATIENCE: Duration = Duration::from_secs(15);
