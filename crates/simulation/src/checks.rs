@@ -17,6 +17,10 @@ pub(crate) enum Broken {
     /// A deposed master has missed what its successor had already shown.
     StaleRead,
     DoubleWrite,
+    TwoOwners,
+    NoOwner,
+    /// A replica has served a slot that had left it, or had not all arrived.
+    MissingKeys,
     NoRecovery,
 }
 
@@ -30,6 +34,8 @@ pub(crate) struct Violation {
 pub(crate) struct Ledger {
     keys: BTreeMap<Slot, Seen>,
     requests: Vec<Begun>,
+    /// How much of a slot's list had been seen when a shard first came to own it.
+    arrivals: BTreeMap<(Slot, usize), usize>,
 }
 
 /// The longest list that any reply has shown of a key.
@@ -85,6 +91,28 @@ impl Ledger {
             seen.last_write = seen.last_write.max(begun.at);
         }
         Ok(())
+    }
+
+    pub(crate) fn note_owner(&mut self, slot: Slot, shard: usize) {
+        let seen = self.keys.get(&slot).map_or(0, |it| it.list.len());
+        self.arrivals.entry((slot, shard)).or_insert(seen);
+    }
+
+    /// A replica may be any distance behind, but never has less than its shard was given. Returns
+    /// whether the slot has come from another shard.
+    pub(crate) fn check_replica(
+        &self,
+        shard: usize,
+        slot: Slot,
+        list: &[RequestId],
+    ) -> Result<bool, Violation> {
+        match self.arrivals.get(&(slot, shard)) {
+            Some(&given) if list.len() >= given.max(1) => Ok(given > 0),
+            given => {
+                let detail = format!("a replica has {list:?} in {slot}, of {given:?} at first");
+                Err(Violation { broken: Broken::MissingKeys, detail })
+            }
+        }
     }
 
     fn has_written_since(&self, slot: Slot, time: Duration) -> bool {

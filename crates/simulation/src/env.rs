@@ -17,7 +17,15 @@ pub(crate) const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scenario {
+    /// Slots stay where they are, and logs say nothing of them.
+    Failover,
+    Migration,
+}
+
 pub(crate) struct Env {
+    pub(crate) moves_slots: bool,
     pub(crate) now: Duration,
     pub(crate) rng: Rng,
     pub(crate) fsync: Fsync,
@@ -55,9 +63,15 @@ pub(crate) struct Cut {
 }
 
 impl Env {
-    pub(crate) fn new(seed: u64, sabotage: Option<Sabotage>, is_traced: bool) -> Env {
+    pub(crate) fn new(
+        scenario: Scenario,
+        seed: u64,
+        sabotage: Option<Sabotage>,
+        is_traced: bool,
+    ) -> Env {
         let mut rng = Rng::with_seed(seed);
         Env {
+            moves_slots: scenario == Scenario::Migration,
             now: Duration::ZERO,
             fsync: if rng.u8(..3) == 0 { Fsync::Always } else { Fsync::Auto },
             sync_time: ms([1, 10, 100][rng.usize(..3)]),

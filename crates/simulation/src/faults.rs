@@ -113,7 +113,8 @@ impl World {
         let time = if env.rng.bool() { env.up_to(LONGEST) } else { env.any_scale(LONGEST) };
         env.note(format_args!("FAULT {fault:?}: {node:?} or Sentinel({sentinel}), for {time:?}"));
         let control = (0..SENTINELS).map(Host::Sentinel).chain([Host::Raft]);
-        let others = machines.clone().map(Host::Node).chain(control.clone());
+        let peers = if env.moves_slots { 0..self.nodes.len() } else { machines.clone() };
+        let others = peers.map(Host::Node).chain(control.clone());
         let others: Vec<_> = others.filter(|&other| other != node).collect();
         let until = env.now + time;
         let both_ways = |other, refuses| {

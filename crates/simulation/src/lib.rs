@@ -2,8 +2,8 @@
 //!
 //! Every decision is made by the real rules of `skerry_node` and `skerry_sentinel`. [`node`] and
 //! [`sentinel`] mirror the thin layers that drive those, and must be kept in step with them.
-//! [`faults`] breaks things, [`checks`] judges what clients see, and [`sabotage`] removes one rule
-//! at a time to show that the checks would notice.
+//! [`faults`] breaks things, [`moves`] has slots migrate meanwhile, [`checks`] judges what clients
+//! see, and [`sabotage`] removes one rule at a time to show that the checks would notice.
 
 #![cfg(test)]
 
@@ -11,6 +11,7 @@ mod checks;
 mod env;
 mod faults;
 mod message;
+mod moves;
 mod node;
 mod raft;
 mod sabotage;

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use skerry_net::cluster::{FailoverRequest, NodeReport};
 use skerry_node::rules::History;
-use skerry_protocol::{Address, Epoch, Member, Offset, ReplicationId, Slot, Topology, Version};
+use skerry_protocol::{
+    Address, Attempt, Epoch, Member, Offset, ReplicationId, Slot, Tenure, Topology, Version,
+};
 use skerry_sentinel::rules::change::Change;
 use skerry_sentinel::rules::evidence::Observation;
 
@@ -15,6 +17,7 @@ pub(crate) enum Host {
     Raft,
     Clients,
     Faults,
+    Operator,
 }
 
 impl Host {
@@ -31,6 +34,9 @@ impl Host {
 pub(crate) type Token = u64;
 pub(crate) type RequestId = usize;
 
+/// Where slots move, each list begins with this, so that an empty one is always a missing key.
+pub(crate) const PRELOADED: RequestId = RequestId::MAX;
+
 /// Each slot has one key, which holds a list. A write appends its own id, and every reply is the
 /// whole list, so that it shows exactly which writes have been applied.
 #[derive(Clone, Copy, Debug)]
@@ -38,21 +44,25 @@ pub(crate) struct Request {
     pub(crate) id: RequestId,
     pub(crate) slot: Slot,
     pub(crate) is_write: bool,
+    /// As after `READONLY`.
+    pub(crate) accepts_stale: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reply {
     pub(crate) request: Request,
     pub(crate) list: Vec<RequestId>,
-    /// The topology that made its sender a master. It tells a stale read from a lost write.
+    /// The topology that made its sender a master, or last changed its slots. It tells a stale read
+    /// from a lost write.
     pub(crate) reign: Version,
 }
 
 /// Each takes up one offset of a log.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Record {
     Write(Slot, RequestId),
     Epoch(Epoch),
+    Tenure(Rc<Tenure>),
     Ping,
     Release,
 }
@@ -61,9 +71,12 @@ pub(crate) enum Record {
 pub(crate) enum Message {
     Request(Request),
     Reply(Reply),
+    ReplicaReply(Slot, Vec<RequestId>),
     Moved(Request, Host),
 
     Link(Token, OnLink),
+    Export(Attempt, Transfer),
+    Imported(Attempt, Result<(), Refusal>),
 
     Heartbeat(NodeReport),
     /// A node's port refuses a sentinel's connection.
@@ -96,6 +109,21 @@ pub(crate) enum OnLink {
     Closed,
 }
 
+/// What the source of a migration sends. The target answers all but writes that it takes.
+#[derive(Clone, Debug)]
+pub(crate) enum Transfer {
+    Begin,
+    Writes(Vec<(Slot, RequestId)>),
+    CatchUp,
+    Seal,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refusal {
+    NoRoom,
+    Closed,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
     Tick,
@@ -107,4 +135,7 @@ pub(crate) enum Timer {
     GrantOver,
     HoldOver,
     GiveUp,
+    Export(Attempt),
+    HeldTooLong(Attempt),
+    NoNews(Attempt),
 }

@@ -4,11 +4,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use skerry_protocol::{ClusterId, Topology};
+use skerry_net::cluster::{AttemptOutcome, MigrationChange};
+use skerry_protocol::{ClusterId, Migration, MigrationState, Topology};
 use skerry_sentinel::rules::change::{Change, Outcome, apply};
 
 use crate::env::{Env, ms};
 use crate::message::{Host, Message, Timer};
+use crate::moves;
 use crate::sabotage::Sabotage;
 
 /// Stands for followers reconnecting, and being sent the latest topology.
@@ -17,7 +19,7 @@ const REFRESH_PERIOD: Duration = ms(300);
 pub(crate) struct Raft {
     pub(crate) topology: Rc<Topology>,
     followers: Vec<Host>,
-    /// The proposals that have changed a shard, other than registrations.
+    /// The proposals that have changed a shard or a migration, other than registrations.
     past: Vec<Change>,
 }
 
@@ -48,10 +50,19 @@ impl Raft {
         {
             change.version = shard.in_sync_version;
         }
+        if let Change::Migration(MigrationChange::End(attempt, _)) = &mut change
+            && env.is(Sabotage::IgnoreAttemptNumber)
+        {
+            let mut attempts = self.topology.migrations.iter().map(|it| it.attempt);
+            *attempt = attempts.rfind(|it| it.migration == attempt.migration).unwrap_or(*attempt);
+        }
         let mut topology = Topology::clone(&self.topology);
         let is_applied = apply(&mut topology, &change) == Ok(Outcome::Applied);
         situation(&change, is_applied, &topology).inspect(|situation| env.reach(situation));
         if is_applied {
+            if env.moves_slots {
+                self.follow_migrations(env, &change, &mut topology);
+            }
             env.note(format_args!("Raft commits version {}: {change}", topology.version));
             let shards = topology.shards.iter().filter(|it| !self.topology.shards.contains(it));
             for shard in shards.filter(|_| env.trace.is_some()).collect::<Vec<_>>() {
@@ -59,7 +70,9 @@ impl Raft {
                 let (name, epoch, master) = (&shard.name, shard.epoch, shard.master);
                 env.note(format_args!("{name}: epoch {epoch}, master {master}, in sync {set:?}"));
             }
-            if topology.shards != self.topology.shards && !matches!(change, Change::Register(_)) {
+            let is_notable =
+                topology.shards != self.topology.shards || matches!(change, Change::Migration(_));
+            if is_notable && !matches!(change, Change::Register(_)) {
                 self.past.push(change);
             }
             self.topology = Rc::new(topology);
@@ -72,6 +85,29 @@ impl Raft {
     pub(crate) fn repeat(&self, env: &mut Env) {
         if let Some(change) = env.rng.choice(&self.past) {
             env.send(Host::Sentinel(0), Host::Raft, Message::Propose(change.clone()));
+        }
+    }
+
+    fn follow_migrations(&self, env: &mut Env, change: &Change, next: &mut Topology) {
+        if let Change::Init(_) = change {
+            moves::drop_other_slots(next);
+        }
+        for (old, new) in self.topology.migrations.iter().zip(&mut next.migrations) {
+            match old.state {
+                MigrationState::Queued => env.reach("a queued migration"),
+                MigrationState::Running if old.epochs != new.epochs => {
+                    let is_source = old.epochs[0] != new.epochs[0];
+                    env.reach(if is_source {
+                        "a source's failover"
+                    } else {
+                        "a target's failover"
+                    });
+                    if env.is(Sabotage::KeepAttemptAcrossEpochs) {
+                        new.attempt = old.attempt;
+                    }
+                }
+                _ => {}
+            }
         }
     }
 
@@ -95,6 +131,22 @@ fn situation(change: &Change, is_applied: bool, topology: &Topology) -> Option<&
             if topology.shards.iter().any(|shard| shard.in_sync.contains(&it.member)) =>
         {
             "an inherited place"
+        }
+        (Change::Migration(MigrationChange::Cancel(_)), true) => "a cancelled migration",
+        (Change::Migration(MigrationChange::End(attempt, outcome)), _) => {
+            let is_done =
+                |it: &Migration| it.attempt == *attempt && it.state == MigrationState::Done;
+            match (outcome, is_applied) {
+                (AttemptOutcome::Moved, true) if attempt.number > 1 => "a move at a later attempt",
+                (AttemptOutcome::Moved, true) => "a move",
+                (AttemptOutcome::Moved, false) if topology.migrations.iter().any(is_done) => {
+                    "a repeated change of owner"
+                }
+                (AttemptOutcome::Moved, false) => "an overtaken change of owner",
+                (AttemptOutcome::Retry(_), true) => "a failed attempt",
+                (AttemptOutcome::GiveUp(_), true) => "a target without room",
+                _ => return None,
+            }
         }
         _ => return None,
     })

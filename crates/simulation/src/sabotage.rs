@@ -1,4 +1,4 @@
-//! Ways to take a failover rule out, by tampering with what goes into or comes out of it.
+//! Ways to take a rule out, by tampering with what goes into or comes out of it.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sabotage {
@@ -44,4 +44,18 @@ pub(crate) enum Sabotage {
     LetWipedDiskWin,
     // 10. No safe candidate.
     ForceUnasked,
+    // Migration.
+    KeepAttemptAcrossEpochs,
+    IgnoreAttemptNumber,
+    SkipTail,
+    SkipSourceHold,
+    SkipTargetHold,
+    SealUncommitted,
+    SkipSourceCommit,
+    ReleaseHoldUndecided,
+    ProposeEndOnce,
+    KeepHoldAfterAttempt,
+    ServeImport,
+    KeepAbandonedImport,
+    ReplicaFollowsTopology,
 }

@@ -3,12 +3,14 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::checks::Broken::{self, *};
+use crate::env::Scenario::{self, *};
 use crate::faults::Fault::{self, *};
 use crate::node::Ending::*;
 use crate::sabotage::Sabotage;
 use crate::world::World;
 
-const SEEDS: Range<u64> = 0..2000;
+const FAILOVER_SEEDS: Range<u64> = 0..2000;
+const MIGRATION_SEEDS: Range<u64> = 0..200;
 /// A sabotage is tried on these, until it is caught.
 const HUNT: Range<u64> = 0..50_000;
 
@@ -35,6 +37,29 @@ const SITUATIONS: [&str; 19] = [
     "waiting out a grant",
 ];
 
+/// The same, of the runs in which slots move.
+const MIGRATION_SITUATIONS: [&str; 19] = [
+    "a cancelled migration",
+    "a failed attempt",
+    "a hold that is given up",
+    "a hold that outlasts its patience",
+    "a move",
+    "a move at a later attempt",
+    "a queued migration",
+    "a repeated change of owner",
+    "a replica's read of a slot that has moved",
+    "a replica's snapshot with an import in it",
+    "a request that a source holds",
+    "a request that a target holds",
+    "a source's failover",
+    "a target without room",
+    "a target's failover",
+    "an abandoned import",
+    "an import that a successor completes",
+    "an overtaken change of owner",
+    "writes after the snapshot",
+];
+
 /// `SIMULATION_SEEDS` is one seed, or a range such as `0..100000`.
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("SIMULATION_SEEDS").ok()?;
@@ -53,38 +78,51 @@ fn failure(world: &mut World) -> Option<String> {
     }
 }
 
-fn trace(seed: u64) -> String {
-    let mut world = World::new(seed, None, true);
+fn trace(scenario: Scenario, seed: u64) -> String {
+    let mut world = World::new(scenario, seed, None, true);
     failure(&mut world);
     world.env.trace.expect("it was asked for")
 }
 
 #[test]
 fn every_promise_is_kept_under_faults() {
-    let seeds = chosen_seeds().unwrap_or(SEEDS);
-    let mut counts = BTreeMap::from(SITUATIONS.map(|situation| (situation, 0)));
+    assert_promises_kept(Failover, FAILOVER_SEEDS, &SITUATIONS);
+}
+
+#[test]
+fn moving_slots_break_no_promise() {
+    assert_promises_kept(Migration, MIGRATION_SEEDS, &MIGRATION_SITUATIONS);
+}
+
+fn assert_promises_kept(scenario: Scenario, seeds: Range<u64>, situations: &[&'static str]) {
+    let seeds = chosen_seeds().unwrap_or(seeds);
+    let mut counts = BTreeMap::from_iter(situations.iter().map(|&situation| (situation, 0)));
     for seed in seeds.clone() {
-        let mut world = World::new(seed, None, false);
+        let mut world = World::new(scenario, seed, None, false);
         let failure = failure(&mut world);
         if failure.is_some() || seeds == (seed..seed + 1) {
-            println!("{}", trace(seed));
+            println!("{}", trace(scenario, seed));
         }
         if let Some(failure) = failure {
             panic!("{failure}\nTo run it again: SIMULATION_SEEDS={seed}");
         }
         for situation in world.env.reached {
-            *counts.get_mut(situation).expect("every situation is listed") += 1;
+            match counts.get_mut(situation) {
+                Some(count) => *count += 1,
+                None => assert!(SITUATIONS.contains(&situation), "{situation:?} is not listed"),
+            }
         }
     }
     println!("{counts:#?}");
-    let least = (seeds.end - seeds.start) / 1000 * 10;
+    let least = (seeds.end - seeds.start) / 100;
     counts.retain(|_, count| *count < least);
     assert!(counts.is_empty(), "too few runs reach {counts:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..10 {
+    for (scenario, seed) in [Failover, Migration].into_iter().cycle().zip(0..10) {
+        let trace = |seed| trace(scenario, seed);
         assert!(trace(seed) == trace(seed), "seed {seed} has two traces");
         assert!(trace(seed) != trace(seed + 1), "the trace does not depend on the seed");
     }
@@ -92,9 +130,9 @@ fn a_seed_replays_exactly() {
 
 /// Runs only the `kinds` of fault that the rule is there for, which finds a seed much sooner. A seed
 /// counts only if it passes without the sabotage.
-fn assert_caught(sabotage: Sabotage, expected: Broken, kinds: &[Fault]) {
+fn assert_caught(scenario: Scenario, sabotage: Sabotage, expected: Broken, kinds: &[Fault]) {
     let run = |seed, sabotage| {
-        let mut world = World::new(seed, sabotage, false);
+        let mut world = World::new(scenario, seed, sabotage, false);
         world.faults.kinds = kinds.to_vec();
         world.run()
     };
@@ -108,10 +146,13 @@ fn assert_caught(sabotage: Sabotage, expected: Broken, kinds: &[Fault]) {
 /// Seeds that take long to find. One that has stopped working only makes its test slower.
 fn head_start(sabotage: Sabotage) -> Option<u64> {
     match sabotage {
+        Sabotage::IgnoreAttemptNumber => Some(90),
         Sabotage::DropBeforeSync => Some(129),
         Sabotage::KeepReleasedLeases => Some(189),
+        Sabotage::SkipSourceCommit => Some(257),
         Sabotage::AcknowledgeUnwritten => Some(396),
         Sabotage::JoinBeforeCatchingUp => Some(354),
+        Sabotage::KeepAttemptAcrossEpochs => Some(438),
         Sabotage::ForgetProposedMembers => Some(557),
         Sabotage::ForgetGrantOnRestart => Some(696),
         Sabotage::ForgetSuspects => Some(3685),
@@ -121,15 +162,16 @@ fn head_start(sabotage: Sabotage) -> Option<u64> {
 }
 
 macro_rules! caught {
-    ($($name:ident: $sabotage:ident => $broken:ident under $kinds:expr;)*) => {$(
+    ($scenario:ident; $($name:ident: $sabotage:ident => $broken:ident under $kinds:expr;)*) => {$(
         #[test]
         fn $name() {
-            assert_caught(Sabotage::$sabotage, $broken, &$kinds);
+            assert_caught($scenario, Sabotage::$sabotage, $broken, &$kinds);
         }
     )*};
 }
 
 caught! {
+    Failover;
     rule_1_needs_every_in_sync_replica:
         IgnoreReplicas => LostWrite under [Isolate];
     rule_1_needs_a_lone_master_to_sync:
@@ -194,4 +236,34 @@ caught! {
         LetWipedDiskWin => LostWrite under [End(WipeLog)];
     rule_10_needs_the_shard_to_stay_down:
         ForceUnasked => LostWrite under [Isolate, End(Kill)];
+}
+
+caught! {
+    Migration;
+    a_move_needs_a_new_epoch_to_end_the_attempt:
+        KeepAttemptAcrossEpochs => TwoOwners under [FailOver, Isolate];
+    a_move_needs_its_end_to_name_the_attempt:
+        IgnoreAttemptNumber => TwoOwners under [FailOver, Isolate];
+    a_move_needs_the_writes_after_the_snapshot:
+        SkipTail => LostWrite under [ResetLink];
+    a_move_needs_the_source_to_hold:
+        SkipSourceHold => TwoOwners under [ResetLink];
+    a_move_needs_the_target_to_hold:
+        SkipTargetHold => NoOwner under [ResetLink];
+    a_move_needs_the_target_to_commit:
+        SealUncommitted => LostWrite under [End(Kill), End(PowerCut)];
+    a_move_needs_the_source_to_commit:
+        SkipSourceCommit => StaleRead under [Firewall];
+    a_move_needs_the_hold_kept_until_the_outcome_is_known:
+        ReleaseHoldUndecided => TwoOwners under [PauseRaft];
+    a_move_needs_its_end_proposed_until_it_is_heard:
+        ProposeEndOnce => NoRecovery under [Cut];
+    a_move_needs_holds_to_end_with_the_attempt:
+        KeepHoldAfterAttempt => NoRecovery under [ResetLink];
+    a_move_needs_an_import_hidden:
+        ServeImport => MissingKeys under [ResetLink];
+    a_move_needs_an_import_to_start_from_nothing:
+        KeepAbandonedImport => LostWrite under [ResetLink];
+    a_move_needs_a_replica_to_follow_its_log:
+        ReplicaFollowsTopology => MissingKeys under [Cut];
 }

@@ -7,13 +7,14 @@ use skerry_protocol::{Slot, SlotRange, Topology, Version};
 use crate::checks::{Ledger, Violation};
 use crate::env::{Env, ms};
 use crate::message::{Host, Message, Request, Timer};
+use crate::moves;
 
 /// For how long after a fault or a change of topology clients are at their busiest.
 const RUSH: Duration = ms(120);
 const QUIET_PERIOD: Duration = ms(120);
 
 pub(crate) struct Workload {
-    /// A key in each half of the slots, whichever shards own them.
+    /// Those that have a key, whichever shards own them.
     pub(crate) slots: Vec<Slot>,
     pub(crate) ledger: Ledger,
     write_share: f64,
@@ -29,7 +30,11 @@ pub(crate) struct Workload {
 impl Workload {
     pub(crate) fn new(env: &mut Env) -> Workload {
         Workload {
-            slots: SlotRange::divide(2).map(|range| range.first).collect(),
+            slots: if env.moves_slots {
+                moves::slots()
+            } else {
+                SlotRange::divide(2).map(|range| range.first).collect()
+            },
             ledger: Ledger::default(),
             write_share: [0.2, 0.5, 0.8][env.rng.usize(..3)],
             strays: [[0.0, 0.3][env.rng.usize(..2)], [0.3, 0.9][env.rng.usize(..2)]],
@@ -38,6 +43,11 @@ impl Workload {
             pace: 0,
             last_reign: Version(0),
         }
+    }
+
+    /// Recovery is judged by a write to every key, which must not be left to luck.
+    pub(crate) fn write_mostly(&mut self) {
+        self.write_share = 0.8;
     }
 
     pub(crate) fn rush(&mut self, env: &mut Env) {
@@ -77,8 +87,12 @@ impl Workload {
     fn issue(&mut self, env: &mut Env, topology: &Topology) {
         let slot = self.slots[env.rng.usize(..self.slots.len())];
         let is_write = env.chance(self.write_share);
-        let request = Request { id: self.ledger.begin(slot, env.now), slot, is_write };
-        let shard = topology.owner(slot).expect("every slot has an owner");
+        let request = self.begin(env, slot, is_write);
+        let shard = if env.moves_slots && env.chance(0.3) {
+            &topology.shards[env.rng.usize(..topology.shards.len())]
+        } else {
+            topology.owner(slot).expect("every slot has an owner")
+        };
         let is_stray = env.chance(self.strays[usize::from(!is_write)]);
         let stray = env.rng.choice(&shard.replicas).filter(|_| is_stray);
         let node = &topology.nodes[stray.unwrap_or(&shard.master.node)];
@@ -88,9 +102,14 @@ impl Workload {
     /// A read is likeliest to be stale just after a new master's first write.
     fn read_everywhere(&mut self, env: &mut Env, slot: Slot, topology: &Topology) {
         for node in topology.nodes.values() {
-            let request = Request { id: self.ledger.begin(slot, env.now), slot, is_write: false };
+            let request = self.begin(env, slot, false);
             env.stream(Host::Clients, Host::at(&node.address), Message::Request(request));
         }
+    }
+
+    fn begin(&mut self, env: &mut Env, slot: Slot, is_write: bool) -> Request {
+        let accepts_stale = env.moves_slots && !is_write && env.rng.bool();
+        Request { id: self.ledger.begin(slot, env.now), slot, is_write, accepts_stale }
     }
 
     fn schedule(&self, env: &mut Env) {

@@ -9,9 +9,10 @@ use skerry_protocol::{Member, SlotRange};
 use skerry_sentinel::rules::change::Change;
 
 use crate::checks::{Broken, Violation};
-use crate::env::{Env, Envelope, ms};
+use crate::env::{Env, Envelope, Scenario, ms};
 use crate::faults::Faults;
-use crate::message::{Host, Message};
+use crate::message::{Host, Message, Transfer};
+use crate::moves;
 use crate::node::Node;
 use crate::raft::Raft;
 use crate::sabotage::Sabotage;
@@ -40,10 +41,19 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn new(seed: u64, sabotage: Option<Sabotage>, is_traced: bool) -> World {
-        let mut env = Env::new(seed, sabotage, is_traced);
+    pub(crate) fn new(
+        scenario: Scenario,
+        seed: u64,
+        sabotage: Option<Sabotage>,
+        is_traced: bool,
+    ) -> World {
+        let mut env = Env::new(scenario, seed, sabotage, is_traced);
         let (mut nodes, mut machines) = (Vec::new(), Vec::new());
-        for _ in 0..if env.chance(0.1) { 2 } else { 1 } {
+        let shards = match scenario {
+            Scenario::Failover => 1 + usize::from(env.chance(0.1)),
+            Scenario::Migration => 2 + usize::from(env.chance(0.25)),
+        };
+        for _ in 0..shards {
             let replicas = [0, 1, 1, 1, 1, 2, 2, 2, 3][env.rng.usize(..9)];
             let range = nodes.len()..nodes.len() + 1 + replicas;
             nodes.extend(range.clone().map(|index| Node::new(index, &mut env)));
@@ -68,14 +78,23 @@ impl World {
     pub(crate) fn run(&mut self) -> Result<(), Violation> {
         self.reach("its nodes registered", |it| it.raft.topology.nodes.len() == it.nodes.len())?;
         self.raft.commit(&mut self.env, Change::Init(plans(&self.machines, &self.nodes)));
+        if self.env.moves_slots {
+            self.check_owners()?;
+        }
         self.workload.rush(&mut self.env);
         let shards = 0..self.machines.len();
         self.reach("formed", |it| shards.clone().all(|shard| it.has_recovered(shard, ms(0))))?;
 
         self.is_stormy = true;
         self.faults.begin(&mut self.env);
+        if self.env.moves_slots {
+            moves::operate(&mut self.env, &self.raft.topology);
+        }
         self.run_for(STORM)?;
         (self.is_stormy, self.env.mishaps) = (false, 0.0);
+        if self.env.moves_slots {
+            self.workload.write_mostly();
+        }
         let calm = self.env.now;
         let must_wait = |it: &World, shard: usize| {
             it.env.now > calm + AFTERMATH && it.must_wait(&it.raft.topology.shards[shard])
@@ -84,8 +103,15 @@ impl World {
             shards.clone().all(|shard| it.has_recovered(shard, calm) || must_wait(it, shard))
         })?;
         let is_waiting = shards.clone().any(|shard| must_wait(self, shard));
+        if self.env.moves_slots && !is_waiting {
+            self.reach("ended its migrations", World::have_migrations_ended)?;
+        }
         self.env.reach(if is_waiting { "a wait by rule 10" } else { "a full recovery" });
         Ok(())
+    }
+
+    pub(crate) fn shard_of(&self, node: usize) -> usize {
+        self.machines.iter().position(|it| it.contains(&node)).expect("every node is in a shard")
     }
 
     pub(crate) fn is_alive(&self, member: Member) -> bool {
@@ -143,8 +169,23 @@ impl World {
             Message::Topology(it) => env.note(format_args!("{to:?} gets version {}", it.version)),
             _ => env.note(format_args!("{from:?} -> {to:?}: {message:?}")),
         }
+        if let (Host::Node(node), Message::ReplicaReply(slot, list)) = (from, &message) {
+            if self.workload.ledger.check_replica(self.shard_of(node), *slot, list)? {
+                self.env.reach("a replica's read of a slot that has moved");
+            }
+            return Ok(());
+        }
         match to {
-            Host::Node(index) => self.nodes[index].handle(env, from, message),
+            Host::Node(index) => {
+                if self.is_stormy && matches!(message, Message::Export(_, Transfer::Seal)) {
+                    self.workload.rush(env);
+                    self.faults.ambush(env);
+                }
+                self.nodes[index].handle(env, from, message);
+                if env.moves_slots {
+                    self.check_master(index)?;
+                }
+            }
             Host::Sentinel(index) => self.sentinels[index].handle(env, from, message),
             Host::Clients => self.workload.handle(env, message, &self.raft.topology)?,
             Host::Raft => {
@@ -154,9 +195,13 @@ impl World {
                     self.workload.rush(env);
                     self.faults.ambush(env);
                 }
+                if env.moves_slots && before.version != self.raft.topology.version {
+                    self.check_owners()?;
+                }
             }
+            Host::Operator if self.is_stormy => moves::operate(env, &self.raft.topology),
             Host::Faults if self.is_stormy => self.strike(&message),
-            Host::Faults => {}
+            Host::Operator | Host::Faults => {}
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ impl Disk {
             }
             _ => Rc::new((history.clone(), custody.clone())),
         };
-        self.log.extend(&log[self.log.len()..]);
+        self.log.extend_from_slice(&log[self.log.len()..]);
         self.states.push_back((log.len(), note));
         self.writes += 1;
     }

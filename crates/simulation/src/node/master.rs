@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skerry_net::cluster::InSyncChange;
 use skerry_node::rules::{Grant, LEASE, Lease, Part};
-use skerry_protocol::{Epoch, Member, Offset, ReplicationId};
+use skerry_protocol::{Attempt, Epoch, Member, Offset, ReplicationId};
 use skerry_sentinel::rules::change::Change;
 
 use super::process::Process;
@@ -28,6 +28,9 @@ pub(super) enum Waiter {
     /// The two steps of a drain, each with who has asked for it.
     Release(Host, Token),
     Drained(Host, Token),
+    /// The target and the source of a migration each commit what they had when they began to hold.
+    Sealed(Host, Attempt),
+    Exported(Attempt),
 }
 
 impl Process {
@@ -60,17 +63,32 @@ impl Process {
         if self.holds > 0 {
             return self.held.push(request);
         }
-        let Request { id, slot, is_write } = request;
-        let is_owner = self.topology.owner(slot).is_some_and(|shard| shard.master == self.me);
+        let Request { id, slot, is_write, accepts_stale } = request;
+        if self.moving.holds(slot) {
+            let is_source = self.moving.export.is_some();
+            env.reach(if is_source {
+                "a request that a source holds"
+            } else {
+                "a request that a target holds"
+            });
+            return self.held.push(request);
+        }
+        if accepts_stale && self.serves_as_replica(env, slot) {
+            let reply = Message::ReplicaReply(slot, self.keys.list(slot));
+            return env.stream(self.host, Host::Clients, reply);
+        }
+        let is_owner = if env.moves_slots {
+            self.in_sync().is_some() && self.keys.owns(slot)
+        } else {
+            self.topology.owner(slot).is_some_and(|shard| shard.master == self.me)
+        };
         if !is_owner {
             return self.redirect(env, request);
         }
-        self.log.extend(is_write.then_some(Record::Write(slot, id)));
-        let list = self.log.iter().filter_map(|record| match *record {
-            Record::Write(written, id) if written == slot => Some(id),
-            _ => None,
-        });
-        let reply = Reply { request, list: list.collect(), reign: self.reign };
+        if is_write {
+            self.append(env, Record::Write(slot, id));
+        }
+        let reply = Reply { request, list: self.keys.list(slot), reign: self.reign };
         let position = if is_write { self.end() } else { self.secure_read(env) };
         let is_unchecked = !is_write && position == self.end() && env.is(Sabotage::ReadUncommitted);
         if is_unchecked || position <= self.commit && env.chance(0.8) {
@@ -154,6 +172,8 @@ impl Process {
                     env.reach("a drained master");
                     env.send(self.host, sentinel, Message::Drained(token));
                 }
+                Waiter::Sealed(source, attempt) => self.answer_source(env, source, attempt, Ok(())),
+                Waiter::Exported(attempt) => self.finish_export(env, attempt),
             }
         }
     }
@@ -219,6 +239,15 @@ impl Process {
             self.propose(env, InSyncChange { master: self.me, epoch, version, members });
         }
         self.feed_followers(env);
+    }
+
+    /// As with `repl-ping-replica-period 1`. It is what finds a dead link to a shard that has no
+    /// slots; in any other, clients' writes do that first.
+    pub(super) fn ping_replicas(&mut self) {
+        let is_idle = self.keys.tenure.as_ref().is_some_and(|it| it.owned.is_empty());
+        if is_idle && !self.followers.is_empty() {
+            self.log.push(Record::Ping);
+        }
     }
 
     pub(super) fn feed_followers(&mut self, env: &mut Env) {

@@ -1,7 +1,11 @@
 //! A machine that runs a node: what outlives the process, and the ways in which that can end.
 
 mod disk;
+mod export;
+mod import;
+mod keys;
 mod master;
+mod moving;
 mod process;
 mod replica;
 
@@ -10,10 +14,10 @@ use std::time::Duration;
 use disk::Disk;
 use process::Process;
 use skerry_node::rules::Part;
-use skerry_protocol::{Member, NodeId, Shard};
+use skerry_protocol::{Member, NodeId, Shard, Slot};
 
 use crate::env::{DOWN_AFTER, Env};
-use crate::message::{Host, Message, OnLink};
+use crate::message::{Host, Message, OnLink, Refusal};
 use crate::sabotage::Sabotage;
 use crate::sentinel::SENTINELS;
 
@@ -39,6 +43,14 @@ pub(crate) enum Ending {
     PowerCut,
     WipeLog,
     WipeFolder,
+}
+
+/// What a master does with a request for a slot.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stance {
+    Serves,
+    Holds,
+    Redirects,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +95,18 @@ impl Node {
         })
     }
 
+    pub(crate) fn stance(&self, slot: Slot) -> Stance {
+        match &self.process {
+            Some(it) if it.moving.holds(slot) => Stance::Holds,
+            Some(it) if it.keys.owns(slot) => Stance::Serves,
+            _ => Stance::Redirects,
+        }
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.process.as_ref().is_some_and(Process::is_settled)
+    }
+
     pub(crate) fn handle(&mut self, env: &mut Env, from: Host, message: Message) {
         let host = Host::Node(self.index);
         match (&mut self.process, message) {
@@ -100,6 +124,9 @@ impl Node {
             (None, Message::Probe(token)) => env.send(host, from, Message::Answer(token, None)),
             (None, Message::Drain(token, _)) => env.send(host, from, Message::Drained(token)),
             (None, Message::Link(link, message)) => refuse(env, host, from, link, &message),
+            (None, Message::Export(attempt, _)) => {
+                env.stream(host, from, Message::Imported(attempt, Err(Refusal::Closed)));
+            }
             (None, _) => {}
         }
     }
@@ -124,9 +151,12 @@ impl Node {
         }
     }
 
-    /// Breaks a replica's connection to its master.
+    /// Breaks a replica's connection to its master, or a source's to its target.
     pub(crate) fn reset_link(&mut self, env: &mut Env) {
-        self.process.iter_mut().for_each(|process| process.redial_later(env));
+        if let Some(process) = &mut self.process {
+            process.redial_later(env);
+            process.reset_export_link(env);
+        }
     }
 
     fn exit(&mut self, env: &mut Env, ending: Ending, downtime: Duration) {

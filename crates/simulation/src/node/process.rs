@@ -7,16 +7,18 @@ use std::time::Duration;
 use skerry_net::cluster::{FailoverRequest, InSyncChange, NodeReport, Registration};
 use skerry_node::rules::{Custody, Grant, History, InSync, Part, Role};
 use skerry_protocol::{
-    Address, Epoch, Incarnation, Member, Offset, ReplicationId, Topology, Version,
+    Address, Attempt, Epoch, Incarnation, Member, Offset, ReplicationId, Topology, Version,
 };
 use skerry_sentinel::rules::change::Change;
 
 use super::disk::Disk;
+use super::keys::Keys;
 use super::master::{Follower, Waiter};
+use super::moving::Moving;
 use super::replica::Upstream;
 use super::{Clock, Node, refuse};
 use crate::env::{Env, ms};
-use crate::message::{Host, Message, OnLink, Record, Request, Timer, Token};
+use crate::message::{Host, Message, OnLink, Record, Refusal, Request, Timer, Token};
 use crate::sabotage::Sabotage;
 use crate::sentinel::SENTINELS;
 
@@ -39,18 +41,21 @@ pub(super) struct Process {
 
     pub(super) disk: Disk,
     pub(super) log: Vec<Record>,
+    pub(super) keys: Keys,
     pub(super) history: History,
     pub(super) custody: Custody,
     is_syncing: bool,
     is_turn_due: bool,
 
     pub(super) epoch: Epoch,
-    /// The topology that gave it its role.
+    /// The topology that gave it its role, or last changed its slots.
     pub(super) reign: Version,
     pub(super) part: Part,
     pub(super) commit: Offset,
     pub(super) grant: Grant,
     pub(super) upstream: Option<Upstream>,
+    /// Whether the master of this reign has vouched for a replica's data.
+    pub(super) is_readable: bool,
     pub(super) followers: BTreeMap<Token, Follower>,
     /// The change to the set that it has last asked for.
     pub(super) requested: Option<InSyncChange>,
@@ -59,6 +64,10 @@ pub(super) struct Process {
     /// How many handovers are holding requests back, and those requests.
     pub(super) holds: usize,
     pub(super) held: Vec<Request>,
+
+    pub(super) moving: Moving,
+    /// The sources that have called about attempts which this node has yet to hear of.
+    pub(super) callers: Vec<(Attempt, Host)>,
 }
 
 impl Process {
@@ -87,6 +96,7 @@ impl Process {
             topology: Rc::default(),
             leaving: None,
             log: disk.log.clone(),
+            keys: Keys::load(env, &disk.log),
             disk,
             history: history.unwrap_or_else(|| History::new(ReplicationId(env.id()), Epoch(0))),
             custody,
@@ -98,11 +108,14 @@ impl Process {
             commit: Offset(0),
             grant: if forgets_grant { Grant::RELEASED } else { Grant::at(node.clock.read(env)) },
             upstream: None,
+            is_readable: false,
             followers: BTreeMap::new(),
             requested: None,
             waiting: VecDeque::new(),
             holds: 0,
             held: Vec::new(),
+            moving: Moving::default(),
+            callers: Vec::new(),
         };
         env.note(format_args!("{:?} starts as {me} at offset {}", process.host, process.end()));
         process.flush();
@@ -114,6 +127,8 @@ impl Process {
         match message {
             Message::Request(request) => self.execute(env, request),
             Message::Link(link, message) => self.receive(env, from, link, message),
+            Message::Export(attempt, transfer) => self.import(env, from, attempt, transfer),
+            Message::Imported(attempt, answer) => self.hear_target(env, attempt, answer),
             Message::Topology(topology) => self.obey(env, topology),
             Message::Probe(token) => {
                 env.send(self.host, from, Message::Answer(token, Some(self.report())));
@@ -151,6 +166,14 @@ impl Process {
         for (link, peer) in followers.map(|(link, it)| (link, it.host)).chain(upstream) {
             env.stream(self.host, peer, Message::Link(link, OnLink::Closed));
         }
+        if let Some((attempt, Some(source))) = self.moving.import {
+            self.answer_source(env, source, attempt, Err(Refusal::Closed));
+        }
+    }
+
+    pub(super) fn append(&mut self, env: &Env, record: Record) {
+        self.keys.apply(env, &record);
+        self.log.push(record);
     }
 
     pub(super) fn end(&self) -> Offset {
@@ -225,6 +248,9 @@ impl Process {
             Timer::GrantOver => self.wait_out_grant(env),
             Timer::HoldOver => self.end_hold(env),
             Timer::GiveUp => self.leaving = None,
+            Timer::Export(attempt) => self.continue_export(env, attempt),
+            Timer::HeldTooLong(attempt) => self.lose_patience(env, attempt),
+            Timer::NoNews(attempt) => self.turn_away_caller(env, attempt),
         }
     }
 
@@ -233,6 +259,9 @@ impl Process {
         self.register(env);
         if self.ticks.is_multiple_of(2) {
             self.tell_sentinels(env, &Message::Heartbeat(self.report()));
+            if !env.is(Sabotage::ProposeEndOnce) {
+                self.propose_end(env);
+            }
         }
         self.ticks += 1;
         if self.ticks.is_multiple_of(10) {
@@ -242,6 +271,7 @@ impl Process {
         if self.ticks.is_multiple_of(20) {
             self.begin_sync(env);
             self.check_upstream(env);
+            self.ping_replicas();
         }
         self.review(env, TICK);
     }
@@ -263,7 +293,7 @@ impl Process {
             log_epoch: self.history.epoch,
             offset: self.end(),
             // Only whether there are any matters.
-            keys: self.log.iter().any(|record| matches!(record, Record::Write(..))).into(),
+            keys: (self.keys.slots().count() > self.keys.hidden().count()).into(),
             priority: self.priority,
             is_persistent: true,
             transfer: None,
@@ -296,6 +326,10 @@ impl Process {
             Role::None if self.epoch == Epoch(0) => {}
             Role::None => self.begin_reign(env, Epoch(0), Part::Follower),
         }
+        if env.moves_slots {
+            self.follow_topology(env);
+            self.admit_callers(env);
+        }
         self.release_held(env);
         self.review(env, Duration::ZERO);
     }
@@ -308,6 +342,7 @@ impl Process {
         self.abandon_waiting(env);
         (self.epoch, self.part, self.reign) = (epoch, part, self.topology.version);
         (self.commit, self.holds) = (Offset(0), 0);
+        (self.moving, self.is_readable) = (Moving::default(), false);
     }
 
     fn receive(&mut self, env: &mut Env, from: Host, link: Token, message: OnLink) {

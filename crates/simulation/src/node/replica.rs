@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use skerry_node::rules::Grant;
+use skerry_protocol::Slot;
 
+use super::keys::Keys;
 use super::process::Process;
 use crate::env::{Env, ms};
 use crate::message::{Host, Message, OnLink, Record, Timer, Token};
@@ -60,7 +62,10 @@ impl Process {
             OnLink::Continue(id) if id == self.history.id => {}
             OnLink::Continue(id) => self.history.fork(id, self.end()),
             OnLink::Snapshot(history, log) => {
-                (self.history, self.log) = (history, log);
+                (self.history, self.keys, self.log) = (history, Keys::load(env, &log), log);
+                if self.keys.hidden().next().is_some() {
+                    env.reach("a replica's snapshot with an import in it");
+                }
                 self.disk.rewrite(&self.log, &self.history, &self.custody);
                 self.grant = Grant::at(self.clock.read(env));
             }
@@ -73,18 +78,30 @@ impl Process {
                     if let Record::Epoch(epoch) = record {
                         self.history.epoch = epoch;
                     }
-                    self.log.push(record);
+                    self.append(env, record);
                 }
             }
             OnLink::Closed => return self.redial_later(env),
             OnLink::Psync { .. } | OnLink::Ack(_) => unreachable!("only replicas send these"),
         }
         self.upstream.iter_mut().for_each(|upstream| upstream.is_up = true);
+        self.is_readable = true;
         if env.is(Sabotage::AcknowledgeUnwritten) {
             return self.tell_master(env, OnLink::Ack(self.end()));
         }
         self.write_out();
         self.acknowledge(env);
+    }
+
+    pub(super) fn serves_as_replica(&self, env: &Env, slot: Slot) -> bool {
+        let is_owner = match env.sabotage {
+            Some(Sabotage::ReplicaFollowsTopology) => {
+                self.topology.owner(slot).is_some_and(|it| it.replicas.contains(&self.me.node))
+            }
+            Some(Sabotage::ServeImport) => self.keys.slots().any(|it| it == slot),
+            _ => self.keys.owns(slot),
+        };
+        self.is_readable && is_owner
     }
 
     pub(super) fn acknowledge(&self, env: &mut Env) {
