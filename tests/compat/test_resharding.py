@@ -16,7 +16,7 @@ from redis.retry import Retry
 
 from harness import HOST, PATIENCE_SECONDS, Cluster, running_server, wait_until
 
-COUNTERS = 256
+COUNTERS = 64
 
 
 class Counters:

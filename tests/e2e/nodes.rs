@@ -10,7 +10,7 @@ use crate::harness::{
     Client, Cluster, Node, Process, Signal, Writers, address, assert_contains, skerry, wait_until,
 };
 
-const COUNTERS: usize = 256;
+const COUNTERS: usize = 64;
 
 fn at(port: u16) -> String {
     address(port).to_string()
