@@ -17,13 +17,14 @@ from .options import REPOSITORY
 from .site import HOST, STOP_SIGNALS, Programs, Site, output_of
 from .table import markdown
 
-FIRST, LAST = 0, 5460
-"""The slots of the first of three shards, in both kinds of cluster."""
+FIRST, LAST = 1, 5460
+"""All of the first shard's slots but one, without which Redis would make it a replica."""
 MOVING_TAG = "{b}"
 STAYING_TAG = "{c}"
 """Its slot belongs to the second shard."""
 PROBE_PAUSE_SECONDS = 0.0005
 SETTLING_SECONDS = 0.5
+FIELDS_AT_A_TIME = 1000
 
 
 class Client:
@@ -94,6 +95,12 @@ def key_count(client: Client) -> int:
     return int(client.ask("DBSIZE")[1:])
 
 
+def fill_hash(client: Client, fields: int) -> None:
+    for first in range(0, fields, FIELDS_AT_A_TIME):
+        numbers = range(first, min(first + FIELDS_AT_A_TIME, fields))
+        client.ask(f"HSET {MOVING_TAG}hash " + " ".join(f"field:{n} {n}" for n in numbers))
+
+
 def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
     if make == "redis":
         deployment = REDIS.cluster(site, NO_PERSISTENCE)
@@ -101,12 +108,11 @@ def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
         deployment = skerry_cluster(site)
     skerry, entry = site.programs.skerry, f"--cluster={HOST}:{deployment.port}"
     if args.hash:
-        template, size = f"HSET {MOVING_TAG}hash {{member}} {{number}}", ("--members", args.hash)
-        keys = 1
+        fill_hash(Client(deployment.port), args.hash)
     else:
-        template, size, keys = "SET {key} {value}", ("--value-size", 100), 3 * args.keys
-    load = (f"--command={template}", f"--preload={template}", f"--keys={keys}", *size)
-    output_of([skerry, "bench", entry, *load, "--duration=0.01", "--pipeline=64"], timeout=None)
+        load = ("--command=SET {key} {value}", "--preload=SET {key} {value}", "--value-size=100")
+        size = (f"--keys={3 * args.keys}", "--duration=0.01", "--pipeline=64")
+        output_of([skerry, "bench", entry, *load, *size], timeout=None)
 
     time.sleep(SETTLING_SECONDS)
     ports, rates, slowest = [deployment.port, deployment.port + 1], [], []

@@ -1,7 +1,7 @@
 //! The target's end of a migration.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
@@ -20,8 +20,10 @@ use crate::node::{Core, Node};
 
 /// How much is applied before clients have their turn: a fraction of a millisecond's worth.
 const READ_SIZE: u64 = 128 * 1024;
-/// How far the import may run ahead of the commit, for which clients then have to wait too.
-const WINDOW: u64 = 512 * 1024;
+/// How far the import may run ahead of the commit, for which clients then have to wait too. It is
+/// a time, since a replica applies a byte of a large hash far more slowly than one of a string.
+const LEAD: Duration = Duration::from_millis(2);
+const MOST_BYTES_OF_LEAD: u64 = 2 * 1024 * 1024;
 /// How long the source may have known of the attempt before this node hears of it.
 const NEWS_TIMEOUT: Duration = Duration::from_secs(2);
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -52,6 +54,11 @@ pub(crate) async fn import(
     let _ = timeout(FAREWELL, farewell).await;
 }
 
+/// How much can be applied in [`LEAD`], if `bytes` were in `time`.
+fn bytes_of_lead(bytes: usize, time: Duration) -> u64 {
+    ((bytes as f64 * LEAD.div_duration_f64(time)) as u64).min(MOST_BYTES_OF_LEAD)
+}
+
 struct Import<'a> {
     node: &'a Arc<Node>,
     client: ClientId,
@@ -77,12 +84,12 @@ impl<'a> Import<'a> {
             while !batch.is_empty() {
                 let last = batch.requests.get(batch.len() - 1);
                 let question = Some(last).filter(|it| it[0].eq_ignore_ascii_case(b"ping"));
-                let end = self.apply(&batch, batch.len() - usize::from(question.is_some())).await?;
-                self.committed(Position {
-                    offset: Offset(end.offset.0.saturating_sub(WINDOW)),
-                    ..end
-                })
-                .await?;
+                let (count, started) =
+                    (batch.len() - usize::from(question.is_some()), Instant::now());
+                let end = self.apply(&batch, count).await?;
+                let lead = bytes_of_lead(batch.requests.received(count).len(), started.elapsed());
+                let offset = Offset(end.offset.0.saturating_sub(lead));
+                self.committed(Position { offset, ..end }).await?;
                 if let Some(question) = question {
                     self.answer(question).await?;
                     stream.write_all(b"+OK\r\n").await?;
