@@ -1,6 +1,7 @@
 //! The `skerry` binary: starts each role, and is the operator's tool.
 
 mod bench;
+mod connection;
 mod drill;
 mod failover;
 mod flags;

@@ -15,8 +15,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::connection::Connection;
 use super::report::Counts;
+use crate::connection::Connection;
 
 const KEY_PREFIX: &str = "skerry-drill:";
 /// Clients that follow the topology.

@@ -3,7 +3,6 @@
 //! A [`round`] finds its [`victim`]s, starts the [`load`], strikes, and puts everything back. Every
 //! time is read from this process's clock, so it includes the trip to a client.
 
-mod connection;
 mod container;
 mod load;
 mod process;

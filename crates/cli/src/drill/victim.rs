@@ -9,9 +9,9 @@ use skerry_protocol::{Address, Incarnation};
 use tokio::time::timeout;
 
 use super::Fault;
-use super::connection::Connection;
 use super::container::Container;
 use super::process::Process;
+use crate::connection::Connection;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use skerry_protocol::resp::encode_request;
+use anyhow::{Result, bail};
+use skerry_protocol::resp::Value;
 use skerry_protocol::{Address, NodeId, Shard, Slot, Topology};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::connection::Connection;
+
 const TIMEOUT: Duration = Duration::from_secs(2);
-const LONGEST_REPLY: u64 = 1024;
 
 /// A master has to serve a read, and a replica only to answer.
 pub(super) async fn node(topology: &Topology, shard: &Shard, id: NodeId) -> Result<()> {
@@ -23,7 +22,8 @@ async fn ping(server: &Address) -> Result<()> {
 }
 
 pub(crate) async fn is_sharded(node: &Address) -> Result<bool> {
-    Ok(ask(node, &["INFO", "cluster"]).await?.contains("cluster_enabled:1"))
+    let info = ask(node, &["INFO", "cluster"]).await?;
+    Ok(info.as_str().is_some_and(|info| info.contains("cluster_enabled:1")))
 }
 
 /// Reads one of `shard`'s keys from `server`, which takes all that a client's read would take.
@@ -34,24 +34,11 @@ pub(crate) async fn read(server: &Address, shard: &Shard) -> Result<()> {
     ask(server, &["EXISTS", &key.expect("every slot has keys")]).await.map(drop)
 }
 
-/// Runs a command whose reply is a line or a short string. An error reads as a sentence about the server.
-async fn ask(server: &Address, command: &[&str]) -> Result<String> {
-    let exchange = async {
-        let mut stream = TcpStream::connect((server.host.as_str(), server.port)).await?;
-        let (mut request, mut reply) = (Vec::new(), String::new());
-        encode_request(&mut request, command);
-        stream.write_all(&request).await?;
-        let mut stream = BufReader::new(stream).take(LONGEST_REPLY);
-        stream.read_line(&mut reply).await?;
-        if let Some(length) = reply.strip_prefix('$').and_then(|it| it.trim_end().parse().ok()) {
-            stream.take(length).read_to_string(&mut reply).await?;
-        }
-        ensure!(!reply.is_empty(), "the connection was closed");
-        Ok(reply)
-    };
-    match timeout(TIMEOUT, exchange).await {
-        Ok(Ok(reply)) if reply.starts_with([':', '+', '$']) => Ok(reply),
-        Ok(Ok(reply)) => bail!("answers {:?}", reply.trim_end()),
+/// An error reads as a sentence about the server.
+async fn ask(server: &Address, command: &[&str]) -> Result<Value> {
+    match timeout(TIMEOUT, async { Connection::open(server).await?.call(command).await }).await {
+        Ok(Ok(Value::Error(error))) => bail!("answers {:?}", format!("-{error}")),
+        Ok(Ok(reply)) => Ok(reply),
         Ok(Err(error)) => bail!("does not answer: {error}"),
         Err(_) => bail!("does not answer within {TIMEOUT:?}"),
     }

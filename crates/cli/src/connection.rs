@@ -9,17 +9,17 @@ use tokio::net::TcpStream;
 const MAX_REPLY: usize = 64 << 20;
 
 /// It never gives up on a silent server: that is for the caller to do.
-pub(super) struct Connection(TcpStream);
+pub(crate) struct Connection(TcpStream);
 
 impl Connection {
-    pub(super) async fn open(server: &Address) -> Result<Connection> {
+    pub(crate) async fn open(server: &Address) -> Result<Connection> {
         let stream = TcpStream::connect((server.host.as_str(), server.port)).await?;
         stream.set_nodelay(true)?;
         Ok(Connection(stream))
     }
 
-    /// An error reply is a failure. After a failure, the connection is of no more use.
-    pub(super) async fn require(&mut self, command: &[&str]) -> Result<Value> {
+    /// After a call that has failed or been abandoned, the connection is of no more use.
+    pub(crate) async fn call(&mut self, command: &[&str]) -> Result<Value> {
         let mut request = Vec::new();
         encode_request(&mut request, command);
         self.0.write_all(&request).await?;
@@ -29,7 +29,12 @@ impl Connection {
             ensure!(reply.len() < MAX_REPLY, "the reply is longer than {MAX_REPLY} bytes");
             ensure!(self.0.read_buf(&mut reply).await? > 0, "the connection was closed");
         }
-        match Value::decode(&reply)? {
+        Ok(Value::decode(&reply)?)
+    }
+
+    /// Takes an error reply for a failure.
+    pub(crate) async fn require(&mut self, command: &[&str]) -> Result<Value> {
+        match self.call(command).await? {
             Value::Error(error) => bail!("{} was refused: {error}", command[0]),
             reply => Ok(reply),
         }
