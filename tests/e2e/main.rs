@@ -10,11 +10,14 @@ mod configuration;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk_faults;
+#[cfg(target_os = "linux")]
+mod drill;
 mod eviction;
 mod failover;
 mod handover;
 mod harness;
 mod init;
+mod linearizability;
 mod node;
 mod operator;
 mod persistence;

@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 #[cfg(target_os = "linux")]
 mod disk;
+mod lag;
 mod node;
 mod ports;
 mod process;
