@@ -44,6 +44,9 @@ pub(crate) struct DrillArgs {
     #[arg(long, value_name = "NUMBER", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// How long to leave the cluster alone between rounds
+    #[arg(long, value_name = "SECONDS", default_value_t = 2)]
+    pause: u16,
     /// How long to wait for each step, such as the failover or the old master's return
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
@@ -95,7 +98,8 @@ pub(crate) async fn run(args: DrillArgs) -> Result<ExitCode> {
         patience: Duration::from_secs(args.timeout.into()),
         interruptions: watch::Sender::new(false),
     };
-    let victims = Plan::make(&drill).await?.describe();
+    let status = round::healthy(&drill).await.context("a drill needs a healthy cluster")?;
+    let victims = Plan::make(&drill, &status).await?.describe();
     let again = match args.rounds - 1 {
         0 => String::new(),
         more => format!(" Its successors get the same, in {more} more rounds."),
@@ -110,7 +114,10 @@ pub(crate) async fn run(args: DrillArgs) -> Result<ExitCode> {
     let mut rounds = Vec::new();
     let outcome = async {
         for number in 1..=args.rounds {
-            let plan = Plan::make(&drill).await?;
+            if number > 1 {
+                drill.pause(Duration::from_secs(args.pause.into())).await?;
+            }
+            let plan = Plan::make(&drill, &round::recover(&drill).await?).await?;
             let (verb, victims) = (drill.fault.verb(), plan.describe());
             say(&format!("round {number} of {}: {verb} {victims}", args.rounds));
             rounds.push(plan.carry_out(&drill).await?);
@@ -139,6 +146,13 @@ impl Drill {
             });
         }
         Ok(())
+    }
+
+    async fn pause(&self, time: Duration) -> Result<()> {
+        match timeout(time, self.interruptions.subscribe().wait_for(|&is_asked| is_asked)).await {
+            Ok(_) => bail!("interrupted"),
+            Err(_) => Ok(()),
+        }
     }
 
     /// Waits for a step, unless the operator has asked to stop.

@@ -25,9 +25,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Fails if the cluster could not be expected to survive the round. It changes nothing.
-    pub(super) async fn make(drill: &Drill) -> Result<Plan> {
-        let status = healthy(drill).await.context("a drill needs a healthy cluster")?;
+    /// Fails if a healthy cluster could not be expected to survive the round. It changes nothing.
+    pub(super) async fn make(drill: &Drill, status: &Status) -> Result<Plan> {
         let (topology, name) = (&status.topology, &drill.shard);
         let Some(shard) = topology.shard(name) else {
             let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
@@ -68,7 +67,7 @@ impl Plan {
         for later in failures.iter().flatten().skip(1) {
             say(&format!("error: {later:#}"));
         }
-        let (times, (), (new_master, counts)) = (times?, recovery?, audit?);
+        let (times, _, (new_master, counts)) = (times?, recovery?, audit?);
         Ok(Round { old_master: self.master, new_master, times, counts })
     }
 
@@ -126,7 +125,7 @@ impl Plan {
     }
 }
 
-async fn healthy(drill: &Drill) -> Result<Status> {
+pub(super) async fn healthy(drill: &Drill) -> Result<Status> {
     let status = drill.sentinels.status().await?;
     let verdict = Health::examine(&status).await.verdict;
     let obstacles = [verdict.problems, verdict.warnings].concat();
@@ -134,11 +133,14 @@ async fn healthy(drill: &Drill) -> Result<Status> {
     Ok(status)
 }
 
-async fn recover(drill: &Drill) -> Result<()> {
+pub(super) async fn recover(drill: &Drill) -> Result<Status> {
     let mut obstacle = None;
     let poll = async {
-        while let Err(error) = healthy(drill).await {
-            obstacle = Some(error);
+        loop {
+            match healthy(drill).await {
+                Ok(status) => return status,
+                Err(error) => obstacle = Some(error),
+            }
             sleep(POLL_INTERVAL).await;
         }
     };
