@@ -134,8 +134,10 @@ def test_the_lag_neither_loses_keys_nor_brings_them_back(tool: Tool, start: Star
     with start("redis") as source:
         seed(source)
         with tool.following(source) as process:
-            run(source, "SET kept 1 PX 3000; SET brief 1 PX 3000; PEXPIRE long 3000; SET mark 1")
-            wait_until("the keys arrive", lambda: tool.ask("GET mark"))
+            run(source, "SET kept 1 PX 3000; SET brief 1 PX 3000; PEXPIRE long 3000")
+            reads = [f"PEXPIRETIME {key}" for key in ("kept", "brief", "long")]
+            deadlines = [source.ok(read)[1] for read in reads]
+            wait_until("the deadlines arrive", lambda: list(map(tool.ask, reads)) == deadlines)
             process.send_signal(signal.SIGSTOP)
             run(source, "PERSIST kept; APPEND brief 2; RPUSH long last; PERSIST long")
             wait_until("the copies expire", lambda: tool.ask("EXISTS kept brief long") == b"0")
