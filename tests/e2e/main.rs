@@ -11,6 +11,8 @@ mod configuration;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk_faults;
+#[cfg(target_os = "linux")]
+mod drill;
 mod eviction;
 mod failover;
 mod handover;
@@ -19,6 +21,7 @@ mod init;
 mod inspection;
 mod migration;
 mod migration_faults;
+mod linearizability;
 mod node;
 mod nodes;
 mod operator;
