@@ -55,7 +55,9 @@ def test_every_row_agrees_with_redis(node: int, real_redis: int) -> None:
         for name, facts in ours.items()
         if not name.startswith(ABSENT_FROM_REDIS)
     }
-    assert {name: facts for name, facts in differences.items() if facts} == {}
+    # It waits for the sentinels, so it has no place in a transaction or a script.
+    expected = {b"cluster|failover": {"flags"}}
+    assert {name: facts for name, facts in differences.items() if facts} == expected
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,10 @@ pub(super) fn run(
 }
 
 fn slot_stats(cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
-    if &*keyword(&args[2]) != b"slotsrange" {
-        return Err(CommandError::SYNTAX);
+    match &*keyword(&args[2]) {
+        b"slotsrange" if args.len() == 5 => {}
+        b"orderby" => return Err("ERR ORDERBY is not supported: use `skerry hotkeys`".into()),
+        _ => return Err(CommandError::SYNTAX),
     }
     let slot = |arg| {
         Slot::try_from(integer(arg)?)
