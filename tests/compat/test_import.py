@@ -140,9 +140,9 @@ def test_the_lag_neither_loses_keys_nor_brings_them_back(tool: Tool, start: Star
             wait_until("the deadlines arrive", lambda: list(map(tool.ask, reads)) == deadlines)
             process.send_signal(signal.SIGSTOP)
             run(source, "PERSIST kept; APPEND brief 2; RPUSH long last; PERSIST long")
-            wait_until("the copies expire", lambda: tool.ask("EXISTS kept brief long") == b"0")
+            wait_until("the copies expire", lambda: set(map(tool.ask, reads)) == {b"-2"})
             process.send_signal(signal.SIGCONT)
-        assert tool.ask("EXISTS kept long") == b"2"
+        assert list(map(tool.ask, reads)) == [b"-1", b"-2", b"-1"]
         assert tool.data() == data(source.port)
 
 
