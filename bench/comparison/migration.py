@@ -102,10 +102,7 @@ def fill_hash(client: Client, fields: int) -> None:
 
 
 def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
-    if make == "redis":
-        deployment = REDIS.cluster(site, NO_PERSISTENCE)
-    else:
-        deployment = skerry_cluster(site)
+    deployment = REDIS.cluster(site, NO_PERSISTENCE) if make == "redis" else skerry_cluster(site)
     skerry, entry = site.programs.skerry, f"--cluster={HOST}:{deployment.port}"
     if args.hash:
         fill_hash(Client(deployment.port), args.hash)
