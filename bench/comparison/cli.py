@@ -1,31 +1,26 @@
 """The course of a comparison, and its exit status."""
 
 import os
-import signal
 import subprocess
 import sys
 
 from . import Failure
 from .deployments import Absent
+from .exits import exit_status
 from .measure import measure
 from .options import REPOSITORY, Options, parse
 from .scenarios import SCENARIOS
-from .site import STOP_SIGNALS
 from .table import Table
 
 
 def main() -> int:
     options = parse()
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, signal.default_int_handler)
-    try:
-        prepare(options)
-        missed = compare(options)
-    except (Failure, OSError) as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    return exit_status(lambda: judge(options))
+
+
+def judge(options: Options) -> int:
+    prepare(options)
+    missed = compare(options)
     return 1 if missed and options.check else 0
 
 

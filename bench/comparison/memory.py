@@ -4,7 +4,6 @@ import argparse
 import itertools
 import os
 import random
-import signal
 import socket
 import sys
 import time
@@ -14,8 +13,9 @@ from pathlib import Path
 
 from . import Failure
 from .deployments import REDIS, Starter, skerry_node
+from .exits import exit_status
 from .options import REPOSITORY
-from .site import HOST, STOP_SIGNALS, Programs, Site
+from .site import HOST, Programs, Site
 from .table import markdown
 
 MIB = 1 << 20
@@ -155,7 +155,7 @@ def compare(parts: Sequence[str], new_site: Callable[[], Site]) -> None:
             print(f"### Resident MiB at a limit of {CHURN_LIMIT // MIB}\n\n{table}\n", flush=True)
 
 
-def main() -> int:
+def main() -> None:
     parts = ["hits", "churn", "lower"]
     parser = argparse.ArgumentParser(prog="python3 -m comparison.memory", description=__doc__)
     add = parser.add_argument
@@ -164,19 +164,10 @@ def main() -> int:
     add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
     add("--port", type=int, default=21000)
     args = parser.parse_args()
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, signal.default_int_handler)
     programs = Programs(args.skerry.resolve(), [], {"redis": args.redis_bin})
     core = min(os.sched_getaffinity(0))
-    try:
-        compare([args.only] if args.only else parts, lambda: Site(programs, args.port, core))
-    except (Failure, OSError) as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    compare([args.only] if args.only else parts, lambda: Site(programs, args.port, core))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

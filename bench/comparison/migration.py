@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import socket
 import sys
 import threading
@@ -13,8 +12,9 @@ from statistics import median
 
 from . import Failure
 from .deployments import NO_PERSISTENCE, REDIS, skerry_cluster
+from .exits import exit_status
 from .options import REPOSITORY
-from .site import HOST, STOP_SIGNALS, Programs, Site, output_of
+from .site import HOST, Programs, Site, output_of
 from .table import markdown
 
 FIRST, LAST = 1, 5460
@@ -131,7 +131,7 @@ def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
     return [deployment.label, *figures]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m comparison.migration", description=__doc__)
     add = parser.add_argument
     add("--servers", nargs="+", choices=["redis", "skerry"], default=["redis", "skerry"])
@@ -142,23 +142,14 @@ def main() -> int:
     add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
     add("--port", type=int, default=21000)
     args = parser.parse_args()
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, signal.default_int_handler)
     programs = Programs(args.skerry.resolve(), NO_PERSISTENCE, {"redis": args.redis_bin})
     rows = []
-    try:
-        for make in args.servers:
-            with Site(programs, args.port, core=None) as site:
-                rows.append(measure(site, make, args))
-    except (Failure, OSError) as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    for make in args.servers:
+        with Site(programs, args.port, core=None) as site:
+            rows.append(measure(site, make, args))
     unit = "Fields" if args.hash else "Keys"
     print(markdown(["Server", f"{unit} a second", "Slowest request, ms", "Worst round"], rows))
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

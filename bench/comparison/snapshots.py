@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from statistics import median
 
 from . import Failure
 from .deployments import NO_PERSISTENCE, REDIS, VALKEY
+from .exits import exit_status
 from .options import REPOSITORY
-from .site import HOST, STOP_SIGNALS, Programs, Site, output_of
+from .site import HOST, Programs, Site, output_of
 from .table import markdown
 
 PEERS = {"redis": REDIS, "valkey": VALKEY}
@@ -219,7 +219,7 @@ def row(name: str, figures: dict[str, list[float]], makes: list[str]) -> list[st
     return [name, *(cells.get(make, "") for make in makes), ratio]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m comparison.snapshots", description=__doc__)
     add, makes = parser.add_argument, [*PEERS, "skerry"]
     add("part", choices=["files", "writes", "collections"])
@@ -238,19 +238,10 @@ def main() -> int:
     args = parser.parse_args()
     # Redis goes first, since the others start on its file.
     args.servers = [make for make in makes if make in args.servers]
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, signal.default_int_handler)
     programs = Programs(args.skerry.resolve(), [], {it: getattr(args, f"{it}_bin") for it in PEERS})
-    try:
-        with Site(programs, args.port, core=None) as site:
-            print(compare(site, args))
-    except (Failure, OSError) as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    with Site(programs, args.port, core=None) as site:
+        print(compare(site, args))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))
