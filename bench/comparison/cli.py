@@ -1,6 +1,7 @@
 """The course of a comparison, and its exit status."""
 
 import os
+import resource
 import subprocess
 import sys
 
@@ -31,6 +32,9 @@ def prepare(options: Options) -> None:
     for core in (options.server_core, options.load_core):
         if core not in allowed:
             raise Failure(f"core {core} is not one of the cores available here: {sorted(allowed)}")
+    # twemproxy takes only as many clients as the limit that it inherits allows.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     if options.build and subprocess.call(["cargo", "build", "--release"], cwd=REPOSITORY) != 0:
         raise Failure("the build failed")
     if not options.generator.is_file():

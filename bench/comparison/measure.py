@@ -36,7 +36,7 @@ class Contestant:
 
     def run(self, case: Case, options: Options) -> float:
         report = json.loads(self.bench(case, options))
-        what = f"{self.name:<9} {case.workload:<6} pipeline {case.pipeline:<3}"
+        what = f"{self.name:<9} {case.title:<6} pipeline {case.pipeline:<3}"
         # A miss is cheaper than a hit, so a server that lost keys would look faster.
         if report["misses"]:
             raise Failure(f"{what.strip()}: {report['misses']} requests found no key")
@@ -55,6 +55,8 @@ class Contestant:
     def bench(self, case: Case, options: Options) -> str:
         command = [str(options.generator), "bench", case.workload, "--json", "--spin"]
         command += [f"--cluster={HOST}:{self.deployment.port}", f"--pipeline={case.pipeline}"]
+        if case.connections:
+            command.append(f"--connections={case.connections}")
         command += [f"--duration={options.duration}", *options.bench_args]
         command += [f"--pid={pid}" for pid in self.deployment.pids]
         if case.workload in self.loaded:

@@ -39,15 +39,18 @@ class Options:
 
     def cases_of(self, scenario: Scenario) -> list[Case]:
         """The scenario's cases, or the chosen workloads and pipelines, listed in it or not."""
-        listed = {(case.workload, case.pipeline): case for case in scenario.cases}
+        listed: dict[tuple[str, int], list[Case]] = {}
+        for case in scenario.cases:
+            listed.setdefault((case.workload, case.pipeline), []).append(case)
         if not self.workloads and not self.pipelines:
             return list(scenario.cases)
         workloads = self.workloads or dict.fromkeys(workload for workload, _ in listed)
         pipelines = self.pipelines or dict.fromkeys(pipeline for _, pipeline in listed)
         return [
-            listed.get((workload, pipeline), Case(workload, pipeline))
+            case
             for pipeline in pipelines
             for workload in workloads
+            for case in listed.get((workload, pipeline), [Case(workload, pipeline)])
         ]
 
 

@@ -18,6 +18,13 @@ class Case:
     pipeline: int
     target: float | None = None
     """The least ratio of Skerry to the better peer."""
+    connections: int | None = None
+    """How many the load has, if not the generator's usual number."""
+
+    @property
+    def title(self) -> str:
+        crowd = f", {self.connections:,} connections" if self.connections else ""
+        return self.workload + crowd
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,7 @@ SCENARIOS = (
             Case("set", 16, target=2),
             Case("get", 64, target=2),
             Case("set", 64, target=2),
+            Case("get", 1, target=1, connections=10_000),
         ),
     ),
 )

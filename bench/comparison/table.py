@@ -25,7 +25,7 @@ class Row:
         return self.ratio is not None and self.ratio < (self.case.target or 0)
 
     def cells(self) -> list[str]:
-        cells = [self.case.workload, str(self.case.pipeline)]
+        cells = [self.case.title, str(self.case.pipeline)]
         cells += [f"{rate / 1e6:.{3 if rate < 1e6 else 2}f} M" for rate in self.medians.values()]
         if self.ratio is not None:
             verdict = "**missed**" if self.missed else "met"
