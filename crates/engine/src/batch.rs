@@ -113,6 +113,12 @@ impl Batch {
         plans.map(|(plan, hash)| (plan.command, (plan.key_at != 0).then(|| hash.slot())))
     }
 
+    /// The command of the request at `index`, unless that is faulty.
+    #[inline]
+    pub fn command(&self, index: usize) -> Option<&'static Command> {
+        self.plans[index].command
+    }
+
     /// Where each request's first key belongs.
     #[inline]
     pub fn hashes(&self) -> &[Hash] {

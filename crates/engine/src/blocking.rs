@@ -13,7 +13,7 @@ use skerry_store::{Kind, Time};
 
 use crate::context::NoHost;
 use crate::session::{Caller, Replies};
-use crate::{ClientId, Context, Dataset, Flow, Host, Request, Services};
+use crate::{Blocked, ClientId, Context, Dataset, Flow, Host, Request, Services};
 
 /// What a command is to wait for.
 pub(crate) struct Wait<'a, K> {
@@ -118,6 +118,9 @@ impl Context<'_> {
 
     /// Makes the client wait, if it [may](Context::may_block). The command then writes no reply.
     pub(crate) fn block<'k>(&mut self, wait: Wait<'_, impl Iterator<Item = &'k [u8]>>) {
+        if self.session.is_proxy {
+            return Blocked::write(wait, self.db.now(), self.reply);
+        }
         let (blocking, client, db) =
             (&mut self.services.blocking, self.session.id, self.db.selected);
         // A request that has been run again, in vain, keeps its place and its deadline.

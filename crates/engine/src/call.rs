@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use skerry_protocol::CommandError;
 use skerry_protocol::command::{Command, CommandId, Flags, StringCommand};
+use skerry_protocol::{CommandError, Slot};
 
 use crate::context::NoHost;
 use crate::session::Replies;
@@ -59,10 +59,26 @@ impl Context<'_> {
     #[inline(always)]
     pub(crate) fn admit_by_duty(&self, request: &Request<'_>, host: &dyn Host) -> Outcome {
         let slot = (request.has_key() && self.is_sharded()).then_some(request.slot());
-        if self.services.duty.admits(request.command.flags, slot, self.session.accepts_stale) {
+        self.admit_flags(request.command.flags, slot, host)
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit_flags(&self, flags: Flags, slot: Option<Slot>, host: &dyn Host) -> Outcome {
+        let (duty, session) = (&self.services.duty, &*self.session);
+        // A proxy means even a request without a slot for the master, unless it says otherwise.
+        let is_misdirected = || {
+            session.is_proxy
+                && !session.accepts_stale
+                && flags.intersects(Flags::WRITE | Flags::READONLY | Flags::MAY_REPLICATE)
+        };
+        if duty.admits(flags, slot, session.accepts_stale)
+            && (duty.is_master() || !is_misdirected())
+        {
             Ok(())
+        } else if session.is_proxy {
+            Err(CommandError::ELSEWHERE)
         } else {
-            Err(host.refuse(&self.services.duty, slot))
+            Err(host.refuse(duty, slot))
         }
     }
 
@@ -113,7 +129,7 @@ impl Context<'_> {
     #[inline(always)]
     fn finish(&mut self, request: &Request<'_>) {
         self.db.finish_command(&request.args);
-        self.services.announce_changes(self.db, Some(self.session.id));
+        self.services.announce_changes(self.db, Some(self.session.author));
         if self.session.is_tracking {
             self.track(request);
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use skerry_store::Db;
 
-use crate::{ClientId, Context, Dataset, Services};
+use crate::{Context, Dataset, Services};
 
 /// What happened to a key: the class of command that did it, and the name of the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub(crate) struct Change<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) event: Event,
     /// Whose command it was.
-    pub(crate) author: Option<ClientId>,
+    pub(crate) author: Option<u64>,
 }
 
 impl Changes {
@@ -73,13 +73,13 @@ impl Context<'_> {
 
 impl Services {
     #[inline(always)]
-    pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<ClientId>) {
+    pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<u64>) {
         if !db.changes.queue.is_empty() {
             self.announce_queued(db, author);
         }
     }
 
-    fn announce_queued(&mut self, dataset: &mut Dataset, author: Option<ClientId>) {
+    fn announce_queued(&mut self, dataset: &mut Dataset, author: Option<u64>) {
         let Dataset { changes, keyspace, .. } = dataset;
         for (db, key, event) in changes.queue.drain(..) {
             let key = &changes.keys[key];
@@ -96,7 +96,10 @@ impl Services {
     fn announce(&mut self, change: Change<'_>) {
         match change.event {
             Event::New | Event::Miss => {}
-            Event::StreamState(_) => self.blocking.signal(change.db, change.key),
+            Event::StreamState(_) => {
+                self.blocking.signal(change.db, change.key);
+                self.tell_proxies(change.key);
+            }
             _ => {
                 self.watches.touch(change.db, change.key);
                 self.blocking.signal(change.db, change.key);

@@ -83,6 +83,12 @@ impl Clients {
             .is_some_and(|client| client.number == id.number && !client.is_doomed)
     }
 
+    /// For a client whose commands are not running.
+    #[inline]
+    pub fn is_proxy(&self, id: ClientId) -> bool {
+        self.clients[id.index].session.as_ref().is_some_and(|session| session.is_proxy)
+    }
+
     /// Every session but the one whose command is running, and those that are on their way out.
     pub fn sessions(&self) -> impl Iterator<Item = &Session> {
         let staying = self.clients.iter().filter(|(_, client)| !client.is_doomed);

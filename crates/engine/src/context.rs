@@ -68,7 +68,7 @@ pub struct Services {
 }
 
 /// The settings that commands obey.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Limits {
     /// The longest that a command may make a string.
     pub string_len: usize,
@@ -146,7 +146,7 @@ impl Services {
         self.monitors.remove(&client);
         self.subscriptions.remove(client);
         self.tracking.stop(client);
-        self.watches.unwatch(client);
+        self.watches.unwatch(client.number);
     }
 
     /// How many clients wait or watch, and on how many keys, under the names that `INFO` uses.
@@ -175,7 +175,7 @@ impl Services {
         counts.into_iter().chain(self.tracking.counts())
     }
 
-    pub(crate) fn now(&self) -> Time {
+    pub fn now(&self) -> Time {
         Time((self.clock)().as_millis() as i64)
     }
 

@@ -16,7 +16,7 @@ use crate::eviction::Room;
 use crate::session::{Buffers, Caller, Replies};
 use crate::{
     Batch, ClientId, ClientKind, Clock, Context, Dataset, Doorbell, Duty, Flow, Host, Limits,
-    Outcome, Request, Services,
+    Outcome, Request, Services, Session,
 };
 
 /// A batch ends early once it has made this much output, so that it is sent while still in cache.
@@ -45,6 +45,9 @@ impl Engine {
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
+        if self.services.clients.is_proxy(client) {
+            self.services.watches.unwatch_all_of(client);
+        }
         self.services.forget(client);
         self.services.clients.remove(client);
     }
@@ -88,12 +91,7 @@ impl Engine {
         self.begin(session.db);
         self.db.set_touching(!session.no_touch);
         let output_start = reply.bytes.len();
-        session.buffers = Buffers {
-            input: batch.requests.buffered(),
-            input_capacity: batch.requests.capacity(),
-            output: output_start,
-            output_capacity: reply.bytes.capacity(),
-        };
+        session.buffers = Buffers::of(&batch.requests, reply);
 
         let Engine { db, services } = self;
         let mut cx = Context { db, reply, session: &mut session, services };
@@ -124,10 +122,7 @@ impl Engine {
         session.db = self.db.selected;
         let input = batch.requests.received(ran).len() as u64;
         let output = reply.bytes.len().saturating_sub(output_start) as u64;
-        self.services.stats.input_bytes += input;
-        self.services.stats.output_bytes += output;
-        session.totals.input_bytes += input;
-        session.totals.output_bytes += output;
+        self.services.count_traffic(&mut session, [input, output]);
         batch.consume(ran);
         let flow = session.flow;
         self.services.clients.check_in(session);
@@ -205,7 +200,7 @@ impl Engine {
     }
 
     #[inline]
-    fn begin(&mut self, selected: usize) {
+    pub(crate) fn begin(&mut self, selected: usize) {
         let now = Time(self.services.read_clock().as_millis() as i64);
         let removes = self.services.may_log(now);
         self.db.begin(selected, now, if removes { Authority::Master } else { Authority::Reader });
@@ -214,6 +209,14 @@ impl Engine {
 }
 
 impl Services {
+    #[inline]
+    pub(crate) fn count_traffic(&mut self, session: &mut Session, [input, output]: [u64; 2]) {
+        self.stats.input_bytes += input;
+        self.stats.output_bytes += output;
+        session.totals.input_bytes += input;
+        session.totals.output_bytes += output;
+    }
+
     pub(crate) fn set_duty(&mut self, db: &Dataset, duty: Duty) {
         self.blocking.clients().for_each(|client| self.clients.ring(client));
         if db.keyspace.layout() == Layout::BySlot {
@@ -231,7 +234,7 @@ impl Services {
 
 impl Context<'_> {
     /// Picks up where a connection that was waiting for something left off.
-    fn resume(&mut self, host: &dyn Host) {
+    pub(crate) fn resume(&mut self, host: &dyn Host) {
         if self.services.clients.has_mail(self.session.id) && self.reply.bytes.len() > MAX_BACKLOG {
             self.session.flow = Flow::Close;
         }
@@ -252,7 +255,12 @@ impl Context<'_> {
     /// reply. Returns whether it did.
     #[cold]
     #[inline(never)]
-    fn answer_with_care(&mut self, batch: &Batch, index: usize, host: &mut dyn Host) -> bool {
+    pub(crate) fn answer_with_care(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        host: &mut dyn Host,
+    ) -> bool {
         let request = batch.request(index);
         let (pause, now) = (&self.services.pause, self.db.now());
         let paused = request.as_ref().and_then(|r| pause.holds(r.command, self.session, now));

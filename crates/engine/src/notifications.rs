@@ -3,9 +3,9 @@
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-use crate::Services;
 use crate::changes::{Change, Event};
 use crate::subscriptions::Topic;
+use crate::{Published, Services};
 
 /// The letters of `notify-keyspace-events`: which classes of event are published, and on which of
 /// the two kinds of channel.
@@ -73,13 +73,14 @@ impl Services {
             Event::Unnamed => return,
         };
         let (wanted, key, name) = (self.limits.keyspace_events, change.key, name.as_bytes());
+        let published = if self.duty.is_master() { Published::Here } else { Published::Elsewhere };
         for (letter, family, subject, payload) in
             [('K', b"__keyspace@", key, name), ('E', b"__keyevent@", name, key)]
         {
             if wanted.has(class) && wanted.has(letter) {
                 let mut db = itoa::Buffer::new();
                 let channel = [family, db.format(change.db).as_bytes(), b"__:", subject].concat();
-                self.deliver_message(&channel, payload);
+                self.deliver_message([&channel, payload], published);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use skerry_protocol::command::Command;
 use skerry_protocol::handshake::ClientNames;
+use skerry_protocol::resp::{Reply, Requests};
 use skerry_store::Time;
 
 use crate::ClientId;
@@ -32,6 +33,13 @@ pub struct Session {
     /// Has a subscription, and has tracking on. These spare other clients the look-ups.
     pub(crate) is_subscribed: bool,
     pub(crate) is_tracking: bool,
+    /// It is a proxy's, and shared by that proxy's clients.
+    pub(crate) is_proxy: bool,
+    /// Whose its writes are, and whose its watches. Unless it is a proxy's, both are its own number.
+    pub(crate) author: u64,
+    pub(crate) watcher: u64,
+    /// How many watches a proxy believes that the watcher has here.
+    pub(crate) watched: usize,
     pub(crate) totals: Totals,
     pub(crate) buffers: Buffers,
 }
@@ -52,6 +60,18 @@ pub(crate) struct Buffers {
     pub(crate) input_capacity: usize,
     pub(crate) output: usize,
     pub(crate) output_capacity: usize,
+}
+
+impl Buffers {
+    #[inline]
+    pub(crate) fn of(input: &Requests, output: &Reply) -> Buffers {
+        Buffers {
+            input: input.buffered(),
+            input_capacity: input.capacity(),
+            output: output.bytes.len(),
+            output_capacity: output.bytes.capacity(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +137,10 @@ impl Session {
             no_evict: false,
             is_subscribed: false,
             is_tracking: false,
+            is_proxy: false,
+            author: id.number,
+            watcher: id.number,
+            watched: 0,
             totals: Totals::default(),
             buffers: Buffers::default(),
         }

@@ -57,6 +57,35 @@ impl Default for Stats {
 }
 
 impl Stats {
+    /// The totals, under the names that `INFO` uses.
+    pub fn totals(&self) -> [(&'static str, u64); 5] {
+        [
+            ("total_connections_received", self.connections),
+            ("total_commands_processed", self.commands().map(|(_, it)| it.calls).sum()),
+            ("total_net_input_bytes", self.input_bytes),
+            ("total_net_output_bytes", self.output_bytes),
+            ("total_error_replies", self.error_replies),
+        ]
+    }
+
+    /// The fields of `INFO commandstats`.
+    pub fn command_fields(&self) -> impl Iterator<Item = (String, String)> {
+        self.commands().map(|(command, CommandStats { calls, nanos, rejected, failed })| {
+            let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+            let figures = format!(
+                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},\
+                 failed_calls={failed}"
+            );
+            (format!("cmdstat_{}", command.name), figures)
+        })
+    }
+
+    /// The fields of `INFO errorstats`.
+    pub fn error_fields(&self) -> impl Iterator<Item = (String, String)> {
+        let field = |(code, count)| (format!("errorstat_{code}"), format!("count={count}"));
+        self.errors.iter().map(field)
+    }
+
     /// Every command that has been asked for.
     pub fn commands(&self) -> impl Iterator<Item = (&'static Command, CommandStats)> {
         let all = command::all().map(|command| (command, self.commands[command.id.index()]));

@@ -50,6 +50,7 @@ async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr, side: Side)
         hello: ReplicaHello::default(),
         missed,
         has_met_master: false,
+        is_proxy: false,
     };
     let outcome = connection.serve().await;
     connection.node.lock().await.engine.disconnect(client);
@@ -80,6 +81,7 @@ struct Connection {
     missed: Option<Box<Missed>>,
     /// It has been served by this node as the master of an unsharded group.
     has_met_master: bool,
+    is_proxy: bool,
 }
 
 struct Executed {
@@ -188,10 +190,12 @@ impl Connection {
 
     #[inline]
     async fn execute(&mut self, flow: Flow) -> io::Result<Executed> {
-        let Connection { node, client, side, wire, hello, missed, has_met_master } = self;
+        let Connection { node, client, side, wire, hello, missed, has_met_master, is_proxy } = self;
         // The later requests of a blocked client must not be answered before the one that waits.
+        // Nor may a proxy's request be run when what was to say whose it is has been refused.
         let core = &mut *match flow {
             Flow::Block(_) => node.lock().await,
+            _ if *is_proxy => node.lock().await,
             _ => busy::lock(node, wire, missed).await?,
         };
         if let Some(missed) = missed.take() {
@@ -200,7 +204,7 @@ impl Connection {
         let (services, changes) = (&core.engine.services, core.engine.db.stats.changes);
         let (is_master, before) =
             (services.duty.is_master(), (core.server.position.offset, wire.reply.bytes.len()));
-        if *has_met_master && !is_master && wire.batch.is_about_data() {
+        if *has_met_master && !is_master && !*is_proxy && wire.batch.is_about_data() {
             // Nothing else tells a client of an unsharded group that its reads have gone stale.
             wire.reply.error(NOT_THE_MASTER);
             return Ok(Executed::closing(core.server.position));
@@ -219,6 +223,7 @@ impl Connection {
         let mut call = Call { node, server: &mut core.server, side: *side, hello, errand: None };
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
+        *is_proxy = core.engine.services.clients.is_proxy(*client);
         node.log_effects(core);
         let has_logged = core.server.position.offset != before.0;
         let awaits_commit = tells_of_data && (has_logged || wire.reply.bytes.len() != before.1);

@@ -216,7 +216,7 @@ pub(crate) fn report(server: &Server, db: &Dataset, services: &Services, info: &
         ("used_memory_peak", peak),
         ("maxmemory", services.limits.memory.bytes),
     ] {
-        info.field(name, bytes).field(format_args!("{name}_human"), human(bytes));
+        info.memory(name, bytes);
     }
     info.field("used_memory_peak_perc", ratio(100 * used, peak) + "%")
         .field("maxmemory_policy", server.settings.maxmemory_policy.render())
@@ -234,14 +234,5 @@ pub(crate) fn report(server: &Server, db: &Dataset, services: &Services, info: &
         .field("lazyfree_pending_objects", db.keyspace.bin().len());
     for (name, count) in services.script_counts() {
         info.field(name, count);
-    }
-}
-
-fn human(bytes: usize) -> String {
-    match bytes.max(1).ilog(1024) as usize {
-        0 => format!("{bytes}B"),
-        power => {
-            format!("{:.2}{}", bytes as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power..=power])
-        }
     }
 }

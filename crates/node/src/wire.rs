@@ -4,12 +4,10 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
-use skerry_engine::{Batch, Doorbell};
+use skerry_engine::{Batch, Bell};
 use skerry_protocol::resp::Reply;
 use skerry_store::Layout;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -144,33 +142,5 @@ impl Wire {
         let read = pin!(self.stream.read_buf(self.batch.requests.buffer())).poll(cx);
         self.declare_buffers();
         read.map_ok(|len| self.at_end = len == 0)
-    }
-}
-
-/// How the engine wakes a connection's task.
-#[derive(Default)]
-pub(crate) struct Bell {
-    has_rung: AtomicBool,
-    waker: AtomicWaker,
-}
-
-impl Bell {
-    pub(crate) async fn rung(&self) {
-        poll_fn(|cx| self.poll(cx)).await;
-    }
-
-    #[inline]
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.waker.register(cx.waker());
-        let has_rung =
-            self.has_rung.load(Ordering::Acquire) && self.has_rung.swap(false, Ordering::AcqRel);
-        if has_rung { Poll::Ready(()) } else { Poll::Pending }
-    }
-}
-
-impl Doorbell for Bell {
-    fn ring(&self) {
-        self.has_rung.store(true, Ordering::Release);
-        self.waker.wake();
     }
 }

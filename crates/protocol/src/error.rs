@@ -21,6 +21,10 @@ impl CommandError {
         "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
     );
 
+    /// A node's one way to tell a proxy that it has not run a request, and that another node or
+    /// another time may do better. Redis's codes for that could also be a script's own.
+    pub const ELSEWHERE: Self = Self::new("SKERRY.ELSEWHERE");
+
     pub const fn new(text: &'static str) -> Self {
         CommandError(Cow::Borrowed(text))
     }

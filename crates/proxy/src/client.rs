@@ -1,185 +1,236 @@
-//! One client's connection: read, answer what has arrived, write, and read again.
-//!
-//! No new request is started while replies are unwritten, and nothing is read while a shard is
-//! being waited for, so the slower side holds the faster one back. The exception is a client that
-//! does not take its replies: it may be sending a whole pipeline first, so its input is collected,
-//! up to `client-query-buffer-limit`.
+//! One client's connection: read a batch, see each request done in order, and write the replies.
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
+use skerry_engine::{Batch, ClientId, ClientKind, Desk, Manner, Sender, cacheable_keys};
 use skerry_net::process::hang_up;
-use skerry_protocol::command::resolve;
-use skerry_protocol::resp::{Reply, Requests};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use skerry_protocol::Side;
+use skerry_protocol::command::{Command, CommandId};
+use skerry_protocol::resp::Args;
+use skerry_store::Time;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{sleep, timeout};
 
-use crate::dispatch::is_forwarded;
+use crate::host::Visit;
+use crate::jobs::Watch;
 use crate::link::Mailbox;
-use crate::local::Session;
 use crate::pace::Pace;
-use crate::round::{MAX_REQUESTS, Round};
-use crate::router::Lane;
-use crate::server::Proxy;
+use crate::proxy::Proxy;
+use crate::round::Round;
+use crate::screening::{Screening, Step};
+use crate::settings::ReadFrom;
+use crate::wire::{Event, FLUSH_BYTES, Wire};
 
-/// The proxy's own replies are written once there are this many bytes of them.
-const FLUSH_BYTES: usize = 64 << 10;
-/// A client whose requests or replies are this long on average is moving large values.
-const BULKY_LEN: usize = 32 << 10;
-/// What each buffer keeps while the client is idle.
-const KEPT_BYTES: usize = 64 << 10;
+/// How long a client that is being hung up on has to take its last replies.
+const FAREWELL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Client {
-    proxy: Rc<Proxy>,
-    stream: TcpStream,
-    requests: Requests,
-    reply: Reply,
-    session: Session,
-    mailbox: Rc<Mailbox>,
-    pace: Pace,
+    pub(crate) proxy: Rc<Proxy>,
+    pub(crate) id: ClientId,
+    side: Side,
+    pub(crate) wire: Wire,
+    /// The index in the batch of the first request that is still to be done.
+    pub(crate) next: usize,
+    /// How the requests that are under way are being passed on, and as whose.
+    pub(crate) manner: Manner,
+    pub(crate) sender: Sender,
+    pub(crate) mailbox: Rc<Mailbox>,
+    pub(crate) pace: Pace,
     /// A request has waited out `shard-timeout`, and so have those pipelined behind it. Each of
     /// them gets one try.
-    overdue: bool,
+    pub(crate) overdue: bool,
+    pub(crate) read_from: ReadFrom,
+    pub(crate) watch: Option<Watch>,
+    _seat: Seat,
 }
 
+/// Takes a client off the front's books when it is dropped.
+struct Seat(Rc<Proxy>, ClientId);
+
 impl Client {
-    pub(crate) fn new(proxy: Rc<Proxy>, stream: TcpStream, id: u64) -> Client {
-        let mut requests = Requests::default();
-        requests.set_limits(proxy.settings.request_limits());
+    pub(crate) fn new(
+        proxy: Rc<Proxy>,
+        stream: TcpStream,
+        addresses: [SocketAddr; 2],
+        side: Side,
+    ) -> Client {
+        let wire = Wire::new(stream, &proxy.settings);
+        let id = proxy.front.borrow_mut().connect(ClientKind::Normal, addresses, wire.bell.clone());
         let round = RefCell::new(Round::new(proxy.settings.reply_limit()));
+        proxy.clients.update(|count| count + 1);
         Client {
-            proxy,
-            stream,
-            requests,
-            reply: Reply::default(),
-            session: Session::new(id),
+            id,
+            side,
+            wire,
+            next: 0,
+            manner: Manner::default(),
+            sender: Sender::default(),
             mailbox: Rc::new(Mailbox { round, bell: Notify::new() }),
             pace: Pace::default(),
             overdue: false,
+            read_from: proxy.settings.read_from,
+            watch: None,
+            _seat: Seat(proxy.clone(), id),
+            proxy,
         }
     }
 
     pub(crate) async fn serve(mut self) -> io::Result<()> {
-        while !self.session.is_closing() {
-            let parsed = self.requests.parse(MAX_REQUESTS);
-            if !self.requests.is_empty() {
-                self.answer_requests().await?;
-            } else if let Err(error) = parsed {
-                self.reply.error(error.to_string());
-                break;
-            } else if !self.reply.bytes.is_empty() {
+        while self.await_work().await? && self.take_step().await? {
+            if self.wire.is_full() {
                 self.flush().await?;
-            } else if self.receive().await? == 0 {
-                return Ok(());
+                tokio::task::yield_now().await;
             }
         }
-        self.flush().await?;
-        hang_up(self.stream).await
+        let mut wire = { self }.wire;
+        timeout(FAREWELL, wire.flush(|| true)).await??;
+        hang_up(wire.stream).await
     }
 
-    async fn receive(&mut self) -> io::Result<usize> {
-        if self.requests.buffered() == 0 {
-            self.overdue = false;
-            self.reply.bytes.shrink_to(KEPT_BYTES);
-            self.mailbox.round.borrow_mut().shrink_to(KEPT_BYTES);
+    /// Waits until there is a request or mail. Returns `false` if there will be no more.
+    #[inline]
+    async fn await_work(&mut self) -> io::Result<bool> {
+        if self.next == self.wire.batch.len() {
+            self.wire.batch.consume(std::mem::take(&mut self.next));
+            // Answered input is reclaimed only here, where no parsed request points into it.
+            self.wire.batch.requests.buffer();
         }
-        self.stream.read_buf(self.requests.buffer()).await
+        loop {
+            if let Err(error) = self.wire.batch.fill() {
+                self.wire.reply.error(error.to_string());
+                return Ok(false);
+            }
+            if !self.wire.batch.is_empty() {
+                return Ok(true);
+            }
+            self.flush().await?;
+            if self.wire.batch.requests.buffered() == 0 {
+                self.overdue = false;
+                self.wire.reply.bytes.shrink_to(FLUSH_BYTES);
+                self.mailbox.round.borrow_mut().shrink_to(FLUSH_BYTES);
+            } else if self.wire.batch.fill().is_err() || !self.wire.batch.is_empty() {
+                // They came during the flush.
+                continue;
+            }
+            match self.wire.wait().await? {
+                Event::Input => {}
+                event => return Ok(event == Event::Bell),
+            }
+        }
     }
 
-    /// Answers every request that has been parsed. The proxy's own commands run between rounds,
-    /// so whatever one of them changes holds for exactly the requests after it.
-    async fn answer_requests(&mut self) -> io::Result<()> {
-        while !self.requests.is_empty() && !self.session.is_closing() {
-            let count = self.gather_round();
-            if count > 0 {
-                self.play_round().await?;
-                self.requests.consume(count);
-            } else {
-                self.session.answer(&self.proxy, self.requests.get(0), &mut self.reply);
-                self.requests.consume(1);
-                if self.reply.bytes.len() >= FLUSH_BYTES {
-                    self.flush().await?;
-                    tokio::task::yield_now().await;
+    /// Returns `false` if the connection is to end.
+    #[inline]
+    async fn take_step(&mut self) -> io::Result<bool> {
+        match self.screen() {
+            Step::Round { count, suits_replica } => {
+                // Only a master tells of changes to keys.
+                self.forward(suits_replica && !self.manner.is_tracked).await?;
+                self.next += count;
+            }
+            Step::Answered { count, has_reset } => {
+                self.next += count;
+                if has_reset {
+                    self.read_from = self.proxy.settings.read_from;
+                }
+                Box::pin(self.confirm_interests()).await?;
+            }
+            Step::Job(job, command, request) => {
+                self.next += 1;
+                let is_silent = self.manner.is_silent;
+                let mut reply = Box::pin(self.perform(job, command, request.args())).await?;
+                match &mut self.wire.reply.bytes {
+                    _ if is_silent => {}
+                    bytes if bytes.is_empty() => *bytes = reply,
+                    bytes => bytes.append(&mut reply),
                 }
             }
+            Step::Held(until) => Box::pin(self.await_bell(until)).await?,
+            Step::Close => return Ok(false),
         }
-        // Answered input is reclaimed only here, where no parsed request points into it.
-        self.requests.buffer();
-        Ok(())
+        Ok(true)
     }
 
-    /// Puts as many of the oldest requests in the round as can go together, and counts them.
-    fn gather_round(&mut self) -> usize {
-        let mut round = self.mailbox.round.borrow_mut();
-        let admitted = self.requests.iter().take_while(|&args| {
-            resolve(args).is_ok_and(|command| is_forwarded(command) && round.admit(command, args))
+    #[inline]
+    fn screen(&mut self) -> Step {
+        let (mailbox, first) = (self.mailbox.clone(), self.next);
+        let is_unsharded = self.proxy.router.borrow().is_unsharded;
+        let (author, wants_replica) =
+            (self.proxy.first_author + self.id.number, self.read_from == ReadFrom::Replica);
+        let (step, passing, is_watching) = self.at_desk(|desk, batch| {
+            let passing = (desk.manner(), desk.sender(author));
+            let step = Screening { desk, batch, is_unsharded, at: first }
+                .step(&mut mailbox.round.borrow_mut(), wants_replica);
+            (step, passing, desk.watched().len() > 0)
         });
-        admitted.count()
-    }
-
-    async fn play_round(&mut self) -> io::Result<()> {
-        self.flush().await?;
-        let mut deadline = None;
-        while !self.mailbox.round.borrow().is_finished() {
-            if let Some(pause) = self.pace.pause {
-                let _ = timeout(pause, self.proxy.connected.notified()).await;
-            }
-            let started = Instant::now();
-            self.start_wave();
-            while !self.mailbox.round.borrow().is_wave_over() {
-                self.pass_replies_on().await?;
-                self.mailbox.bell.notified().await;
-            }
-            {
-                let mut round = self.mailbox.round.borrow_mut();
-                if round.is_set_back() {
-                    let limit = started + self.proxy.settings.shard_timeout.0;
-                    self.overdue |= Instant::now() >= *deadline.get_or_insert(limit);
-                }
-                self.pace.learn(round.end_wave(self.overdue));
-            }
-            self.pass_replies_on().await?;
+        (self.manner, self.sender) = passing;
+        if !is_watching {
+            self.watch = None;
         }
-        self.mailbox.round.borrow_mut().clear();
-        Ok(())
-    }
-
-    fn start_wave(&self) {
-        let (router, mut round) = (self.proxy.router.borrow(), self.mailbox.round.borrow_mut());
-        let bulky = round.mean_request_len().max(self.pace.mean_reply_len) >= BULKY_LEN;
-        let lane = Lane { protocol: self.reply.protocol, bulky };
-        round.start_wave(self.pace.window, |index, slot| {
-            router.link(slot, lane)?.send(self.requests.get(index).resp(), &self.mailbox, index)
-        });
-    }
-
-    async fn pass_replies_on(&mut self) -> io::Result<()> {
-        self.mailbox.round.borrow_mut().take_ready(&mut self.reply.bytes);
-        self.flush().await
-    }
-
-    async fn flush(&mut self) -> io::Result<()> {
-        let (mut reader, mut writer) = self.stream.split();
-        let mut unwritten = &self.reply.bytes[..];
-        let mut input_ended = false;
-        while !unwritten.is_empty() {
-            if self.requests.buffered() as u64 > self.proxy.settings.client_query_buffer_limit.0 {
-                return Err(io::Error::new(
-                    ErrorKind::QuotaExceeded,
-                    "it sent more than client-query-buffer-limit without reading its replies",
-                ));
+        if let Step::Round { count, .. } = step {
+            for index in first..first + count {
+                let command = self.wire.batch.command(index).expect("it was runnable");
+                self.take_note(command, self.wire.batch.requests.get(index));
             }
-            let receive = async { reader.read_buf(self.requests.buffer()).await };
+        }
+        step
+    }
+
+    #[inline]
+    pub(crate) fn at_desk<R>(&mut self, work: impl FnOnce(&mut Desk<'_>, &Batch) -> R) -> R {
+        let Wire { batch, reply, traffic, .. } = &mut self.wire;
+        let mut host = Visit { proxy: &self.proxy, side: self.side };
+        let input = (&batch.requests, std::mem::take(traffic));
+        let mut front = self.proxy.front.borrow_mut();
+        front.at_desk(self.id, input, reply, &mut host, |desk| work(desk, batch))
+    }
+
+    /// Remembers what the proxy must of a request that is about to be sent.
+    #[inline]
+    pub(crate) fn take_note(&self, command: &Command, args: Args<'_>) {
+        if let CommandId::Script(command) = command.id {
+            self.proxy.scripts.borrow_mut().learn(command, args);
+        }
+        if self.manner.is_tracked {
+            let services = &mut self.proxy.front.borrow_mut().services;
+            cacheable_keys(command, args).for_each(|key| services.remember_reader(self.id, key));
+        }
+    }
+
+    #[inline]
+    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+        self.wire.flush(|| self.proxy.front.borrow().services.clients.is_alive(self.id)).await
+    }
+
+    /// Waits for the bell or the deadline, while input piles up. Fails if the client leaves.
+    pub(crate) async fn await_bell(&mut self, deadline: Time) -> io::Result<()> {
+        let millis = deadline.0.saturating_sub(self.proxy.front.borrow().services.now().0);
+        let mut time_up = pin!(sleep(Duration::from_millis(millis.max(0) as u64)));
+        loop {
             tokio::select! {
                 biased;
-                count = writer.write(unwritten) => unwritten = &unwritten[count?..],
-                count = receive, if !input_ended => input_ended = count? == 0,
+                event = self.wire.wait() => match event? {
+                    Event::Input => {}
+                    Event::Bell => return Ok(()),
+                    Event::End => return Err(io::ErrorKind::UnexpectedEof.into()),
+                },
+                () = &mut time_up => return Ok(()),
             }
         }
-        self.reply.bytes.clear();
-        Ok(())
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let Seat(proxy, client) = self;
+        proxy.front.borrow_mut().disconnect(*client);
+        proxy.pass_on_interests();
+        proxy.clients.update(|count| count - 1);
     }
 }

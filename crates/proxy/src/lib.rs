@@ -1,22 +1,30 @@
-//! The proxy: one address at which a client that knows nothing of clusters reaches every key.
+//! The proxy: one address at which a cluster looks like one server.
 //!
-//! A [`client`] gathers its pipelined requests into a [`round`], which holds the rules of order
-//! and retry. The [`router`] finds each request its shard's [`link`], a connection that all clients
-//! share. [`dispatch`] decides which commands may go there; [`local`] answers the others.
+//! Each [`client`] is also a client of an engine with no data, the *front*, which answers whatever
+//! is about the connection itself. Any other request is a [`job`]. Most are gathered into a
+//! [`round`], which holds the rules of order and retry, and go out on a [`link`] that all clients
+//! share. The [`router`] finds the link. The remaining [`jobs`] are built on rounds too.
 //!
 //! It all runs on one thread, so nothing is locked, and the requests of every client that is ready
 //! leave in one write for each link.
 
 mod client;
-mod dispatch;
-mod info;
+mod courier;
+mod host;
+mod job;
+mod jobs;
+mod line;
 mod link;
-mod local;
 mod pace;
+mod proxy;
 mod round;
 mod router;
+mod screening;
+mod scripts;
 mod server;
 mod settings;
+mod waits;
+mod wire;
 
 pub use server::run;
 pub use settings::ProxySettings;

@@ -1,128 +1,192 @@
-//! From a slot to a link to its master.
+//! From a slot to the node that serves it.
 //!
-//! Only the topology moves a slot. A node's `MOVED` means that one of the two is behind, and the
+//! Only the topology moves a slot. A node's refusal means that one of the two is behind, and the
 //! request waits until they agree.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use skerry_protocol::command::CrossSlot;
-use skerry_protocol::resp::Protocol;
-use skerry_protocol::{Address, Member, Slot, Topology};
+use skerry_protocol::{Address, Incarnation, Member, NodeId, Shard, Slot, SlotSet, Topology};
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, spawn_local};
 
-use crate::ProxySettings;
-use crate::link::{Link, LinkOptions};
-use crate::round::{Failure, Outcome};
+use crate::line::Line;
+use crate::link::{Lane, Link};
+use crate::proxy::Proxy;
 
 #[derive(Default)]
 pub(crate) struct Router {
-    masters: Vec<Master>,
-    /// For each slot, the index of its master. Empty until there is a topology.
+    pub(crate) topology: Arc<Topology>,
+    /// Every node that is in a shard. A replica's links are ready for when it is promoted.
+    peers: Vec<Rc<Peer>>,
+    /// The shards that own slots.
+    shards: Vec<Owner>,
+    /// For each slot, the index of its shard. Empty until there is a topology.
     owners: Vec<Option<u16>>,
-    unsharded: bool,
+    pub(crate) is_unsharded: bool,
 }
 
-/// Which of a master's links a request takes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Lane {
-    pub(crate) protocol: Protocol,
-    /// Large values travel apart, so that small ones do not queue behind them.
-    pub(crate) bulky: bool,
-}
-
-/// The links to one run of one node. Dropping it closes them.
-struct Master {
+struct Owner {
+    first_slot: Slot,
     member: Member,
-    address: Address,
-    links: [Rc<Link>; Lane::ALL.len()],
-    _tasks: JoinSet<()>,
+    master: Rc<Peer>,
+    /// Those that are up and in sync.
+    replicas: Vec<Rc<Peer>>,
+}
+
+/// One run of one node.
+pub(crate) struct Peer {
+    pub(crate) id: NodeId,
+    incarnation: Incarnation,
+    pub(crate) address: Address,
+    pub(crate) is_down: Cell<bool>,
+    /// Wakes those who wait on one of its lines, when it is found down or has left.
+    pub(crate) lost: Notify,
+    pub(crate) idle_lines: RefCell<Vec<Line>>,
+    links: [(Rc<Link>, AbortHandle); Lane::ALL.len()],
 }
 
 impl Router {
-    /// The link for keys in `slot` or, given `None`, in several slots.
+    /// The master of `slot`. A request with none goes to that of the first.
     #[inline]
-    pub(crate) fn link(&self, slot: Option<Slot>, lane: Lane) -> Result<&Link, Outcome<'static>> {
-        let slot = match slot {
-            Some(slot) => slot,
-            // Until there are shards, nobody knows whether slots matter.
-            None if self.unsharded || self.masters.is_empty() => Slot::FIRST,
-            None => return Err(Outcome::Failed(Failure::CrossSlot(CrossSlot))),
-        };
-        let owner = self.owners.get(slot.index()).copied().flatten().ok_or(Outcome::Unsent)?;
-        Ok(&self.masters[usize::from(owner)].links[lane.index()])
+    pub(crate) fn master(&self, slot: Option<Slot>) -> Option<&Rc<Peer>> {
+        self.owner(slot).map(|owner| &owner.master)
     }
 
-    /// Connects to the new masters of `topology`, and hangs up on those that it has deposed.
-    pub(crate) fn follow(
-        &mut self,
-        topology: &Topology,
-        settings: &ProxySettings,
-        connected: &Rc<Notify>,
-    ) {
-        let mut former = std::mem::take(&mut self.masters);
+    /// The same `choice` gives the same replica, so that a client does not see time go back.
+    pub(crate) fn replica(&self, slot: Option<Slot>, choice: u64) -> Option<&Rc<Peer>> {
+        let replicas = &self.owner(slot)?.replicas;
+        replicas.get((choice as usize).checked_rem(replicas.len())?)
+    }
+
+    pub(crate) fn masters(&self) -> impl Iterator<Item = &Rc<Peer>> {
+        self.shards.iter().map(|owner| &owner.master)
+    }
+
+    /// One slot of each shard, and whether its master is thought to be up.
+    pub(crate) fn shards(&self) -> impl Iterator<Item = (Slot, bool)> {
+        self.shards.iter().map(|owner| (owner.first_slot, !owner.master.is_down.get()))
+    }
+
+    pub(crate) fn has_shards(&self) -> bool {
+        !self.shards.is_empty()
+    }
+
+    pub(crate) fn assigned_slots(&self) -> SlotSet {
+        SlotSet::all().iter().filter(|&slot| self.owner(Some(slot)).is_some()).collect()
+    }
+
+    /// The nodes that are up, and are not the master of any slot.
+    pub(crate) fn bystanders(&self) -> impl Iterator<Item = &Rc<Peer>> {
+        let is_master = |peer: &Peer| self.masters().any(|master| master.id == peer.id);
+        self.peers.iter().filter(move |peer| !peer.is_down.get() && !is_master(peer))
+    }
+
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Rc<Link>> {
+        self.peers.iter().flat_map(|peer| &peer.links).map(|(link, _)| link)
+    }
+
+    /// Connects to the new nodes of `topology`, and gives up on those that are gone or replaced.
+    /// Returns the slots that have a new master.
+    pub(crate) fn follow(&mut self, topology: Arc<Topology>, proxy: &Rc<Proxy>) -> SlotSet {
+        let mut former = std::mem::take(self);
         self.owners = vec![None; Slot::COUNT];
-        self.unsharded = matches!(&topology.shards[..], [only] if only.name == skerry_protocol::Shard::UNSHARDED);
-        // A master that has just lost its last slot may still owe replies.
+        self.is_unsharded = matches!(&topology.shards[..], [only] if only.name == Shard::UNSHARDED);
         for shard in &topology.shards {
-            let Some(node) = topology.nodes.get(&shard.master.node) else { continue };
-            let owner = u16::try_from(self.masters.len()).expect("there are far fewer shards");
-            for slot in shard.slots.iter().flat_map(|range| range.slots()) {
-                self.owners[slot.index()] = Some(owner);
-            }
-            let unchanged =
-                |old: &Master| old.member == shard.master && old.address == node.address;
-            self.masters.push(match former.iter().position(unchanged) {
-                Some(index) => former.swap_remove(index),
-                None => {
-                    tracing::info!("routing {} to {}", shard.name, node.address);
-                    Master::connect(shard.master, &node.address, settings, connected)
+            let first = self.peers.len();
+            for (id, node) in shard.nodes().filter_map(|id| Some((id, topology.nodes.get(&id)?))) {
+                let is_same = |old: &Rc<Peer>| {
+                    (old.id, old.incarnation, &old.address) == (id, node.incarnation, &node.address)
+                };
+                let peer = match former.peers.iter().position(is_same) {
+                    Some(index) => former.peers.swap_remove(index),
+                    None => Peer::connect(id, node.incarnation, &node.address, proxy),
+                };
+                peer.is_down.set(node.down);
+                // A master that has handed over in good health still answers what it was sent.
+                if node.down && id != shard.master.node {
+                    peer.cut();
                 }
-            });
+                self.peers.push(peer);
+            }
+            self.add_owner(&topology, shard, first);
         }
+        former.peers.iter().for_each(|peer| peer.close());
+        self.topology = topology;
+
+        for owner in
+            self.shards.iter().filter(|it| !former.masters().any(|old| old.id == it.master.id))
+        {
+            tracing::info!("routing to {} as a master", owner.master.address);
+        }
+        let member = |router: &Router, slot| router.owner(Some(slot)).map(|owner| owner.member);
+        SlotSet::all().iter().filter(|&slot| member(self, slot) != member(&former, slot)).collect()
     }
-}
 
-impl Lane {
-    const ALL: [Lane; 4] = [
-        Lane { protocol: Protocol::Resp2, bulky: false },
-        Lane { protocol: Protocol::Resp2, bulky: true },
-        Lane { protocol: Protocol::Resp3, bulky: false },
-        Lane { protocol: Protocol::Resp3, bulky: true },
-    ];
-
-    /// Its place in [`Lane::ALL`].
-    #[inline]
-    fn index(self) -> usize {
-        2 * usize::from(self.protocol == Protocol::Resp3) + usize::from(self.bulky)
-    }
-}
-
-impl Master {
-    fn connect(
-        member: Member,
-        address: &Address,
-        settings: &ProxySettings,
-        connected: &Rc<Notify>,
-    ) -> Master {
-        let mut tasks = JoinSet::new();
-        let links = Lane::ALL.map(|lane| {
-            let link = Rc::new(Link::new(LinkOptions {
-                address: address.clone(),
-                protocol: lane.protocol,
-                patience: settings.shard_timeout.0,
-                reply_limit: settings.reply_limit(),
-            }));
-            tasks.spawn_local(link.clone().run(connected.clone()));
-            link
+    /// The shard's peers are the last ones, from `first` on.
+    fn add_owner(&mut self, topology: &Topology, shard: &Shard, first: usize) {
+        let (Some(range), [master, replicas @ ..]) = (shard.slots.first(), &self.peers[first..])
+        else {
+            return;
+        };
+        let index = u16::try_from(self.shards.len()).expect("each shard has a slot of its own");
+        for slot in shard.slots.iter().flat_map(|range| range.slots()) {
+            self.owners[slot.index()] = Some(index);
+        }
+        let in_sync = replicas.iter().filter(|peer| topology.is_in_sync(shard, peer.id));
+        self.shards.push(Owner {
+            first_slot: range.first,
+            member: shard.master,
+            master: master.clone(),
+            replicas: in_sync.cloned().collect(),
         });
-        Master { member, address: address.clone(), links, _tasks: tasks }
+    }
+
+    #[inline]
+    fn owner(&self, slot: Option<Slot>) -> Option<&Owner> {
+        let index = (*self.owners.get(slot.unwrap_or(Slot::FIRST).index())?)?;
+        Some(&self.shards[usize::from(index)])
     }
 }
 
-impl Drop for Master {
-    fn drop(&mut self) {
-        // The links' tasks end with `_tasks`, and are not polled again.
-        self.links.iter().for_each(|link| link.abandon_requests());
+impl Peer {
+    fn connect(
+        id: NodeId,
+        incarnation: Incarnation,
+        address: &Address,
+        proxy: &Rc<Proxy>,
+    ) -> Rc<Peer> {
+        let links = Lane::ALL.map(|lane| {
+            let link = Rc::new(Link::new(id, address.clone(), lane));
+            (link.clone(), spawn_local(link.run(proxy.clone())).abort_handle())
+        });
+        Rc::new(Peer {
+            id,
+            incarnation,
+            address: address.clone(),
+            is_down: Cell::new(false),
+            lost: Notify::new(),
+            idle_lines: RefCell::default(),
+            links,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, lane: Lane) -> &Rc<Link> {
+        &self.links[lane.index()].0
+    }
+
+    fn cut(&self) {
+        self.lost.notify_waiters();
+        self.links.iter().for_each(|(link, _)| link.cut());
+    }
+
+    fn close(&self) {
+        self.lost.notify_waiters();
+        for (link, task) in &self.links {
+            task.abort();
+            link.abandon_requests();
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! The process: it listens, follows the topology, and gives each client a task.
 
-use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -11,37 +10,27 @@ use anyhow::Context;
 use futures_util::future::select_ok;
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
 use skerry_net::process;
-use skerry_protocol::{Address, Topology};
+use skerry_protocol::{Address, Side, Topology};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use crate::ProxySettings;
 use crate::client::Client;
-use crate::router::Router;
+use crate::proxy::Proxy;
 
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
 /// Members that start together miss each other at first, which is not worth a warning.
 const DISCOVERY_GRACE: Duration = Duration::from_secs(2);
-
-/// What the clients share.
-pub(crate) struct Proxy {
-    pub(crate) settings: ProxySettings,
-    pub(crate) router: RefCell<Router>,
-    /// Wakes the clients that are waiting for a shard when any link connects.
-    pub(crate) connected: Rc<Notify>,
-    pub(crate) started: Instant,
-    pub(crate) clients: Cell<usize>,
-    last_client_id: Cell<u64>,
-}
 
 /// Runs a proxy until the process is asked to stop.
 pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
     process::init_logging(settings.loglevel);
     settings.check()?;
     let grpc_port = Address::new("", settings.port).grpc()?.port;
-    let listeners = process::listen(&settings.bind, settings.port)?;
+    let external = settings.external_address.as_ref();
+    let listeners = process::listen_on_both_sides(&settings.bind, settings.port, external)?;
     let grpc_listeners = process::listen(&settings.bind, grpc_port)?;
     tracing::info!("listening on port {}", settings.port);
 
@@ -65,55 +54,36 @@ pub(crate) fn runtime() -> anyhow::Result<LocalRuntime> {
 /// Spawns the tasks that serve clients, routing by `topology`.
 pub(crate) fn start(
     settings: ProxySettings,
-    listeners: Vec<std::net::TcpListener>,
+    listeners: Vec<(std::net::TcpListener, Side)>,
     topology: TopologyWatch,
 ) -> anyhow::Result<()> {
-    let proxy = Rc::new(Proxy {
-        settings,
-        router: RefCell::default(),
-        connected: Rc::default(),
-        started: Instant::now(),
-        clients: Cell::new(0),
-        last_client_id: Cell::new(0),
-    });
-    for listener in listeners {
-        spawn_local(proxy.clone().accept_clients(TcpListener::from_std(listener)?));
+    let proxy = Rc::new(Proxy::new(settings));
+    for (listener, side) in listeners {
+        spawn_local(accept_clients(proxy.clone(), TcpListener::from_std(listener)?, side));
     }
+    spawn_local(proxy.clone().watch_links());
     spawn_local(proxy.route_by(topology));
     Ok(())
 }
 
-impl Proxy {
-    async fn accept_clients(self: Rc<Proxy>, listener: TcpListener) {
-        loop {
-            let (stream, peer) = process::accept(&listener).await;
-            spawn_local(self.clone().serve_client(stream, peer));
-        }
+async fn accept_clients(proxy: Rc<Proxy>, listener: TcpListener, side: Side) {
+    loop {
+        let (stream, peer) = process::accept(&listener).await;
+        spawn_local(serve_client(proxy.clone(), stream, peer, side));
     }
+}
 
-    async fn serve_client(self: Rc<Proxy>, stream: TcpStream, peer: SocketAddr) {
-        if self.clients.get() >= self.settings.maxclients.get() {
-            return process::turn_away(stream).await;
-        }
-        self.clients.update(|count| count + 1);
-        self.last_client_id.update(|id| id + 1);
-        match Client::new(self.clone(), stream, self.last_client_id.get()).serve().await {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
-                tracing::warn!("closed the client at {peer}: {error}");
-            }
-            Err(error) => tracing::debug!("lost the client at {peer}: {error}"),
-        }
-        self.clients.update(|count| count - 1);
+async fn serve_client(proxy: Rc<Proxy>, stream: TcpStream, peer: SocketAddr, side: Side) {
+    if proxy.clients.get() >= proxy.settings.maxclients.get() {
+        return process::turn_away(stream).await;
     }
-
-    async fn route_by(self: Rc<Proxy>, mut topology: TopologyWatch) {
-        topology.mark_changed();
-        while topology.changed().await.is_ok() {
-            if let Some(topology) = topology.borrow_and_update().as_deref() {
-                self.router.borrow_mut().follow(topology, &self.settings, &self.connected);
-            }
+    let Ok(local) = stream.local_addr() else { return };
+    match Client::new(proxy, stream, [peer, local], side).serve().await {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+            tracing::warn!("closed the client at {peer}: {error}");
         }
+        Err(error) => tracing::debug!("lost the client at {peer}: {error}"),
     }
 }
 

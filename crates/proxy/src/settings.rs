@@ -3,10 +3,28 @@
 use std::num::NonZeroUsize;
 
 use anyhow::ensure;
+use skerry_engine::Limits;
 use skerry_net::process::{BindAddress, LogLevel};
 use skerry_net::settings::{ByteSize, Millis};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
+use skerry_store::Layout;
+
+skerry_net::choice! {
+    /// What a proxy does with a request for a key.
+    pub enum Mode {
+        Route = "route",
+        Redirect = "redirect",
+    }
+}
+
+skerry_net::choice! {
+    /// Which of a shard's nodes serves reads.
+    pub enum ReadFrom {
+        Master = "master",
+        Replica = "replica",
+    }
+}
 
 skerry_net::settings! {
     /// The settings of a proxy.
@@ -19,6 +37,15 @@ skerry_net::settings! {
         loglevel: LogLevel = "notice", fixed;
         /// The client address of one or more members of the cluster.
         cluster: Vec<Address> = "", fixed;
+        /// `route` looks like one standalone server. `redirect` looks like a node of the cluster
+        /// that has no slots, and answers `MOVED`.
+        mode: Mode = "route", fixed;
+        /// With `replica`, reads go to in-sync replicas where there are any, and may be stale.
+        /// `READONLY` and `READWRITE` choose for one connection.
+        read_from: ReadFrom = "master", fixed;
+        /// Where clients outside the cluster's network reach this proxy. It listens on that port
+        /// too, and redirects the clients there to external addresses.
+        external_address: Option<Address> = "", fixed;
         /// How long a request waits for a shard that is failing over, or silent, before it gets
         /// an error.
         shard_timeout: Millis = "5000", fixed;
@@ -31,6 +58,8 @@ skerry_net::settings! {
         client_query_buffer_limit: ByteSize = "1gb", fixed;
         /// The most replies held for one client. A reply that cannot fit becomes an error.
         client_reply_buffer_limit: ByteSize = "1gb", fixed;
+        /// The most keys that are remembered for client-side caches.
+        tracking_table_max_keys: NonZeroUsize = "1000000", fixed;
     }
 }
 
@@ -65,6 +94,20 @@ impl ProxySettings {
         }
     }
 
+    pub(crate) fn layout(&self) -> Layout {
+        if self.mode == Mode::Redirect { Layout::BySlot } else { Layout::Whole }
+    }
+
+    /// The front holds no data and runs no script, so only its limits on clients matter.
+    pub(crate) fn engine_limits(&self) -> Limits {
+        Limits {
+            tracked_keys: self.tracking_table_max_keys.get(),
+            transaction_len: self.client_query_buffer_limit.0 as usize,
+            ..Limits::default()
+        }
+    }
+
+    #[inline]
     pub(crate) fn reply_limit(&self) -> usize {
         self.client_reply_buffer_limit.0.try_into().unwrap_or(usize::MAX)
     }

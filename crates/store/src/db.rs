@@ -8,7 +8,7 @@ use crate::sampling::Sampler;
 use crate::slots::{Detached, Hidden};
 use crate::snapshot::Capture;
 use crate::table::{Bulk, Duplicate, Meta, Record, Schedule, Segment, Spot, Table};
-use crate::{Access, Bin, Content, Hash, Key, Kind, Layout, Object, Time};
+use crate::{Access, Bin, Content, Cursor, Hash, Key, Kind, Layout, Object, Time};
 
 /// A value that has outgrown this keeps the memory in which it was edited.
 const MAX_SCRATCH: usize = 1024;
@@ -39,13 +39,6 @@ pub struct Found<'k> {
     pub key: Key<'k>,
     segment: u32,
     spot: Spot,
-}
-
-/// A place in the order of a database's keys. It stays valid through any change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor {
-    pub(crate) table: usize,
-    pub(crate) position: u32,
 }
 
 #[derive(Debug, Default)]
@@ -245,11 +238,26 @@ impl Db {
     pub fn scan<'a>(
         &'a self,
         cursor: Cursor,
+        count: usize,
+        visit: impl FnMut(Record<'a>),
+    ) -> Option<Cursor> {
+        self.scan_within(|_| true, cursor, count, visit)
+    }
+
+    /// The same, but it stops at the first slot that is not `is_allowed`.
+    pub fn scan_within<'a>(
+        &'a self,
+        is_allowed: impl Fn(Slot) -> bool,
+        cursor: Cursor,
         mut count: usize,
         mut visit: impl FnMut(Record<'a>),
     ) -> Option<Cursor> {
         let mut from = cursor.position;
         for (index, table) in self.tables.iter().enumerate().skip(cursor.table) {
+            let start = Cursor { table: index, position: 0 };
+            if !is_allowed(start.slot()) {
+                return Some(start);
+            }
             if table.len() > 0
                 && !self.hides(index)
                 && let Some(position) = table.scan(from, &mut count, &mut visit)
@@ -445,17 +453,4 @@ impl DbBuilder {
 pub enum Keep {
     Yes,
     No,
-}
-
-impl From<u64> for Cursor {
-    fn from(number: u64) -> Cursor {
-        Cursor { table: (number >> 32) as usize, position: number as u32 }
-    }
-}
-
-/// Fits in 46 bits, so clients that hold numbers as floats keep it exactly.
-impl From<Cursor> for u64 {
-    fn from(cursor: Cursor) -> u64 {
-        (cursor.table as u64) << 32 | u64::from(cursor.position)
-    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use crate::table::{Bulk, Holder, Meta, Record, Segment, Table};
-use crate::{Content, Hash, Layout, Time};
+use crate::{Content, Cursor, Hash, Layout, Time};
 
 /// Each entry is a [`Record`]: a member as its key, a value, and perhaps a deadline.
 #[derive(Clone, Debug, Default)]
@@ -130,9 +130,8 @@ impl Dict {
         mut count: usize,
         mut visit: impl FnMut(Record<'a>),
     ) -> u64 {
-        let next =
-            u32::try_from(cursor).ok().and_then(|at| self.table.scan(at, &mut count, &mut visit));
-        next.map_or(0, u64::from)
+        let next = self.table.scan(Cursor::from(cursor).position, &mut count, &mut visit);
+        next.map_or(0, |position| Cursor { table: 0, position }.into())
     }
 
     /// Any entry, each about as likely as another.

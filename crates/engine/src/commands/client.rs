@@ -242,7 +242,7 @@ fn describe_one(session: &Session, services: &Services, now: Time, text: &mut St
         ("psub", &services.subscriptions.count_of(*id, Topic::Pattern)),
         ("ssub", &services.subscriptions.count_of(*id, Topic::ShardChannel)),
         ("multi", &transaction.as_ref().map_or(-1, |transaction| transaction.len as i64)),
-        ("watch", &services.watches.keys_of(*id).len()),
+        ("watch", &services.watches.keys_of(id.number).len()),
         ("qbuf", &buffers.input),
         ("qbuf-free", &(buffers.input_capacity - buffers.input)),
         // Arguments stay where they were read.
@@ -282,7 +282,7 @@ fn flags(session: &Session, services: &Services) -> String {
         ('t', tracker.is_some()),
         ('R', tracker.is_some_and(|tracker| tracker.is_redirect_broken)),
         ('B', tracker.is_some_and(|tracker| tracker.mode == Mode::Broadcast)),
-        ('d', services.watches.is_touched(session.id)),
+        ('d', services.watches.is_touched(session.id.number)),
         ('r', session.accepts_stale),
         ('e', session.no_evict),
         ('T', session.no_touch),

@@ -32,7 +32,8 @@ mod transaction;
 
 use skerry_protocol::command::{CommandId, StringCommand, reply_command};
 use skerry_protocol::{CommandError, excerpt};
-pub(crate) use transaction::{Transaction, aborted};
+pub use transaction::aborted;
+pub(crate) use transaction::{Transaction, is_never_queued};
 
 use crate::{Context, Host, HostCommand, Outcome, Request};
 
@@ -75,6 +76,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Introspection(command) => reply_command(command, req.args, cx.reply),
         CommandId::Server(command) => host.serve(HostCommand::Server(command), cx, req.args),
         CommandId::Cluster(command) => host.serve(HostCommand::Cluster(command), cx, req.args),
+        CommandId::Proxy(command) => crate::proxies::run(command, cx, req),
         CommandId::Sentinel(_) => Err("ERR only a sentinel answers this command".into()),
     }
 }

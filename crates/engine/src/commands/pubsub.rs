@@ -7,7 +7,7 @@ use skerry_protocol::{CommandError, glob};
 use crate::dataset::Authority;
 use crate::session::Caller;
 use crate::subscriptions::Topic;
-use crate::{Context, Message, Outcome, RESERVED_CHANNEL, Request, Services};
+use crate::{Context, Message, Outcome, Published, RESERVED_CHANNEL, Request, Services};
 
 pub(super) fn run(command: PubSubCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     use PubSubCommand::*;
@@ -24,8 +24,9 @@ pub(super) fn run(command: PubSubCommand, cx: &mut Context<'_>, req: &Request<'_
         SUnsubscribe => unsubscribe(cx, req, Topic::ShardChannel),
         Publish => publish(cx, &req[1], &req[2])?,
         SPublish => {
-            let Services { subscriptions, clients, .. } = &mut *cx.services;
-            cx.reply.count(subscriptions.publish_to_shard(clients, &req[1], &req[2]));
+            let (published, Services { subscriptions, clients, .. }) =
+                (published(cx), &mut *cx.services);
+            cx.reply.count(subscriptions.publish(clients, true, [&req[1], &req[2]], published));
             log_message(cx, [b"SPUBLISH", &req[1], &req[2]]);
         }
         PubSub | Help => reply_help(&req[0], cx.reply),
@@ -94,15 +95,20 @@ fn unsubscribe(cx: &mut Context<'_>, req: &Request<'_>, topic: Topic) {
 
 fn publish(cx: &mut Context<'_>, channel: &[u8], payload: &[u8]) -> Outcome {
     check_channel(channel)?;
-    cx.reply.count(cx.services.deliver_message(channel, payload));
+    let published = published(cx);
+    cx.reply.count(cx.services.deliver_message([channel, payload], published));
     log_message(cx, [b"PUBLISH", channel, payload]);
     // What comes in a log has been relayed by the master.
     if let Some(outbox) = &mut cx.services.outbox
-        && cx.db.authority != Authority::Log
+        && published == Published::Here
     {
         outbox.push(Message { channel: channel.to_vec(), payload: payload.to_vec() });
     }
     Ok(())
+}
+
+fn published(cx: &Context<'_>) -> Published {
+    if cx.db.authority == Authority::Log { Published::Elsewhere } else { Published::Here }
 }
 
 fn log_message(cx: &mut Context<'_>, command: [&[u8]; 3]) {

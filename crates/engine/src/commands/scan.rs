@@ -1,8 +1,9 @@
 //! Finding keys without knowing their names.
 
+use skerry_protocol::command::Flags;
 use skerry_protocol::resp::Reply;
 use skerry_protocol::{CommandError, glob};
-use skerry_store::Record;
+use skerry_store::{Cursor, Record};
 
 use crate::parse::{integer, keyword, operand};
 use crate::{Context, Outcome, Request};
@@ -84,7 +85,13 @@ pub(super) fn scan(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         scan.matches(record.key())
             && kind.is_none_or(|kind| record.kind().name().as_bytes().eq_ignore_ascii_case(kind))
     };
-    let next = cx.db.raw().scan(scan.cursor.into(), scan.count, |record| match record {
+    // A proxy takes the cursor on to the owner of the first slot that this node lacks.
+    let (cursor, is_shared) = (Cursor::from(scan.cursor), cx.session.is_proxy && cx.is_sharded());
+    let is_here = |slot| !is_shared || cx.services.duty.admits(Flags::READONLY, Some(slot), false);
+    if !is_here(cursor.slot()) {
+        return Err(CommandError::ELSEWHERE);
+    }
+    let next = cx.db.raw().scan_within(is_here, cursor, scan.count, |record| match record {
         _ if !is_wanted(record) => {}
         _ if cx.db.is_over(record.deadline()) => expired.push(record.key().to_vec()),
         _ => live.push(record.key()),

@@ -16,7 +16,7 @@ const EXEC: CommandId = CommandId::Transaction(TransactionCommand::Exec);
 
 #[derive(Debug)]
 pub(crate) struct Transaction {
-    queued: Batch,
+    pub(crate) queued: Batch,
     pub(crate) len: usize,
     /// All the flags that any of its commands has.
     pub(crate) flags: Flags,
@@ -24,7 +24,7 @@ pub(crate) struct Transaction {
     pub(crate) slot: Result<Option<Slot>, CrossSlot>,
     pub(crate) has_flush: bool,
     /// A request could not be queued, so none will run.
-    is_spoiled: bool,
+    pub(crate) is_spoiled: bool,
 }
 
 pub(super) fn run(
@@ -44,7 +44,7 @@ pub(super) fn run(
         (Multi, false) => cx.session.transaction = Some(Box::new(Transaction::new(cx))),
         (Watch, false) => watch(cx, req),
         (Discard, true) => _ = cx.end_transaction(),
-        (Unwatch, _) => cx.services.watches.unwatch(cx.session.id),
+        (Unwatch, _) => cx.services.watches.unwatch(cx.session.watcher),
     }
     cx.reply.ok();
     Ok(())
@@ -73,15 +73,10 @@ impl Context<'_> {
     /// Queues a request of a client that is in a transaction, or refuses it. Returns `false` for
     /// one that is to run at once.
     pub(crate) fn queue(&mut self, req: &Request<'_>) -> bool {
-        use TransactionCommand::{Discard, Exec, Multi, Watch};
-
         let (is_sharded, room) = (self.is_sharded(), self.services.limits.transaction_len);
         let transaction = self.session.transaction.as_mut().expect("it is in a transaction");
         let refusal = match req.command.id {
-            CommandId::Transaction(Discard | Exec | Multi | Watch)
-            | CommandId::Connection(ConnectionCommand::Quit | ConnectionCommand::Reset) => {
-                return false;
-            }
+            _ if is_never_queued(req.command) => return false,
             _ if req.command.has(Flags::NO_MULTI) => "ERR Command not allowed inside a transaction",
             _ if transaction.queued_bytes() + req.resp().len() > room => {
                 "ERR the transaction is larger than client-query-buffer-limit"
@@ -136,13 +131,23 @@ impl Context<'_> {
         }
     }
 
-    fn end_transaction(&mut self) -> Option<Box<Transaction>> {
-        self.services.watches.unwatch(self.session.id);
+    pub(crate) fn end_transaction(&mut self) -> Option<Box<Transaction>> {
+        self.services.watches.unwatch(self.session.watcher);
         self.session.transaction.take()
     }
 }
 
-pub(crate) fn aborted(cause: &CommandError) -> CommandError {
+pub(crate) fn is_never_queued(command: &Command) -> bool {
+    use TransactionCommand::{Discard, Exec, Multi, Watch};
+
+    matches!(
+        command.id,
+        CommandId::Transaction(Discard | Exec | Multi | Watch)
+            | CommandId::Connection(ConnectionCommand::Quit | ConnectionCommand::Reset)
+    )
+}
+
+pub fn aborted(cause: &CommandError) -> CommandError {
     let cause = cause.as_str().strip_prefix("ERR ").unwrap_or(cause.as_str());
     format!("EXECABORT Transaction discarded because of: {cause}").into()
 }
@@ -150,28 +155,33 @@ pub(crate) fn aborted(cause: &CommandError) -> CommandError {
 fn watch(cx: &mut Context<'_>, req: &Request<'_>) {
     // A key that has already expired goes now, so that its removal does not count as a change.
     cx.db.for_each_key(req, 1..req.len(), |db, key, _| _ = db.find(key));
-    cx.services.announce_changes(cx.db, Some(cx.session.id));
-    req.from(1).for_each(|key| cx.services.watches.watch(cx.session.id, cx.db.selected, key));
+    cx.services.announce_changes(cx.db, Some(cx.session.author));
+    for key in req.from(1) {
+        cx.services.watches.watch(cx.session.id, cx.session.watcher, cx.db.selected, key);
+    }
     cx.db.changes.are_wanted = true;
 }
 
 fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
-    // Expiring is a change, whether or not anyone has noticed yet.
-    for (db, key) in cx.services.watches.keys_of(cx.session.id) {
-        cx.db.within(*db, |db| db.find(db.key(key)));
-    }
-    cx.services.announce_changes(cx.db, Some(cx.session.id));
-    let is_touched = cx.services.watches.is_touched(cx.session.id);
-    let mut transaction = cx.end_transaction().expect("it is in a transaction");
-    if transaction.is_spoiled {
+    if cx.session.transaction.as_ref().is_some_and(|transaction| transaction.is_spoiled) {
+        cx.end_transaction();
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
+    // Expiring is a change, whether or not anyone has noticed yet.
+    for (db, key) in cx.services.watches.keys_of(cx.session.watcher) {
+        cx.db.within(*db, |db| db.find(db.key(key)));
+    }
+    cx.services.announce_changes(cx.db, Some(cx.session.author));
+    // Watches that a proxy has lost, with a connection or with a master, may have missed a change.
+    let (watches, watcher) = (&cx.services.watches, cx.session.watcher);
+    let is_touched =
+        watches.is_touched(watcher) || watches.keys_of(watcher).len() < cx.session.watched;
+    let mut transaction = cx.end_transaction().expect("it is in a transaction");
     // The node's role may have changed since the commands were queued.
     let slot = transaction.slot.map_err(|error| error.to_string())?;
-    if !cx.services.duty.admits(transaction.flags, slot, cx.session.accepts_stale) {
-        let refusal = host.refuse(&cx.services.duty, slot);
-        return Err(if slot.is_some() { refusal } else { aborted(&refusal) });
-    }
+    let is_redirection = slot.is_some() || cx.session.is_proxy;
+    cx.admit_flags(transaction.flags, slot, host)
+        .map_err(|refusal| if is_redirection { refusal } else { aborted(&refusal) })?;
     cx.services.pass(transaction.flags).map_err(|refusal| aborted(&refusal))?;
     if is_touched {
         cx.reply.null_array();

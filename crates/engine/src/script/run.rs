@@ -165,9 +165,7 @@ impl Program {
         if flags.contains(ScriptFlags::NO_WRITES) {
             return Ok(true);
         }
-        if !cx.services.duty.admits(Flags::WRITE, slot, false) {
-            return Err(host.refuse(&cx.services.duty, slot));
-        }
+        cx.admit_flags(Flags::WRITE, slot, host)?;
         cx.services.pass(Flags::WRITE)?;
         if is_asked_to_read {
             return Err("ERR Can not execute a script with write flag using *_ro command.".into());

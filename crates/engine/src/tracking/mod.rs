@@ -4,6 +4,7 @@
 //! In broadcast mode it is told instead about every key with one of its prefixes, in one message
 //! for each prefix and batch.
 
+mod proxied;
 mod readers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use readers::Readers;
 use skerry_protocol::command::{Categories, CommandId, Flags};
 
 use crate::changes::{Change, Event};
+use crate::proxies::Notice;
 use crate::session::Caller;
 use crate::{ClientId, Context, Flow, Request, Services};
 
@@ -27,6 +29,8 @@ pub(crate) struct Tracking {
     broadcasts: BTreeMap<Vec<u8>, Broadcast>,
     /// Some broadcast has keys to tell of.
     has_news: bool,
+    /// Set in a proxy: the prefixes whose listeners have changed, for it to pass on.
+    pub(crate) changed: Option<Vec<Vec<u8>>>,
 }
 
 /// A client that has turned tracking on.
@@ -51,13 +55,15 @@ pub(crate) enum Mode {
     OptIn,
     OptOut,
     Broadcast,
+    /// A proxy, which names the keys and prefixes that it wants, and is told in its own way.
+    Proxy,
 }
 
 #[derive(Default)]
 struct Broadcast {
     listeners: BTreeSet<u64>,
     /// The keys that have changed, each with its author if it has had only one.
-    news: BTreeMap<Vec<u8>, Option<ClientId>>,
+    news: BTreeMap<Vec<u8>, Option<u64>>,
 }
 
 impl Tracking {
@@ -86,7 +92,7 @@ impl Tracking {
     pub(crate) fn start(&mut self, mut tracker: Tracker) {
         let number = tracker.client.number;
         for prefix in &tracker.prefixes {
-            self.broadcasts.entry(prefix.clone()).or_default().listeners.insert(number);
+            self.add_listener(prefix, number);
         }
         if let Some(old) = self.trackers.remove(&number) {
             let added = std::mem::replace(&mut tracker.prefixes, old.prefixes);
@@ -97,16 +103,31 @@ impl Tracking {
 
     pub(crate) fn stop(&mut self, client: ClientId) {
         let Some(tracker) = self.trackers.remove(&client.number) else { return };
-        for prefix in &tracker.prefixes {
-            let broadcast = self.broadcasts.get_mut(prefix).expect("both sides list a prefix");
-            broadcast.listeners.remove(&client.number);
-            if broadcast.listeners.is_empty() {
-                self.broadcasts.remove(prefix);
-            }
-        }
+        tracker.prefixes.iter().for_each(|prefix| self.remove_listener(prefix, client.number));
         if self.trackers.is_empty() {
-            *self = Tracking::default();
+            *self = Tracking { changed: self.changed.take(), ..Tracking::default() };
         }
+    }
+
+    fn add_listener(&mut self, prefix: &[u8], number: u64) {
+        self.broadcasts.entry(prefix.to_vec()).or_default().listeners.insert(number);
+        self.changed.iter_mut().for_each(|changed| changed.push(prefix.to_vec()));
+    }
+
+    fn remove_listener(&mut self, prefix: &[u8], number: u64) {
+        let broadcast = self.broadcasts.get_mut(prefix).expect("both sides list a prefix");
+        broadcast.listeners.remove(&number);
+        if broadcast.listeners.is_empty() {
+            self.broadcasts.remove(prefix);
+        }
+        self.changed.iter_mut().for_each(|changed| changed.push(prefix.to_vec()));
+    }
+}
+
+impl Broadcast {
+    fn add_news(&mut self, key: &[u8], author: Option<u64>) {
+        let sole_author = self.news.entry(key.to_vec()).or_insert(author);
+        sole_author.take_if(|earlier| Some(*earlier) != author);
     }
 }
 
@@ -116,20 +137,12 @@ impl Context<'_> {
     pub(crate) fn track(&mut self, request: &Request<'_>) {
         let (client, command) = (self.session.id, request.command);
         let Some(tracker) = self.services.tracking.of(client) else { return };
-        let may_be_cached = match tracker.mode {
-            Mode::EveryRead => true,
-            Mode::OptIn => tracker.makes_exception,
-            Mode::OptOut => !tracker.makes_exception,
-            Mode::Broadcast => false,
-        };
         // A script counts for the keys that its commands read, not for those that it names.
         let is_script =
             (command.acl | command.id.group().categories).contains(Categories::SCRIPTING);
-        if may_be_cached && command.has(Flags::READONLY) && !is_script {
+        if tracker.may_cache() && command.has(Flags::READONLY) && !is_script {
             for position in command.key_positions(request.args) {
-                let Tracking { readers, trackers, .. } = &mut self.services.tracking;
-                readers.add(&request[position], client.number, |n| trackers.contains_key(&n));
-                self.services.shed_tracked_keys(1);
+                self.services.remember_reader(client, &request[position]);
             }
         }
         if !matches!(command.id, CommandId::Client(_)) {
@@ -151,6 +164,13 @@ impl Context<'_> {
 }
 
 impl Services {
+    /// Has a tracking client told when the key next changes.
+    pub fn remember_reader(&mut self, client: ClientId, key: &[u8]) {
+        let Tracking { readers, trackers, .. } = &mut self.tracking;
+        readers.add(key, client.number, |number| trackers.contains_key(&number));
+        self.shed_tracked_keys(1);
+    }
+
     pub(crate) fn invalidate(&mut self, change: Change<'_>) {
         let tracking = &mut self.tracking;
         if tracking.trackers.is_empty() {
@@ -161,8 +181,7 @@ impl Services {
         let author = change.author.filter(|_| !has_expired);
         for (prefix, broadcast) in &mut tracking.broadcasts {
             if change.key.starts_with(prefix) {
-                let sole_author = broadcast.news.entry(change.key.to_vec()).or_insert(author);
-                sole_author.take_if(|earlier| Some(*earlier) != author);
+                broadcast.add_news(change.key, author);
                 tracking.has_news = true;
             }
         }
@@ -170,10 +189,15 @@ impl Services {
     }
 
     /// Tells every tracking client to drop its whole cache.
-    pub(crate) fn invalidate_everything(&mut self) {
+    pub fn invalidate_everything(&mut self) {
         self.tracking.readers = Readers::default();
         let numbers: Vec<_> = self.tracking.trackers.keys().copied().collect();
-        numbers.into_iter().for_each(|number| self.tell(number, None));
+        for number in numbers {
+            match self.tracking.trackers[&number].mode {
+                Mode::Proxy => self.notify_proxy(number, Notice::Everything),
+                _ => self.tell(number, None),
+            }
+        }
     }
 
     /// Sends the broadcasts of a batch that has ended.
@@ -190,10 +214,15 @@ impl Services {
             return;
         }
         let mut broadcasts = std::mem::take(&mut self.tracking.broadcasts);
-        for Broadcast { listeners, news } in broadcasts.values_mut().filter(|b| !b.news.is_empty())
-        {
-            for &number in &*listeners {
+        for (prefix, Broadcast { listeners, news }) in &mut broadcasts {
+            for &number in listeners.iter().take_while(|_| !news.is_empty()) {
                 let tracker = &self.tracking.trackers[&number];
+                if tracker.mode == Mode::Proxy {
+                    for (key, &author) in &*news {
+                        self.notify_proxy(number, Notice::Broadcast { prefix, key, author });
+                    }
+                    continue;
+                }
                 let unknown = news.iter().filter(|(_, author)| !tracker.knows_of(**author));
                 let keys: Vec<_> = unknown.map(|(key, _)| &key[..]).collect();
                 if !keys.is_empty() {
@@ -214,11 +243,14 @@ impl Services {
         }
     }
 
-    fn tell_readers(&mut self, key: &[u8], author: Option<ClientId>) {
+    pub(crate) fn tell_readers(&mut self, key: &[u8], author: Option<u64>) {
         for number in self.tracking.readers.take(key) {
-            let tracker = self.tracking.trackers.get(&number);
-            if tracker.is_some_and(|it| it.mode != Mode::Broadcast && !it.knows_of(author)) {
-                self.tell(number, Some(&[key]));
+            let Some(tracker) = self.tracking.trackers.get(&number) else { continue };
+            match tracker.mode {
+                Mode::Proxy => self.notify_proxy(number, Notice::Changed { key, author }),
+                Mode::Broadcast => {}
+                _ if tracker.knows_of(author) => {}
+                _ => self.tell(number, Some(&[key])),
             }
         }
     }
@@ -255,7 +287,17 @@ impl Services {
 
 impl Tracker {
     /// Whether it needs no telling of a change by this author.
-    fn knows_of(&self, author: Option<ClientId>) -> bool {
-        self.no_loop && author == Some(self.client)
+    fn knows_of(&self, author: Option<u64>) -> bool {
+        self.no_loop && author == Some(self.client.number)
+    }
+
+    /// Whether it may cache what it reads next.
+    pub(crate) fn may_cache(&self) -> bool {
+        match self.mode {
+            Mode::EveryRead => true,
+            Mode::OptIn => self.makes_exception,
+            Mode::OptOut => !self.makes_exception,
+            Mode::Broadcast | Mode::Proxy => false,
+        }
     }
 }

@@ -48,7 +48,7 @@ impl Readers {
         self.keys.random(rng).map(|record| record.key().to_vec())
     }
 
-    fn of(&self, key: &[u8]) -> &[Number] {
+    pub(super) fn of(&self, key: &[u8]) -> &[Number] {
         self.keys.get(key).map_or(&[], |record| record.body().bytes().as_chunks().0)
     }
 }

@@ -4,6 +4,7 @@
 //! through [`serve_member`]. Neither shows a protobuf or tonic type: those stay in [`transport`]
 //! and [`wire`], which only the sentinels' own transport uses.
 
+pub mod describe;
 mod error;
 mod event;
 mod member;

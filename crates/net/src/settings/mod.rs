@@ -13,8 +13,11 @@ mod source;
 mod tests;
 mod value;
 
+use std::collections::BTreeMap;
+
 pub use dialect::{Absent, Dialect, Directive, Loss};
 pub use rewrite::rewrite;
+use skerry_protocol::glob;
 pub use source::{Assignment, Origin, Provenance, VARIABLE_PREFIX, load, resolve};
 pub use value::{ByteSize, Millis, Seconds, SettingValue};
 
@@ -26,6 +29,17 @@ pub trait Settings: Clone + Default + 'static {
 
     fn provenance(&self) -> &Provenance;
     fn provenance_mut(&mut self) -> &mut Provenance;
+
+    /// The names and values that `CONFIG GET` gives for these patterns.
+    fn matching<'a>(&self, patterns: impl Iterator<Item = &'a [u8]>) -> BTreeMap<String, String> {
+        let patterns: Vec<_> = patterns.map(<[u8]>::to_ascii_lowercase).collect();
+        let is_wanted =
+            |name: &String| patterns.iter().any(|it| glob::matches(it, name.as_bytes()));
+        let found = |row: &'static Setting<Self>| {
+            row.names().filter(is_wanted).map(|name| (name, (row.get)(self)))
+        };
+        Self::TABLE.iter().flat_map(found).collect()
+    }
 
     /// The setting with this name or alias, in any letter case.
     fn find(name: &str) -> Option<&'static Setting<Self>> {

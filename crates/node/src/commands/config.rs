@@ -1,25 +1,19 @@
 //! `CONFIG`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use skerry_engine::{Context, Outcome};
 use skerry_net::settings::{self, Loss, Settings};
 use skerry_protocol::resp::Args;
-use skerry_protocol::{CommandError, excerpt, glob};
+use skerry_protocol::{CommandError, excerpt};
 
 use super::Call;
 use crate::NodeSettings;
 
 pub(super) fn get(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
-    let patterns: Vec<_> = args.from(2).map(<[u8]>::to_ascii_lowercase).collect();
-    let named = NodeSettings::TABLE.iter().flat_map(|row| row.names().map(move |name| (name, row)));
-    let found: BTreeMap<_, _> = named
-        .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())))
-        .collect();
+    let found = call.server.settings.matching(args.from(2));
     cx.reply.map(found.len());
-    for (name, row) in found {
-        cx.reply.field(&name).bulk((row.get)(&call.server.settings));
-    }
+    found.iter().for_each(|(name, value)| cx.reply.field(name).bulk(value));
 }
 
 /// Works on a copy, so that a refusal changes nothing.

@@ -1,6 +1,6 @@
 //! `INFO`, with the names that Redis gives each figure.
 
-use skerry_engine::{ClientKind, CommandStats, Context, Dataset, Duty, Services};
+use skerry_engine::{ClientKind, Context, Dataset, Duty, Services};
 use skerry_net::info::{Info, Section};
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, ReplicationId, Side};
@@ -36,7 +36,7 @@ pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
         usual("Replication", replication),
         usual("CPU", |_, info| info.cpu()),
         Section { title: "Commandstats", by_default: false, write: commands },
-        usual("Errorstats", errors),
+        usual("Errorstats", |view, info| _ = info.fields(view.services.stats.error_fields())),
         usual("Cluster", cluster),
         usual("Keyspace", keyspace),
     ];
@@ -55,10 +55,7 @@ fn server(view: &View<'_>, info: &mut Info) {
 
 fn clients(view: &View<'_>, info: &mut Info) {
     let others = view.services.clients.sessions().filter(|s| s.kind != ClientKind::Replica);
-    info.field("connected_clients", 1 + others.count());
-    for (name, count) in view.services.client_counts() {
-        info.field(name, count);
-    }
+    info.field("connected_clients", 1 + others.count()).fields(view.services.client_counts());
 }
 
 fn persistence(view: &View<'_>, info: &mut Info) {
@@ -68,10 +65,7 @@ fn persistence(view: &View<'_>, info: &mut Info) {
 
 fn counters(view: &View<'_>, info: &mut Info) {
     let (stats, keys, syncs) = (&view.services.stats, &view.db.stats, view.node.log.state().syncs);
-    info.field("total_connections_received", stats.connections)
-        .field("total_commands_processed", stats.commands().map(|(_, it)| it.calls).sum::<u64>())
-        .field("total_net_input_bytes", stats.input_bytes)
-        .field("total_net_output_bytes", stats.output_bytes)
+    info.fields(stats.totals())
         .field("sync_full", syncs.full)
         .field("sync_partial_ok", syncs.partial)
         .field("sync_partial_err", syncs.partial_refused)
@@ -81,10 +75,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("evicted_scripts", stats.evicted_scripts)
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
-        .field("total_error_replies", stats.error_replies);
-    for (name, count) in view.services.topic_counts() {
-        info.field(name, count);
-    }
+        .fields(view.services.topic_counts());
 }
 
 fn replication(view: &View<'_>, info: &mut Info) {
@@ -127,20 +118,7 @@ fn replication(view: &View<'_>, info: &mut Info) {
 }
 
 fn commands(view: &View<'_>, info: &mut Info) {
-    for (command, CommandStats { calls, nanos, rejected, failed }) in view.services.stats.commands()
-    {
-        let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
-        let line = format_args!(
-            "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
-        );
-        info.field(format_args!("cmdstat_{}", command.name), line);
-    }
-}
-
-fn errors(view: &View<'_>, info: &mut Info) {
-    for (code, count) in &view.services.stats.errors {
-        info.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
-    }
+    info.fields(view.services.stats.command_fields());
 }
 
 fn cluster(view: &View<'_>, info: &mut Info) {

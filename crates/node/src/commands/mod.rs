@@ -13,15 +13,16 @@ use std::sync::Arc;
 
 use skerry_engine::parse::count;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
-use skerry_protocol::command::{ServerCommand, reply_help};
-use skerry_protocol::handshake::SKERRY_VERSION;
+use skerry_net::cluster::describe;
+use skerry_net::info::answer_alike;
+use skerry_protocol::command::ServerCommand;
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, Attempt, CommandError, Side, Slot};
 
 pub(crate) use digest::Digesting;
 pub(crate) use wait::Wanted;
 
-use crate::node::{Node, Server, since_unix_epoch};
+use crate::node::{Node, Server};
 use crate::persistence::Done;
 use crate::replication::{FeedRequest, ReplicaHello};
 
@@ -72,19 +73,14 @@ impl Call<'_> {
         use ServerCommand::*;
 
         match command {
-            Config | ConfigHelp | Module | ModuleHelp => reply_help(&args[0], cx.reply),
-            ModuleList => cx.reply.array(0),
-            Lolwut => cx.reply.text(&format!("Skerry ver. {SKERRY_VERSION}\n")),
+            Config | ConfigHelp | Module | ModuleHelp | ModuleList | Lolwut | Time => {
+                answer_alike(command, args, cx.reply);
+            }
             ConfigGet => config::get(self, cx, args),
             ConfigSet => persistence::configure(self, cx, args)?,
             ConfigRewrite => config::rewrite(self, cx)?,
             ConfigResetStat => config::reset_stats(self, cx),
             Info => info::report(self, cx, args),
-            Time => {
-                let time = since_unix_epoch();
-                cx.reply
-                    .bulks([time.as_secs(), time.subsec_micros().into()].map(|n| n.to_string()));
-            }
             Shutdown => persistence::shut_down(self, cx, args)?,
             Save => persistence::save(self, cx),
             BgSave => persistence::save_in_background(self, cx, args)?,
@@ -131,16 +127,11 @@ impl Host for Call<'_> {
         };
         let (topology, me) = (&self.server.topology, self.node.identity.as_ref());
         match topology.owner(slot) {
-            None => "CLUSTERDOWN Hash slot not served".into(),
             // This node has restarted, and its successor has yet to be chosen.
             Some(shard) if me.is_some_and(|me| me.member.node == shard.master.node) => {
                 "CLUSTERDOWN The cluster is down".into()
             }
-            Some(shard) => {
-                let Address { host, port } =
-                    self.reach(&topology.nodes[&shard.master.node].address);
-                format!("MOVED {slot} {host}:{port}").into()
-            }
+            _ => describe::redirection(topology, self.side, slot),
         }
     }
 }

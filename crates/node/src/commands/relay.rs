@@ -1,7 +1,7 @@
 //! `SKERRY.RELAY`: a message that was published on another node.
 
 use skerry_engine::parse::count;
-use skerry_engine::{Context, Flow, Outcome};
+use skerry_engine::{Context, Flow, Outcome, Published};
 use skerry_protocol::resp::Args;
 
 use super::Call;
@@ -15,7 +15,7 @@ pub(super) fn receive(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
         return Err("ERR only a member of this node's cluster may relay messages".into());
     };
     if is_new {
-        cx.services.deliver_message(&args[2], &args[3]);
+        cx.services.deliver_message([&args[2], &args[3]], Published::Elsewhere);
     }
     cx.reply.ok();
     Ok(())

@@ -5,13 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use skerry_engine::{Batch, ClientId, ClientKind};
+use skerry_engine::{Batch, Bell, ClientId, ClientKind};
 use skerry_protocol::resp::Args;
 use skerry_rdb::Extras;
 
 use crate::node::{Node, now};
 use crate::replication::is_effect;
-use crate::wire::Bell;
 
 /// Makes the snapshot at the start of a file the node's data.
 pub(super) fn load_snapshot(node: &Node, path: &Path) -> Result<Extras> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
-use skerry_engine::{Batch, ClientId, ClientKind, Duty};
+use skerry_engine::{Batch, Bell, ClientId, ClientKind, Duty};
 use skerry_net::dial::{break_when_cut_off, dial};
 use skerry_protocol::SlotSet;
 use skerry_protocol::resp::encode_request;
@@ -25,7 +25,6 @@ use crate::log::{Acknowledgement, Reign};
 use crate::node::{Core, Node};
 use crate::persistence::{IncomingBase, Turn, load_scripts, mark_from_aux};
 use crate::rules::Grant;
-use crate::wire::Bell;
 
 const ACK_PERIOD: Duration = Duration::from_secs(1);
 /// The pause before another attempt doubles between these.

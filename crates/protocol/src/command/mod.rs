@@ -145,6 +145,12 @@ impl Command {
         matches!(self.id, CommandId::Key(KeyCommand::FlushAll | KeyCommand::FlushDb))
     }
 
+    /// Whether running it twice could differ from running it once.
+    #[inline]
+    pub fn may_write(&self) -> bool {
+        self.has(Flags::WRITE | Flags::MAY_REPLICATE) && !self.has(Flags::READONLY)
+    }
+
     #[inline]
     pub fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)

@@ -14,7 +14,7 @@ pub use args::{Args, OwnedArgs, encode_request};
 pub use inline::split_words;
 pub use reply::{Protocol, Reply};
 pub use requests::{ProtocolError, RequestLimits, Requests};
-pub use scanner::{Item, MalformedReply, ReplyScanner};
+pub use scanner::{Item, MalformedReply, ReplyScanner, content, elements, replies};
 pub use value::Value;
 
 /// Appends a type byte, a number and a line end: the start of every counted item.

@@ -74,6 +74,24 @@ impl Item<'_> {
     }
 }
 
+/// The complete replies at the start of `input`, undecoded.
+pub fn replies(mut input: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    std::iter::from_fn(move || {
+        let len = ReplyScanner::default().scan(input).ok()??;
+        input.split_off(..len)
+    })
+}
+
+/// The replies that make up an aggregate, undecoded. Any other reply has none.
+pub fn elements(reply: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    replies(Item::read(reply).ok().flatten().map_or(&[], |header| &reply[header.len..]))
+}
+
+/// The bytes of a string, or the digits of a number.
+pub fn content(reply: &[u8]) -> Option<&[u8]> {
+    Item::read(reply).ok()??.content
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,9 +15,9 @@
 use std::ops::Range;
 
 use ahash::AHashSet;
-use skerry_protocol::Slot;
-use skerry_protocol::command::{Command, CrossSlot, Flags};
+use skerry_protocol::command::Command;
 use skerry_protocol::resp::{Args, Reply};
+use skerry_protocol::{CommandError, Slot};
 
 pub(crate) const MAX_REQUESTS: usize = 256;
 /// A round that has this many bytes of requests takes no more.
@@ -25,16 +25,12 @@ const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// Past this many bytes of replies, a read's reply is dropped, to be fetched by a later wave.
 const MAX_READ_BYTES: usize = 4 << 20;
 
-/// The errors with which a node says that it did not run a command, and that another time or
-/// another node may do better.
-const REFUSALS: [&[u8]; 6] =
-    [b"MOVED ", b"CLUSTERDOWN ", b"TRYAGAIN ", b"LOADING ", b"READONLY ", b"MASTERDOWN "];
-
 pub(crate) struct Round {
     requests: Vec<Request>,
     request_bytes: usize,
     /// Hashes of the keys that the round reads. A collision only ends the round early.
     read_keys: AHashSet<u64>,
+    reads_any_key: bool,
     /// The requests before this one have had their replies put in `ready`.
     finished: usize,
     in_flight: usize,
@@ -47,7 +43,7 @@ pub(crate) struct Round {
 }
 
 struct Request {
-    /// `None` if its keys are in several slots.
+    /// `None` if it may touch any.
     slot: Option<Slot>,
     writes: bool,
     state: State,
@@ -78,8 +74,6 @@ pub(crate) enum Outcome<'a> {
 /// An error that the proxy gives in place of a node's reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
-    #[error(transparent)]
-    CrossSlot(CrossSlot),
     #[error("CLUSTERDOWN The shard was unavailable for too long, and the command had no effect")]
     TimedOut,
     #[error("TRYAGAIN The write was not run, because a later write to its slot overtook it")]
@@ -106,6 +100,7 @@ impl Round {
             requests: Vec::new(),
             request_bytes: 0,
             read_keys: AHashSet::new(),
+            reads_any_key: false,
             finished: 0,
             in_flight: 0,
             wave: Wave::default(),
@@ -117,11 +112,16 @@ impl Round {
 
     /// Adds a request, unless it has to wait for the next round. An empty round takes any.
     #[inline]
-    pub(crate) fn admit(&mut self, command: &Command, args: Args<'_>) -> bool {
+    pub(crate) fn admit(&mut self, command: &Command, args: Args<'_>, slot: Option<Slot>) -> bool {
         if self.requests.len() == MAX_REQUESTS || self.request_bytes >= MAX_REQUEST_BYTES {
             return false;
         }
-        let writes = command.has(Flags::WRITE);
+        let writes = command.may_write();
+        // What has no one slot may read keys that it does not name.
+        if writes && self.reads_any_key {
+            return false;
+        }
+        self.reads_any_key |= !writes && slot.is_none();
         let hasher = self.read_keys.hasher().clone();
         let mut keys = command.key_positions(args).map(|key| hasher.hash_one(&args[key]));
         if !writes {
@@ -129,11 +129,15 @@ impl Round {
         } else if !self.read_keys.is_empty() && keys.any(|key| self.read_keys.contains(&key)) {
             return false;
         }
-        // A request whose keys cannot be found is malformed, and any node can say how.
-        let slot = command.slot(args).ok().map(Option::unwrap_or_default);
-        self.requests.push(Request { slot, writes, state: State::Waiting });
-        self.request_bytes += args.resp().len();
+        self.push(slot, writes, args.resp().len());
         true
+    }
+
+    /// Adds a request of `len` bytes that has no key in common with the others.
+    #[inline]
+    pub(crate) fn push(&mut self, slot: Option<Slot>, writes: bool, len: usize) {
+        self.requests.push(Request { slot, writes, state: State::Waiting });
+        self.request_bytes += len;
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -226,11 +230,13 @@ impl Round {
         self.wave
     }
 
-    /// Moves the replies that are final into `output`, which must be empty.
+    /// Moves the replies that are final to the end of `output`.
+    #[inline]
     pub(crate) fn take_ready(&mut self, output: &mut Vec<u8>) {
-        assert!(output.is_empty(), "earlier replies have not been written");
-        if !self.ready.bytes.is_empty() {
+        if output.is_empty() {
             std::mem::swap(&mut self.ready.bytes, output);
+        } else {
+            output.append(&mut self.ready.bytes);
         }
     }
 
@@ -243,6 +249,7 @@ impl Round {
         self.requests.clear();
         self.request_bytes = 0;
         self.read_keys.clear();
+        self.reads_any_key = false;
         self.finished = 0;
         self.parked.clear();
     }
@@ -313,11 +320,11 @@ impl Request {
     }
 }
 
+/// Whether a node has said that it did not run a request, and that another try may do better.
 #[inline]
-fn is_refusal(reply: &[u8]) -> bool {
-    reply
-        .strip_prefix(b"-")
-        .is_some_and(|error| REFUSALS.iter().any(|code| error.starts_with(code)))
+pub(crate) fn is_refusal(reply: &[u8]) -> bool {
+    reply.strip_prefix(b"-").and_then(|error| error.strip_suffix(b"\r\n"))
+        == Some(const { &CommandError::ELSEWHERE }.as_str().as_bytes())
 }
 
 #[cfg(test)]

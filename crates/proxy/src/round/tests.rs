@@ -7,12 +7,13 @@ use super::Outcome::{Lost, Unsent};
 use super::*;
 
 const OK: Outcome = Outcome::Reply(b"+OK\r\n");
-const MOVED: Outcome = Outcome::Reply(b"-MOVED 1 127.0.0.1:1\r\n");
+const MOVED: Outcome = Outcome::Reply(b"-SKERRY.ELSEWHERE\r\n");
 const LIMIT: usize = 16 << 20;
 
 fn admit(round: &mut Round, request: &str) -> bool {
     let request = OwnedArgs::new(&request.split(' ').collect::<Vec<_>>());
-    round.admit(resolve(request.args()).unwrap(), request.args())
+    let (command, args) = (resolve(request.args()).unwrap(), request.args());
+    round.admit(command, args, command.slot(args).unwrap_or(None))
 }
 
 fn round(requests: &[&str]) -> Round {

@@ -51,15 +51,15 @@ fn commands_without_keys_are_answered_or_refused_with_no_shard() {
         ("PING a b", "-ERR wrong number of arguments"),
         ("ECHO hi", "$2\r\nhi"),
         ("SELECT 0", "+OK"),
-        ("SELECT 1", "-ERR DB index is out of range"),
         ("AUTH default any", "+OK"),
         ("CLIENT ID", ":1"),
         ("CLIENT SETNAME me", "+OK"),
         ("CLIENT GETNAME", "$2\r\nme"),
         ("CLIENT SETINFO LIB-VER 1", "+OK"),
         ("COMMAND GETKEYS GET a", "*1\r\n$1\r\na"),
-        ("INFO cluster PERSISTENCE", "$58\r\n# Persistence\r\nloading:0\r\n\r\n# Cluster\r\n"),
-        ("WAIT 1 0", "-ERR the proxy does not route 'wait'"),
+        ("INFO CLUSTER", "$30\r\n# Cluster\r\ncluster_enabled:0"),
+        ("PSYNC ? -1", "-ERR this is a proxy, and 'psync' is about one node"),
+        ("SKERRY.PROXY", "-ERR this is a proxy"),
         ("GET", "-ERR wrong number of arguments"),
         ("NONSENSE", "-ERR unknown command"),
     ] {
@@ -73,7 +73,8 @@ fn keys_may_span_slots_only_in_an_unsharded_group() {
     let node = MockNode::echoing();
     let rig = Rig::start(&[&node], &[]);
     let mut client = rig.connect();
-    assert_starts(&client.call("MGET a b"), "-CROSSSLOT");
+    assert_starts(&client.call("SINTER a b"), "-CROSSSLOT");
+    assert_starts(&client.call("SELECT 1"), "-ERR DB index is out of range");
     assert_eq!(client.call("MGET {a}1 {a}2"), "+MGET {a}1 {a}2");
 
     let rig = Rig::start(&[], &[]);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::rig::{Action, LEFT, MockNode, RIGHT, Rig, assert_starts};
 
+const REFUSAL: &str = "-SKERRY.ELSEWHERE";
 const UNKNOWN: &str = "-ERR outcome unknown";
 const UNAVAILABLE: &str = "-CLUSTERDOWN The shard was unavailable";
 
@@ -19,10 +20,31 @@ fn faulty_once(fault: impl Fn() -> Action + Send + Sync + 'static) -> MockNode {
 
 #[test]
 fn a_refused_write_is_sent_again() {
+    let node = faulty_once(|| Action::Say(REFUSAL.into()));
+    assert_eq!(Rig::start(&[&node], &[]).connect().call("INCR a"), "+INCR a");
+}
+
+#[test]
+fn a_scripts_own_error_is_never_taken_for_a_refusal() {
     for code in ["MOVED", "CLUSTERDOWN", "TRYAGAIN", "LOADING", "READONLY"] {
         let node = faulty_once(move || Action::Say(format!("-{code} not now")));
-        assert_eq!(Rig::start(&[&node], &[]).connect().call("INCR a"), "+INCR a");
+        assert_starts(&Rig::start(&[&node], &[]).connect().call("EVAL x 1 a"), &format!("-{code}"));
     }
+}
+
+#[test]
+fn a_transaction_that_was_refused_in_part_is_sent_again_whole() {
+    let seen = AtomicUsize::new(0);
+    let node = MockNode::new(move |_, _| {
+        let replies = ["+OK", REFUSAL, "-EXECABORT", "+OK", "+QUEUED", "*1\r\n:1"];
+        Action::Say(replies[seen.fetch_add(1, SeqCst)].into())
+    });
+    let rig = Rig::start(&[&node], &[]);
+    let mut client = rig.connect();
+    client.send("MULTI\nECHO x\nINCR a\nEXEC");
+    let replies = [(); 4].map(|()| client.receive());
+    assert_eq!(replies, ["+OK", "+QUEUED", "+QUEUED", "*2\r\n$1\r\nx\r\n:1"]);
+    assert_eq!(node.seen(), ["MULTI", "INCR a", "EXEC"].repeat(2));
 }
 
 #[test]
@@ -41,7 +63,7 @@ fn after_a_broken_connection_a_read_is_sent_again_and_a_write_is_not() {
 
 #[test]
 fn refused_writes_reach_the_new_master_in_order() {
-    let (old, new) = (MockNode::new(|_, _| Action::Say("-MOVED 1 :1".into())), MockNode::echoing());
+    let (old, new) = (MockNode::new(|_, _| Action::Say(REFUSAL.into())), MockNode::echoing());
     let rig = Rig::start(&[&old], &[]);
     let mut client = rig.connect();
     let writes: Vec<_> = (0..500).map(|n| format!("SET a {n}")).collect();

@@ -36,7 +36,7 @@ impl Rig {
         let (topology, mut watch) = watch::channel(None);
         thread::spawn(move || {
             runtime().unwrap().block_on(async {
-                start(settings, vec![listener], watch.clone()).unwrap();
+                start(settings, vec![(listener, Default::default())], watch.clone()).unwrap();
                 while watch.changed().await.is_ok() {}
             });
         });
@@ -172,6 +172,8 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Mutex<Vec<String>>) -> O
             let request = args.from(0).map(String::from_utf8_lossy).collect::<Vec<_>>().join(" ");
             let action = if let Some(version) = request.strip_prefix("HELLO ") {
                 reply.protocol = if version == "3" { Protocol::Resp3 } else { Protocol::Resp2 };
+                Action::Echo
+            } else if request.starts_with("SKERRY.") {
                 Action::Echo
             } else {
                 seen.lock().unwrap().push(request.clone());

@@ -192,7 +192,8 @@ impl<H: Holder> Table<H> {
                 if ahead.len() > *budget {
                     let (_, &mut (last, _), _) =
                         ahead.select_nth_unstable_by_key(*budget - 1, |r| r.0);
-                    // Keys that share a position cannot be told apart by a cursor.
+                    // Keys at nearby positions cannot be told apart by a cursor.
+                    let last = last | crate::cursor::FINE;
                     ahead.into_iter().filter(|r| r.0 <= last).for_each(|r| visit(r.1));
                     *budget = 0;
                     return last.checked_add(1);

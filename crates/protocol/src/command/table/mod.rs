@@ -115,6 +115,7 @@ mod introspection;
 mod key;
 mod list;
 mod object;
+mod proxy;
 mod pubsub;
 mod script;
 mod sentinel;
@@ -149,6 +150,7 @@ groups! {
     Introspection(introspection::IntrospectionCommand),
     Server(server::ServerCommand),
     Cluster(cluster::ClusterCommand),
+    Proxy(proxy::ProxyCommand),
     Sentinel(sentinel::SentinelCommand),
 }
 

@@ -1,0 +1,36 @@
+//! How the engine wakes a connection's task.
+
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+
+use crate::Doorbell;
+
+#[derive(Default)]
+pub struct Bell {
+    has_rung: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Bell {
+    pub async fn rung(&self) {
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    #[inline]
+    pub fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
+        let has_rung =
+            self.has_rung.load(Ordering::Acquire) && self.has_rung.swap(false, Ordering::AcqRel);
+        if has_rung { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Doorbell for Bell {
+    fn ring(&self) {
+        self.has_rung.store(true, Ordering::Release);
+        self.waker.wake();
+    }
+}

@@ -1,0 +1,155 @@
+//! `WATCH` and `EXEC`.
+//!
+//! The front queues a transaction, and it goes to its shard in one piece, on a shared link. Its
+//! watches are kept there under a number. `EXEC` says how many there should be, so any that a
+//! failover, a migration or a broken link has lost count as touched.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use skerry_engine::Sender;
+use skerry_protocol::Slot;
+use skerry_protocol::command::{Command, CrossSlot, Flags, resolve};
+use skerry_protocol::resp::{Args, OwnedArgs, elements, replies};
+
+use super::merge::first_error;
+use super::{Answer, OK, error};
+use crate::client::Client;
+use crate::job::Job;
+use crate::link::{Lane, Link};
+
+/// The watches that nodes keep for a client, until this is dropped.
+pub(crate) struct Watch {
+    number: u64,
+    /// One to each of those nodes.
+    links: Vec<Rc<Link>>,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        for mut queue in self.links.iter().filter_map(|link| link.open()) {
+            queue.speak_for(&Sender { watcher: self.number, ..Sender::default() });
+            queue.post(OwnedArgs::new(&["UNWATCH"]).args().resp());
+        }
+    }
+}
+
+/// A request of a transaction.
+struct Queued<'a> {
+    args: Args<'a>,
+    command: &'static Command,
+    job: Job,
+    /// It runs in the shard's transaction. The others are about no key, and are done after that.
+    is_remote: bool,
+}
+
+impl Client {
+    pub(super) async fn watch(&mut self, args: Args<'_>) -> Answer {
+        let mut by_slot = BTreeMap::<_, Vec<&[u8]>>::new();
+        // Watching a key again would hide that its first watch has been lost.
+        self.at_desk(|desk, _| {
+            for key in args.from(1).filter(|key| desk.watch(key)) {
+                by_slot.entry(Slot::of(key)).or_insert_with(|| vec![b"WATCH"]).push(key);
+            }
+        });
+        // No node numbers its own clients this high.
+        let new = || Watch { number: fastrand::u64(1 << 63..), links: Vec::new() };
+        self.sender.watcher = self.watch.get_or_insert_with(new).number;
+        let parcels = by_slot.iter().map(|(&slot, words)| self.parcel_of(Some(slot), words));
+        let answer = self.exchange(&Vec::from_iter(parcels)).await;
+
+        let (router, watch) = (self.proxy.router.borrow(), self.watch.as_mut().expect("just set"));
+        for master in by_slot.into_keys().filter_map(|slot| router.master(Some(slot))) {
+            let link = master.link(Lane::ANY);
+            if !watch.links.iter().any(|known| Rc::ptr_eq(known, link)) {
+                watch.links.push(link.clone());
+            }
+        }
+        Ok(first_error(&Vec::from_iter(replies(&answer?)), false).unwrap_or(OK.to_vec()))
+    }
+
+    pub(super) async fn exec(&mut self) -> Answer {
+        let (watched, requests) = self.at_desk(|desk, _| {
+            (Vec::from_iter(desk.watched().map(Slot::of)), desk.take_transaction())
+        });
+        let mut watch = self.watch.take();
+        // If there are none, whatever needs one fails by itself.
+        self.await_shards().await;
+        let is_unsharded = self.is_unsharded();
+        let queued: Vec<_> = requests.iter().map(|args| Queued::new(args, is_unsharded)).collect();
+        let slots = queued.iter().filter_map(|it| it.slot().transpose());
+        let slots: Result<BTreeSet<_>, _> = slots.chain(watched.iter().copied().map(Ok)).collect();
+        let slot = match slots {
+            _ if is_unsharded => None,
+            Ok(slots) if slots.len() <= 1 => slots.first().copied(),
+            _ => return Ok(error(CrossSlot)),
+        };
+
+        let mut answer = b"*0\r\n".to_vec();
+        let remote = || queued.iter().filter(|it| it.is_remote).map(|it| it.args);
+        if remote().next().is_some() || !watched.is_empty() {
+            self.sender.watcher = watch.as_ref().map_or(0, |watch| watch.number);
+            self.sender.watched = watched.len();
+            answer = self.exchange(&[self.transaction(slot, remote())]).await?;
+            (self.sender.watcher, self.sender.watched) = (0, 0);
+        }
+        if !answer.starts_with(b"*") || answer.starts_with(b"*-") {
+            return Ok(answer);
+        }
+        // The node has ended them itself.
+        watch.iter_mut().for_each(|watch| watch.links.clear());
+        self.finish_transaction(&queued, &answer).await
+    }
+
+    /// Does the requests that the shard has not, and puts all the replies in order.
+    async fn finish_transaction(&mut self, queued: &[Queued<'_>], answer: &[u8]) -> Answer {
+        self.at_desk(|desk, _| {
+            queued
+                .iter()
+                .filter(|it| it.job != Job::Local)
+                .for_each(|it| desk.pass_queued(it.args));
+        });
+        let (mut reply, mut results) = (self.blank(), elements(answer));
+        reply.array(queued.len());
+        for &Queued { args, command, job, is_remote } in queued {
+            if !is_remote {
+                reply.bytes.append(&mut self.perform(job, command, args).await?);
+                continue;
+            }
+            let result = results.next().unwrap_or_default();
+            reply.bytes.extend_from_slice(result);
+            if is_select(command) {
+                self.heed_select(args, result);
+            }
+        }
+        self.confirm_interests().await?;
+        Ok(reply.bytes)
+    }
+}
+
+impl<'a> Queued<'a> {
+    fn new(args: Args<'a>, is_unsharded: bool) -> Queued<'a> {
+        let command = resolve(args).expect("it resolved when it was queued");
+        let job = Job::of(command, args, is_unsharded);
+        let is_remote = match job {
+            Job::Forward(_) | Job::Block(_) => true,
+            // There `WAIT` does not wait.
+            Job::Masters(_) => command.has(Flags::BLOCKING),
+            Job::Code(_) => is_unsharded && command.may_write(),
+            _ => is_unsharded && is_select(command),
+        };
+        Queued { args, command, job, is_remote }
+    }
+
+    fn slot(&self) -> Result<Option<Slot>, CrossSlot> {
+        match self.job {
+            Job::Forward(slot) | Job::Block(slot) => Ok(slot),
+            Job::Split(_) | Job::CrossSlot | Job::Keyspace(_) | Job::Scan => Err(CrossSlot),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn is_select(command: &Command) -> bool {
+    command.name == "select"
+}

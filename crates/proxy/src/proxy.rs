@@ -1,0 +1,130 @@
+//! What the clients share, and how news of the cluster reaches them.
+//!
+//! Caches and waits rest on keys that some node has promised to tell of. Whenever that promise may
+//! have lapsed, caches are invalidated and waiting commands are tried again.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Instant, SystemTime};
+
+use skerry_engine::{Engine, Notice};
+use skerry_net::cluster::TopologyWatch;
+use skerry_protocol::{NodeId, Slot};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::ProxySettings;
+use crate::link::{Lane, Link, TICK};
+use crate::router::Router;
+use crate::scripts::Scripts;
+use crate::waits::Waits;
+
+pub(crate) struct Proxy {
+    pub(crate) settings: ProxySettings,
+    pub(crate) id: NodeId,
+    pub(crate) front: RefCell<Engine>,
+    pub(crate) router: RefCell<Router>,
+    pub(crate) scripts: RefCell<Scripts>,
+    pub(crate) waits: RefCell<Waits>,
+    /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes hands.
+    pub(crate) rerouted: Notify,
+    pub(crate) started: Instant,
+    pub(crate) clients: Cell<usize>,
+    /// A client's number plus this is known to nodes as the author of its writes. It is far from
+    /// the numbers of their own clients, and from those of any other proxy.
+    pub(crate) first_author: u64,
+}
+
+impl Proxy {
+    pub(crate) fn new(settings: ProxySettings) -> Proxy {
+        let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        Proxy {
+            id: NodeId::random(),
+            front: Engine::front(settings.layout(), settings.engine_limits(), clock).into(),
+            settings,
+            router: RefCell::default(),
+            scripts: RefCell::default(),
+            waits: RefCell::default(),
+            rerouted: Notify::new(),
+            started: Instant::now(),
+            clients: Cell::new(0),
+            first_author: fastrand::u64(1 << 62..1 << 63),
+        }
+    }
+
+    pub(crate) async fn route_by(self: Rc<Proxy>, mut topology: TopologyWatch) {
+        topology.mark_changed();
+        while topology.changed().await.is_ok() {
+            let Some(topology) = topology.borrow_and_update().clone() else { continue };
+            let moved = self.router.borrow_mut().follow(topology, &self);
+            if !moved.is_empty() {
+                self.front.borrow_mut().services.invalidate_everything();
+                self.waits.borrow().signal_where(|slot| moved.contains(slot));
+                self.rerouted.notify_waiters();
+            }
+        }
+    }
+
+    pub(crate) async fn watch_links(self: Rc<Proxy>) {
+        let patience = self.settings.shard_timeout.0;
+        loop {
+            sleep(TICK).await;
+            self.router.borrow().links().for_each(|link| link.tick(patience));
+        }
+    }
+
+    /// Tells every node of changes in what the clients listen to. Returns whether there were any.
+    #[inline]
+    pub(crate) fn pass_on_interests(&self) -> bool {
+        let requests = self.front.borrow_mut().take_changed_interests();
+        if !requests.is_empty() {
+            let router = self.router.borrow();
+            let links = router.links().filter(|link| link.lane == Lane::Messages);
+            links.filter_map(|link| link.open()).for_each(|mut queue| queue.listen(&requests));
+        }
+        !requests.is_empty()
+    }
+
+    pub(crate) fn link_connected(&self, link: &Link) {
+        if link.lane == Lane::Messages {
+            let requests = self.front.borrow().interests();
+            link.open().expect("it has just connected").listen(&requests);
+            self.doubt_broadcasts(link);
+        }
+        self.signal_keys_of(link.node);
+        self.rerouted.notify_waiters();
+    }
+
+    /// Waits go on until there is a link again, so that no write is sent to a node that is dying.
+    pub(crate) fn link_lost(&self, link: &Link, was_tracking: bool) {
+        if link.lane == Lane::Messages {
+            self.doubt_broadcasts(link);
+        } else if was_tracking {
+            self.front.borrow_mut().services.invalidate_everything();
+        }
+    }
+
+    pub(crate) fn hear(&self, notice: Notice<'_>, node: NodeId) {
+        self.front.borrow_mut().hear(notice, |author| author.wrapping_sub(self.first_author));
+        match notice {
+            Notice::Changed { key, .. } | Notice::Stirred { key } => {
+                self.waits.borrow().signal(key)
+            }
+            Notice::Everything => self.signal_keys_of(node),
+            Notice::Message { .. } | Notice::Broadcast { .. } => {}
+        }
+    }
+
+    fn signal_keys_of(&self, node: NodeId) {
+        let router = self.router.borrow();
+        let is_its = |slot: Slot| router.master(Some(slot)).is_some_and(|it| it.id == node);
+        self.waits.borrow().signal_where(is_its);
+    }
+
+    fn doubt_broadcasts(&self, link: &Link) {
+        let mut front = self.front.borrow_mut();
+        if front.has_broadcasts() && self.router.borrow().masters().any(|it| it.id == link.node) {
+            front.services.invalidate_everything();
+        }
+    }
+}
