@@ -4,7 +4,7 @@ It is also a command, for hunting differences in two servers that are already ru
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grammar import FAMILIES, Commands
@@ -16,7 +16,7 @@ from raw import Command, RawClient, Reply, items, text
 UNORDERED = {"KEYS", "SMEMBERS", "SINTER", "SUNION", "SDIFF", "HKEYS", "HVALS"}
 # So is that of places that are equally far, or not asked to be sorted.
 UNORDERED |= {"GEOSEARCH", "GEORADIUS", "GEORADIUS_RO", "GEORADIUSBYMEMBER"}
-RANDOM = {"SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER"}
+RANDOM = {"SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER", "RANDOMKEY"}
 # The two servers do not read their clocks at the same instant.
 TIMES = {"TTL", "PTTL", "EXPIRETIME", "PEXPIRETIME", "HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME"}
 TOLERANCE_SECONDS = 5
@@ -62,16 +62,26 @@ def name_of(command: Command) -> str:
 
 
 def differences(
-    skerry: RawClient, redis: RawClient, commands: Commands, count: int
+    skerry: RawClient,
+    redis: RawClient,
+    commands: Commands,
+    count: int,
+    is_served: Callable[[Sequence[Command], bool], bool] = lambda group, is_transaction: True,
 ) -> Iterator[Difference]:
-    """After each difference both servers are emptied, since their data may differ too."""
+    """Sends `count` commands or transactions, of those that `is_served` lets through.
+
+    After each difference both servers are emptied, since their data may differ too.
+    """
     history: list[Command] = []
-    for _ in range(count):
+    while count > 0:
         group = [commands.next()]
         is_transaction = name_of(group[0]) in BLOCKING or commands.random.random() < 0.03
         if is_transaction:
             group += [commands.next() for _ in range(commands.random.randint(0, 3))]
             group = [command for command in group if name_of(command) != "SPOP"]
+        if not is_served(group, is_transaction):
+            continue
+        count -= 1
         run = run_together if is_transaction else run_alone
         for (command, ours), (_, theirs) in zip(
             run(skerry, group), run(redis, group), strict=False

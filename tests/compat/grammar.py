@@ -5,7 +5,7 @@ separates alternatives within any of them. A word in lower case is drawn from it
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
@@ -87,10 +87,15 @@ def template(line: str) -> Pattern:
 
 
 class Commands:
-    """An endless, seeded supply of commands."""
+    """An endless, seeded supply of commands.
 
-    def __init__(self, seed: int, families: list[str]) -> None:
+    With `tags`, each key starts with one of these hash tags, most often that of the key before.
+    """
+
+    def __init__(self, seed: int, families: list[str], tags: Sequence[str] = ()) -> None:
         self.random = Random(seed)
+        self.tags = tags
+        self.tag = tags[0] if tags else ""
         lines = [line for name in families for line in FAMILIES[name]]
         self.templates = [template(line) for line in lines]
         self.serial = 40
@@ -122,7 +127,9 @@ class Commands:
             # Ranges by name and by place mean something only in keys made for them.
             strays = name == "any" or (is_edge and name not in ("lex", "geo"))
             family = random.choice(KEYS[:-3] + KEYS[-1:]) if strays else name
-            return f"{family}:{random.randint(1, 3)}".encode()
+            return self.tagged(f"{family}:{random.randint(1, 3)}")
+        if name.partition(":")[0] in KEYS:
+            return self.tagged(name)
         if name in ("value", "member") and random.random() < 0.02:
             return random.choice(LONG)
         if name in POOLS:
@@ -136,3 +143,8 @@ class Commands:
             "script": random.choice(SCRIPTS),
         }
         return special.get(name, name).encode()
+
+    def tagged(self, key: str) -> bytes:
+        if self.tags and self.random.random() < 0.25:
+            self.tag = self.random.choice(self.tags)
+        return (self.tag + key).encode()

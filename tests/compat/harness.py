@@ -103,6 +103,17 @@ def running_server(command: list[str], folder: Path) -> Iterator[int]:
                 server.kill()
 
 
+@contextmanager
+def running_proxy(skerry: Path, cluster: Cluster, *flags: str) -> Iterator[int]:
+    """Yields the port of a second proxy, with settings of its own."""
+    port = cluster.proxy + 90
+    command = [str(skerry), "proxy", "--lifeline", f"--port={port}"]
+    command += [f"--cluster={HOST}:{cluster.sentinels[0]}", *flags]
+    with subprocess.Popen(command, env={}, stdin=subprocess.PIPE):
+        wait_until("the proxy listens", lambda: accepts(port))
+        yield port
+
+
 def accepts(port: int) -> bool:
     with socket.socket() as client:
         return client.connect_ex((HOST, port)) == 0

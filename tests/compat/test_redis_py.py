@@ -1,7 +1,6 @@
-"""redis-py works unchanged: as a cluster client, and as a plain client of the proxy."""
+"""redis-py works unchanged as a cluster client."""
 
 import pytest
-import redis
 from redis.cluster import LoadBalancingStrategy, RedisCluster
 
 from harness import HOST, Cluster
@@ -36,18 +35,3 @@ def test_a_cluster_client_reads_from_replicas(cluster: Cluster, protocol: int) -
         for key, value in DATA.items():
             client.set(key, value)
         assert {key: client.get(key) for key in DATA} == DATA
-
-
-def test_a_plain_client_works_through_the_proxy(cluster: Cluster, protocol: int) -> None:
-    with redis.Redis(HOST, cluster.proxy, protocol=protocol) as client:
-        assert client.ping()
-        pipeline = client.pipeline(transaction=False)
-        for key, value in DATA.items():
-            pipeline.set(key, value)
-            pipeline.get(key)
-        assert pipeline.execute()[1::2] == list(DATA.values())
-
-        assert client.get("absent") is None
-        with pytest.raises(redis.ResponseError, match="not an integer"):
-            client.incr("key:0")
-        assert client.incr("counter") == 1

@@ -78,6 +78,14 @@ impl Client {
         Some(reply)
     }
 
+    /// Whether anything has arrived that has not been received yet.
+    pub(crate) fn has_input(&mut self) -> bool {
+        self.stream.get_ref().set_nonblocking(true).unwrap();
+        let has_input = self.stream.fill_buf().is_ok();
+        self.stream.get_ref().set_nonblocking(false).unwrap();
+        has_input
+    }
+
     /// One field of `INFO`.
     #[track_caller]
     pub(crate) fn info(&mut self, field: &str) -> String {

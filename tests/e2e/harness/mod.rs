@@ -11,6 +11,7 @@ mod lag;
 mod node;
 mod ports;
 mod process;
+mod words;
 mod writers;
 
 use std::thread;

@@ -60,8 +60,12 @@ impl Process {
         Process::start(command).wait()
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
-        deliver(Pid::from_child(&self.child), signal);
+        deliver(self.pid(), signal);
     }
 
     #[track_caller]
