@@ -13,10 +13,6 @@ use slab::Slab;
 
 use crate::{ClientKind, Flow, Session};
 
-/// A client that has this much output waiting when more is delivered is not keeping up, and is
-/// disconnected.
-pub(crate) const MAX_BACKLOG: usize = 64 << 20;
-
 /// Tells a connection to come to the engine even though it has nothing to ask.
 pub trait Doorbell: Send + Sync {
     fn ring(&self);
@@ -30,8 +26,10 @@ pub struct ClientId {
     index: usize,
 }
 
-#[derive(Default)]
 pub struct Clients {
+    /// A client that has this much output waiting when more is delivered is not keeping up, and is
+    /// disconnected.
+    pub mail_limit: usize,
     clients: Slab<Client>,
     last_number: u64,
 }
@@ -43,6 +41,12 @@ struct Client {
     mailbox: Reply,
     is_doomed: bool,
     doorbell: Arc<dyn Doorbell>,
+}
+
+impl Default for Clients {
+    fn default() -> Clients {
+        Clients { mail_limit: 64 << 20, clients: Slab::new(), last_number: 0 }
+    }
 }
 
 impl Clients {
@@ -116,7 +120,7 @@ impl Clients {
             return;
         }
         let client = &mut self.clients[id.index];
-        if client.mailbox.bytes.len() > MAX_BACKLOG {
+        if client.mailbox.bytes.len() > self.mail_limit {
             return self.close(id);
         }
         if client.mailbox.bytes.is_empty() && client.session.is_some() {

@@ -9,7 +9,6 @@ use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot, excerpt};
 use skerry_store::{Hash, Keyspace, Layout, Time};
 
-use crate::clients::MAX_BACKLOG;
 use crate::context::NoHost;
 use crate::dataset::Authority;
 use crate::eviction::Room;
@@ -235,7 +234,9 @@ impl Services {
 impl Context<'_> {
     /// Picks up where a connection that was waiting for something left off.
     pub(crate) fn resume(&mut self, host: &dyn Host) {
-        if self.services.clients.has_mail(self.session.id) && self.reply.bytes.len() > MAX_BACKLOG {
+        if self.services.clients.has_mail(self.session.id)
+            && self.reply.bytes.len() > self.services.clients.mail_limit
+        {
             self.session.flow = Flow::Close;
         }
         if self.session.flow != Flow::Close {

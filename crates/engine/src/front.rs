@@ -44,8 +44,8 @@ impl Engine {
         engine
     }
 
-    /// Collects the client's mail, ends its wait if that is over, and lends `work` the desk.
-    /// `traffic` is the bytes that it has sent and been sent since its last visit.
+    /// Lends `work` the desk. `traffic` is the bytes that the client has sent and been sent since its
+    /// last visit.
     pub fn at_desk<R>(
         &mut self,
         client: ClientId,
@@ -59,8 +59,7 @@ impl Engine {
         session.buffers = Buffers::of(input, reply);
         self.services.count_traffic(&mut session, traffic);
         let Engine { db, services } = self;
-        let mut cx = Context { db, reply, session: &mut session, services };
-        cx.resume(host);
+        let cx = Context { db, reply, session: &mut session, services };
         let result = work(&mut Desk { cx, host });
         session.db = self.db.selected;
         self.services.stop_timing();
@@ -127,6 +126,14 @@ impl Engine {
 }
 
 impl Desk<'_> {
+    /// Collects the client's mail, and ends its wait if that is over. No reply may be on its way, or
+    /// an invalidation could get ahead of the value that it is about.
+    #[inline]
+    pub fn resume(&mut self) -> Flow {
+        self.cx.resume(self.host);
+        self.flow()
+    }
+
     #[inline]
     pub fn flow(&self) -> Flow {
         self.cx.session.flow

@@ -53,7 +53,7 @@ pub use front::{Desk, Manner, cacheable_keys};
 pub use memory::{Gauge, MemoryLimit};
 pub use notifications::KeyspaceEvents;
 pub use pause::Hold;
-pub use proxies::{Blocked, Notice, Sender};
+pub use proxies::{Blocked, Notice, Sender, is_refusal};
 pub use script::{Answered, Missed, ScriptWatch};
 pub use session::{ClientKind, Flow, Session};
 pub use stats::{CommandStats, KeyStats, Stats};

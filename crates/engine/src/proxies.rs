@@ -5,6 +5,7 @@
 //! the proxy tries it again when told that a key has changed. Such [`Notice`]s come between replies,
 //! as RESP3 pushes whatever the protocol.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use skerry_protocol::command::ProxyCommand;
@@ -72,6 +73,10 @@ pub struct Sender {
 }
 
 impl Sender {
+    /// No node numbers its own clients this high.
+    pub const AUTHORS: Range<u64> = 1 << 62..1 << 63;
+    pub const WATCHERS: Range<u64> = 1 << 63..u64::MAX;
+
     pub fn request(&self) -> OwnedArgs {
         let Sender { db, author, watcher, watched, no_touch, accepts_stale } = *self;
         let numbers =
@@ -93,6 +98,13 @@ fn adopt(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     (session.no_touch, session.accepts_stale) = (at(5)? != 0, at(6)? != 0);
     cx.db.set_touching(!session.no_touch);
     Ok(())
+}
+
+/// Whether a reply is a node's word that it has not run a request, and that another try may do better.
+#[inline]
+pub fn is_refusal(reply: &[u8]) -> bool {
+    reply.strip_prefix(b"-").and_then(|error| error.strip_suffix(b"\r\n"))
+        == Some(const { &CommandError::ELSEWHERE }.as_str().as_bytes())
 }
 
 /// A kind of thing that a proxy's clients can listen to.
@@ -128,7 +140,7 @@ pub enum Notice<'a> {
         channel: &'a [u8],
         payload: &'a [u8],
     },
-    /// A tracked key has changed, and is tracked no longer.
+    /// A tracked key has changed. It is tracked no longer, unless a proxy has named the author.
     Changed {
         key: &'a [u8],
         author: Option<u64>,

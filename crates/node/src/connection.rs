@@ -9,6 +9,7 @@ use std::time::Duration;
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
 use skerry_protocol::command::Flags;
+use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{CommandError, Side};
 use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
@@ -132,7 +133,8 @@ impl Connection {
                 Event::End => return self.wire.flush().await,
                 Event::Bell => {}
                 Event::Input => {
-                    self.wire.batch.requests.set_limits(*self.node.request_limits.read());
+                    let limits = self.request_limits();
+                    self.wire.batch.requests.set_limits(limits);
                     if let Err(error) = self.wire.batch.fill() {
                         self.wire.reply.error(error.to_string());
                         return Ok(());
@@ -362,8 +364,13 @@ impl Connection {
         Ok(awaited)
     }
 
+    /// A proxy has limits of its own, and closing its link would harm all who share it.
+    fn request_limits(&self) -> RequestLimits {
+        if self.is_proxy { RequestLimits::NONE } else { *self.node.request_limits.read() }
+    }
+
     fn input_limit(&self) -> usize {
-        self.node.request_limits.read().request as usize
+        self.request_limits().request as usize
     }
 }
 

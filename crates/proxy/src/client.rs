@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use crate::courier::Way;
 use crate::host::Visit;
 use crate::jobs::Watch;
 use crate::link::Mailbox;
@@ -130,8 +131,7 @@ impl Client {
     async fn take_step(&mut self) -> io::Result<bool> {
         match self.screen() {
             Step::Round { count, suits_replica } => {
-                // Only a master tells of changes to keys.
-                self.forward(suits_replica && !self.manner.is_tracked).await?;
+                self.forward(Way::for_reads(suits_replica)).await?;
                 self.next += count;
             }
             Step::Answered { count, has_reset } => {
@@ -164,6 +164,7 @@ impl Client {
         let (author, wants_replica) =
             (self.proxy.first_author + self.id.number, self.read_from == ReadFrom::Replica);
         let (step, passing, is_watching) = self.at_desk(|desk, batch| {
+            desk.resume();
             let passing = (desk.manner(), desk.sender(author));
             let step = Screening { desk, batch, is_unsharded, at: first }
                 .step(&mut mailbox.round.borrow_mut(), wants_replica);

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures_util::FutureExt;
 use skerry_engine::{Sender, cacheable_keys};
 use skerry_protocol::Slot;
 use skerry_protocol::command::{Command, CommandId, ConnectionCommand, resolve};
@@ -12,6 +13,7 @@ use crate::client::Client;
 use crate::link::{Lane, Queue};
 use crate::round::{Failure, MAX_REQUESTS, Outcome};
 use crate::scripts;
+use crate::settings::ReadFrom;
 
 /// A client whose requests or replies are this long on average is moving large values.
 const BULKY_LEN: usize = 32 << 10;
@@ -29,22 +31,35 @@ pub(crate) struct Parcel {
     pub(crate) tracked: Vec<Vec<u8>>,
 }
 
-/// What a round's requests are, and where they may go.
+/// Which link of which node a round's requests take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Master,
+    /// A replica, if the client has asked for that.
+    AnyCopy,
+    Messages,
+}
+
+impl Way {
+    pub(crate) fn for_reads(suit_replica: bool) -> Way {
+        if suit_replica { Way::AnyCopy } else { Way::Master }
+    }
+}
+
+/// What a round's requests are.
 #[derive(Clone, Copy)]
 enum Load<'a> {
     /// The next ones of the client's batch.
-    Batch {
-        suits_replica: bool,
-    },
-    Parcels(&'a [Parcel], Option<Lane>),
+    Batch,
+    Parcels(&'a [Parcel]),
 }
 
 impl Client {
     /// Plays the round that has been gathered, and passes the replies on as they come.
     #[inline]
-    pub(crate) async fn forward(&mut self, suits_replica: bool) -> io::Result<()> {
+    pub(crate) async fn forward(&mut self, way: Way) -> io::Result<()> {
         let mut dropped = self.manner.is_silent.then(Vec::new);
-        self.play(Load::Batch { suits_replica }, dropped.as_mut()).await
+        self.play(Load::Batch, way, dropped.as_mut()).await
     }
 
     pub(crate) fn parcel(&self, slot: Option<Slot>, args: Args<'_>) -> Parcel {
@@ -86,12 +101,12 @@ impl Client {
 
     /// Returns the parcels' replies, end to end. No two parcels may be about one key.
     pub(crate) async fn exchange(&mut self, parcels: &[Parcel]) -> io::Result<Vec<u8>> {
-        self.exchange_on(None, parcels).await
+        self.exchange_by(Way::Master, parcels).await
     }
 
-    pub(crate) async fn exchange_on(
+    pub(crate) async fn exchange_by(
         &mut self,
-        lane: Option<Lane>,
+        way: Way,
         parcels: &[Parcel],
     ) -> io::Result<Vec<u8>> {
         let mut replies = Reply::default();
@@ -99,7 +114,7 @@ impl Client {
             for Parcel { slot, writes, bytes, .. } in parcels {
                 self.mailbox.round.borrow_mut().push(*slot, *writes, bytes.len());
             }
-            self.play(Load::Parcels(parcels, lane), Some(&mut replies.bytes)).await?;
+            self.play(Load::Parcels(parcels), way, Some(&mut replies.bytes)).await?;
             if replies.bytes.len() > self.proxy.settings.reply_limit() {
                 replies = Reply::default();
                 replies.error(Failure::ReplyTooLarge.to_string());
@@ -111,20 +126,25 @@ impl Client {
 
     /// The replies go to the client, unless they are to be `kept`.
     #[inline]
-    async fn play(&mut self, load: Load<'_>, mut kept: Option<&mut Vec<u8>>) -> io::Result<()> {
+    async fn play(
+        &mut self,
+        load: Load<'_>,
+        way: Way,
+        mut kept: Option<&mut Vec<u8>>,
+    ) -> io::Result<()> {
         let mut deadline = None;
         while !self.mailbox.round.borrow().is_finished() {
             if let Some(pause) = self.pace.pause {
-                self.flush().await?;
+                self.offer_replies()?;
                 let _ = timeout(pause, self.proxy.rerouted.notified()).await;
             }
             let started = Instant::now();
-            self.start_wave(load);
+            self.start_wave(load, way);
             while !self.mailbox.round.borrow().is_wave_over() {
                 self.mailbox.bell.notified().await;
                 if !self.mailbox.round.borrow().is_wave_over() {
                     self.collect(kept.as_deref_mut());
-                    self.flush().await?;
+                    self.offer_replies()?;
                 }
             }
             {
@@ -144,22 +164,28 @@ impl Client {
         Ok(())
     }
 
+    /// Sends what the socket takes at once. Others may be waiting in line behind this client.
+    fn offer_replies(&mut self) -> io::Result<()> {
+        self.flush().now_or_never().unwrap_or(Ok(()))
+    }
+
     #[inline]
     fn collect(&mut self, kept: Option<&mut Vec<u8>>) {
         self.mailbox.round.borrow_mut().take_ready(kept.unwrap_or(&mut self.wire.reply.bytes));
     }
 
     #[inline]
-    fn start_wave(&self, load: Load<'_>) {
+    fn start_wave(&self, load: Load<'_>, way: Way) {
         let (router, mut round) = (self.proxy.router.borrow(), self.mailbox.round.borrow_mut());
         let bulky = round.mean_request_len().max(self.pace.mean_reply_len) >= BULKY_LEN;
-        let lane = match load {
-            Load::Parcels(_, Some(lane)) => lane,
+        let lane = match way {
+            Way::Messages => Lane::Messages,
             _ => Lane::Requests { protocol: self.wire.reply.protocol, bulky },
         };
-        // After any setback, the master is the one to ask.
-        let may_be_stale =
-            matches!(load, Load::Batch { suits_replica: true } if self.pace.pause.is_none());
+        // Only a master tells of changes to keys, and after any setback it is the one to ask.
+        let may_be_stale = (way, self.read_from) == (Way::AnyCopy, ReadFrom::Replica)
+            && !self.manner.is_tracked
+            && self.pace.pause.is_none();
         let stale_sender =
             may_be_stale.then(|| Sender { accepts_stale: true, ..self.sender.clone() });
         round.start_wave(self.pace.window, |index, slot| {
@@ -174,13 +200,13 @@ impl Client {
                 };
             queue.speak_for(sender);
             match load {
-                Load::Batch { .. } => {
+                Load::Batch => {
                     let (batch, at) = (&self.wire.batch, self.next + index);
                     let (command, args) = (batch.command(at), batch.requests.get(at));
                     self.prepare(&mut queue, command.expect("it was runnable"), args);
                     queue.send(args.resp(), 0, &self.mailbox, index);
                 }
-                Load::Parcels(parcels, _) => self.send_parcel(&mut queue, &parcels[index], index),
+                Load::Parcels(parcels) => self.send_parcel(&mut queue, &parcels[index], index),
             }
             Ok(())
         });

@@ -75,9 +75,15 @@ impl Peer {
             idle.extend(has_room.then_some(line));
             Ok(reply)
         };
+        let lost = async {
+            if !self.is_down.get() {
+                self.lost.notified().await;
+            }
+        };
         tokio::select! {
+            biased;
+            () = lost => Err(io::Error::other("it is down")),
             reply = ask => reply,
-            () = self.lost.notified() => Err(io::Error::other("it is down")),
         }
     }
 

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
-use skerry_engine::{Engine, Notice};
+use skerry_engine::{Engine, Notice, Sender};
 use skerry_net::cluster::TopologyWatch;
 use skerry_protocol::{NodeId, Slot};
 use tokio::sync::Notify;
@@ -38,9 +38,12 @@ pub(crate) struct Proxy {
 impl Proxy {
     pub(crate) fn new(settings: ProxySettings) -> Proxy {
         let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut front = Engine::front(settings.layout(), settings.engine_limits(), clock);
+        let mail_limit = &mut front.services.clients.mail_limit;
+        *mail_limit = settings.reply_limit().min(*mail_limit);
         Proxy {
             id: NodeId::random(),
-            front: Engine::front(settings.layout(), settings.engine_limits(), clock).into(),
+            front: front.into(),
             settings,
             router: RefCell::default(),
             scripts: RefCell::default(),
@@ -48,7 +51,7 @@ impl Proxy {
             rerouted: Notify::new(),
             started: Instant::now(),
             clients: Cell::new(0),
-            first_author: fastrand::u64(1 << 62..1 << 63),
+            first_author: fastrand::u64(Sender::AUTHORS.start..Sender::AUTHORS.end - (1 << 60)),
         }
     }
 

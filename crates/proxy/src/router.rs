@@ -104,6 +104,9 @@ impl Router {
                     None => Peer::connect(id, node.incarnation, &node.address, proxy),
                 };
                 peer.is_down.set(node.down);
+                if node.down {
+                    peer.lost.notify_waiters();
+                }
                 // A master that has handed over in good health still answers what it was sent.
                 if node.down && id != shard.master.node {
                     peer.cut();
@@ -120,7 +123,10 @@ impl Router {
         {
             tracing::info!("routing to {} as a master", owner.master.address);
         }
-        let member = |router: &Router, slot| router.owner(Some(slot)).map(|owner| owner.member);
+        // A master at a new address has new links, and so has forgotten what it was to tell of.
+        let member = |router: &Router, slot| {
+            router.owner(Some(slot)).map(|owner| (owner.member, Rc::as_ptr(&owner.master)))
+        };
         SlotSet::all().iter().filter(|&slot| member(self, slot) != member(&former, slot)).collect()
     }
 
@@ -178,7 +184,6 @@ impl Peer {
     }
 
     fn cut(&self) {
-        self.lost.notify_waiters();
         self.links.iter().for_each(|(link, _)| link.cut());
     }
 

@@ -51,10 +51,10 @@ skerry_net::settings! {
         shard_timeout: Millis = "5000", fixed;
         /// The most clients that may be connected at once.
         maxclients: NonZeroUsize = "65536", fixed;
-        /// The longest argument of a request. Keep it no higher than the nodes' own limit.
+        /// The longest argument of a request. The nodes' limit does not apply through a proxy.
         proto_max_bulk_len: ByteSize = "512mb", fixed;
         /// The most input held for one client, which is disconnected if it sends more without
-        /// reading its replies. Keep it no higher than the nodes' own limit.
+        /// reading its replies.
         client_query_buffer_limit: ByteSize = "1gb", fixed;
         /// The most replies held for one client. A reply that cannot fit becomes an error.
         client_reply_buffer_limit: ByteSize = "1gb", fixed;

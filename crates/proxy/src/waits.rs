@@ -57,8 +57,14 @@ impl Waits {
         affected.flat_map(|(_, lines)| lines.values()).for_each(signal_head);
     }
 
-    pub(crate) fn key_count(&self) -> usize {
-        self.keys.len()
+    /// Under the names that `INFO` uses.
+    pub(crate) fn key_counts(&self) -> [(&'static str, usize); 2] {
+        let minds_removal = |wish: &Wish| matches!(wish, Wish::Delivery(..));
+        let of_groups = self.keys.values().filter(|lines| lines.keys().any(minds_removal));
+        [
+            ("total_blocking_keys", self.keys.len()),
+            ("total_blocking_keys_on_nokey", of_groups.count()),
+        ]
     }
 }
 

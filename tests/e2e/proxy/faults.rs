@@ -158,3 +158,12 @@ fn a_silent_shard_is_waited_for_until_the_timeout_and_its_late_replies_go_to_nob
     assert_eq!(reader.say("GET {b}other"), "other");
     assert!(number(&writer.say("GET {b}count")) <= 1);
 }
+
+#[test]
+fn a_command_for_every_master_does_not_hang_on_one_that_has_no_successor() {
+    let cluster = Cluster::start(&["--shards", "2", "--replicas", "0"]);
+    let (mut client, master) = (cluster.plain_client(), cluster.shard(0)[0]);
+    number(&client.say("LASTSAVE"));
+    cluster.signal(master, Signal::STOP);
+    assert!(client.say("LASTSAVE").contains("did not answer (it is down)"));
+}

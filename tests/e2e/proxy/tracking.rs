@@ -132,3 +132,21 @@ fn a_cache_is_emptied_when_its_keys_change_hands_and_tracks_them_again() {
         }
     }
 }
+
+#[test]
+fn a_value_read_beside_the_clients_own_write_is_still_invalidated() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let mut writer = cluster.plain_client();
+
+    let mut cache = tracker(&cluster, "");
+    assert_eq!(cache.pipeline(&["MULTI", "GET a", "SET a 5", "EXEC"])[3], "nil OK");
+    assert_eq!(cache.hear(), "invalidate a");
+
+    let mut cache = tracker(&cluster, "NOLOOP");
+    for requests in [&["SET b 5", "GET b"][..], &["MULTI", "SET b 5", "GET b", "EXEC"]] {
+        cache.say("GET b");
+        assert!(cache.pipeline(requests).last().unwrap().ends_with('5'));
+        change(&mut writer, &["b"]);
+        assert_eq!(cache.hear(), "invalidate b");
+    }
+}

@@ -96,3 +96,18 @@ fn a_script_or_function_that_was_sent_once_runs_on_any_master() {
         assert_contains(&client.say(&format!("FCALL first 1 {key}")), "-ERR Function not found");
     }
 }
+
+#[test]
+fn a_script_runs_once_whatever_its_error_and_may_be_loaded_by_its_own_transaction() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let mut client = cluster.plain_client();
+    let script = "redis.call('incr', KEYS[1]) return {err = 'SKERRY.ELSEWHERE'}";
+    assert!(client.call(&["EVAL", script, "1", "a"]).starts_with("-ERR SKERRY.ELSEWHERE"));
+    assert_eq!(client.say("GET a"), "1");
+
+    let digest = "e0e1f9fabfc9d4800c877a703b823ac0578ff8db";
+    client.say("MULTI");
+    client.call(&["SCRIPT", "LOAD", "return 1"]);
+    let replies = client.pipeline(&[&format!("EVALSHA {digest} 1 a"), "EXEC"]);
+    assert_eq!(replies[1], format!("{digest} 1"));
+}

@@ -27,7 +27,8 @@ pub(super) const DECIDED_BY_UP: [&str; 7] = [
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 4] = ["port", "dir", "notification-script", "client-reconfig-script"];
 const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
-const FOR_THE_PROXY_TOO: [&str; 2] = ["loglevel", "bind"];
+const FOR_THE_PROXY_TOO: [&str; 4] =
+    ["loglevel", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

@@ -16,7 +16,7 @@ use super::vm::{Origin, Raised, Vm};
 use super::watch::{Busy, Counts};
 use crate::memory::OUT_OF_MEMORY;
 use crate::session::Caller;
-use crate::{Context, Flow, Host, Outcome, Request};
+use crate::{Context, Flow, Host, Outcome, Request, is_refusal};
 
 /// A script that has run this long lets the host serve its sockets elsewhere.
 const LONG: Duration = Duration::from_millis(5);
@@ -132,7 +132,7 @@ impl Program {
             }
         }
         let result = if state.is_killed { Err(killed()) } else { result };
-        let room = cx.services.limits.script_memory;
+        let (room, reply_start) = (cx.services.limits.script_memory, cx.reply.bytes.len());
         let written = result.and_then(|value| {
             ReplyWriter::new(&vm, cx.reply, &mut cx.services.stats, reply.protocol, room)
                 .write_all(&value)
@@ -141,6 +141,10 @@ impl Program {
             self.report(cx, raised, state.line);
             true
         });
+        // A proxy would believe it, and run the script again.
+        if is_refusal(&cx.reply.bytes[reply_start..]) {
+            cx.reply.bytes.splice(reply_start + 1..reply_start + 1, *b"ERR ");
+        }
         cx.services.stats.of(req.command).failed += u64::from(is_error);
 
         if reply.bytes.capacity().max(state.request.capacity()) <= KEPT_BUFFER {

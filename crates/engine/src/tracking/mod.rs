@@ -16,7 +16,7 @@ use skerry_protocol::command::{Categories, CommandId, Flags};
 use crate::changes::{Change, Event};
 use crate::proxies::Notice;
 use crate::session::Caller;
-use crate::{ClientId, Context, Flow, Request, Services};
+use crate::{ClientId, Context, Flow, Request, Sender, Services};
 
 /// The most keys given up in one step, after `tracking-table-max-keys` has been lowered.
 const MAX_SHED: usize = 256;
@@ -246,6 +246,15 @@ impl Services {
     pub(crate) fn tell_readers(&mut self, key: &[u8], author: Option<u64>) {
         for number in self.tracking.readers.take(key) {
             let Some(tracker) = self.tracking.trackers.get(&number) else { continue };
+            // A proxy's client that is not told of its own write may have read the key since, for all
+            // that the proxy can tell. So the key stays tracked, on the node and in the proxy.
+            let stays = match tracker.mode {
+                Mode::Proxy => author.is_some_and(|author| Sender::AUTHORS.contains(&author)),
+                _ => tracker.knows_of(author) && self.tracking.changed.is_some(),
+            };
+            if stays {
+                self.tracking.readers.add(key, number, |_| true);
+            }
             match tracker.mode {
                 Mode::Proxy => self.notify_proxy(number, Notice::Changed { key, author }),
                 Mode::Broadcast => {}

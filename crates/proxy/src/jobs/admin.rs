@@ -55,6 +55,9 @@ impl Client {
                  proxy's own setting, and is fixed at its start"
             )));
         }
+        if command.id == CommandId::Server(ServerCommand::ConfigResetStat) {
+            self.proxy.front.borrow_mut().services.stats = Default::default();
+        }
         let nodes = {
             let router = self.proxy.router.borrow();
             router.masters().chain(router.bystanders()).cloned().collect()
@@ -79,7 +82,7 @@ impl Client {
                 answers = &mut asking => break answers,
                 rung = self.await_bell(Time::NEVER), if command.has(Flags::BLOCKING) => rung?,
             }
-            if self.at_desk(|desk, _| desk.flow()) == skerry_engine::Flow::Close {
+            if self.at_desk(|desk, _| desk.resume()) == skerry_engine::Flow::Close {
                 return Err(std::io::ErrorKind::ConnectionAborted.into());
             }
         };

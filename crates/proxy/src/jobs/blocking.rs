@@ -57,7 +57,7 @@ impl Client {
     async fn await_signal(&mut self, place: &Place, deadline: Time) -> std::io::Result<bool> {
         loop {
             self.await_bell(deadline).await?;
-            let verdict = self.at_desk(|desk, _| match desk.flow() {
+            let verdict = self.at_desk(|desk, _| match desk.resume() {
                 Flow::Block(_) => place.take_signal().then(|| desk.unblock()).map(|()| true),
                 _ => Some(false),
             });

@@ -10,9 +10,10 @@ use skerry_store::Cursor;
 use tokio::time::{Instant, timeout};
 
 use super::merge::{first_error, integer, merge};
-use super::{Answer, error, is_error};
+use super::{Answer, OK, error, is_error};
 use crate::client::Client;
-use crate::courier::Parcel;
+use crate::courier::{Parcel, Way};
+use crate::job::suits_replica;
 use crate::link::Lane;
 use crate::round::Failure;
 
@@ -35,7 +36,8 @@ impl Client {
             let words = std::iter::once(0).chain(keys.iter().flat_map(|&at| at..at + width));
             self.parcel_of(Some(slot), &Vec::from_iter(words.map(|at| &args[at])))
         };
-        let answer = self.exchange(&Vec::from_iter(groups.iter().map(parcel))).await?;
+        let parcels = Vec::from_iter(groups.iter().map(parcel));
+        let answer = self.exchange_by(Way::for_reads(suits_replica(command)), &parcels).await?;
         let parts: Vec<_> = replies(&answer).collect();
         if command.may_write() || parts.iter().any(|part| !part.starts_with(b"*")) {
             return Ok(merge(how, &parts, command.may_write()));
@@ -61,7 +63,7 @@ impl Client {
     ) -> Answer {
         let [owned, size] = ["SKERRY.OWNED", "DBSIZE"].map(|name| OwnedArgs::new(&[name]));
         let deadline = Instant::now() + self.proxy.settings.shard_timeout.0;
-        let is_write = command.may_write();
+        let (is_write, mut has_written) = (command.may_write(), false);
         let mut remaining = self.proxy.router.borrow().assigned_slots();
         loop {
             let parcels = Vec::from_iter(
@@ -69,7 +71,8 @@ impl Client {
                     .map(|slot| self.transaction(Some(slot), [owned.args(), size.args(), args])),
             );
             let answer = self.exchange(&parcels).await?;
-            if let Some(error) = first_error(&Vec::from_iter(replies(&answer)), is_write) {
+            let all = replies(&answer).chain(has_written.then_some(OK));
+            if let Some(error) = first_error(&Vec::from_iter(all), is_write) {
                 return Ok(error);
             }
             let column = |index| replies(&answer).filter_map(move |it| elements(it).nth(index));
@@ -96,7 +99,7 @@ impl Client {
                 }));
             }
             if is_write {
-                remaining = missing;
+                (remaining, has_written) = (missing, true);
             }
             let _ = timeout(SETTLING_PAUSE, self.proxy.rerouted.notified()).await;
         }

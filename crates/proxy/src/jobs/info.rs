@@ -77,12 +77,12 @@ fn server(view: &View<'_>, info: &mut Info) {
 }
 
 fn clients(view: &View<'_>, info: &mut Info) {
-    let awaited = view.proxy.waits.borrow().key_count();
+    let awaited = view.proxy.waits.borrow().key_counts();
     let counts = view.services.client_counts().into_iter();
     info.field("connected_clients", view.proxy.clients.get())
         .field("maxclients", view.proxy.settings.maxclients)
         .fields(counts.filter(|(name, _)| !name.starts_with("total_blocking_keys")))
-        .field("total_blocking_keys", awaited);
+        .fields(awaited);
 }
 
 fn memory(view: &View<'_>, info: &mut Info) {

@@ -5,19 +5,24 @@ use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::{Reply, content, elements};
 
 use super::{error, is_error};
+use crate::round::Failure;
 
-const IN_PART: &str =
-    "ERR outcome unknown: a shard did not do its part, and the write has run on others. It said: ";
+const IN_PART: &str = "ERR outcome unknown: a shard did not do its part, and the write may have run on others. It said: ";
 
 /// The first error among `replies`. That of a write does not claim that nothing was done if
 /// something was.
 pub(super) fn first_error(replies: &[&[u8]], is_write: bool) -> Option<Vec<u8>> {
     let first = replies.iter().find(|reply| is_error(reply))?;
-    if is_write && !replies.iter().all(|reply| is_error(reply)) {
+    if is_write && replies.len() > 1 && replies.iter().any(|reply| may_have_written(reply)) {
         let cause = String::from_utf8_lossy(content(first).unwrap_or_default());
         return Some(error(format_args!("{IN_PART}{cause}")));
     }
     Some(first.to_vec())
+}
+
+fn may_have_written(reply: &[u8]) -> bool {
+    let unsure = [Failure::OutcomeUnknown, Failure::ReplyTooLarge];
+    !is_error(reply) || unsure.into_iter().any(|failure| reply == error(failure))
 }
 
 /// There is at least one reply.
@@ -83,6 +88,8 @@ mod tests {
     fn a_write_that_ran_in_part_says_so() {
         check(Merge::AllSucceeded, true, &["-OOM", "-OOM"], "-OOM");
         check(Merge::AllSucceeded, true, &["+OK", "-OOM"], &format!("-{IN_PART}OOM"));
+        let unknown = format!("-{}", Failure::OutcomeUnknown);
+        check(Merge::Sum, true, &["-CLUSTERDOWN", &unknown], &format!("-{IN_PART}CLUSTERDOWN"));
         check(Merge::Sum, false, &[":1", "-CLUSTERDOWN"], "-CLUSTERDOWN");
     }
 }

@@ -16,9 +16,9 @@ use tokio::time::timeout;
 pub(crate) use transaction::Watch;
 
 use crate::client::Client;
+use crate::courier::Way;
 use crate::host::for_a_node;
 use crate::job::Job;
-use crate::link::Lane;
 use crate::round::Failure;
 use crate::settings::ReadFrom;
 
@@ -72,7 +72,7 @@ impl Client {
     pub(crate) async fn confirm_interests(&mut self) -> io::Result<()> {
         if self.proxy.pass_on_interests() {
             let parcels = self.for_each_live_shard(&["ECHO", ""]);
-            self.exchange_on(Some(Lane::Messages), &parcels).await?;
+            self.exchange_by(Way::Messages, &parcels).await?;
         }
         Ok(())
     }

@@ -52,8 +52,7 @@ impl Client {
                 by_slot.entry(Slot::of(key)).or_insert_with(|| vec![b"WATCH"]).push(key);
             }
         });
-        // No node numbers its own clients this high.
-        let new = || Watch { number: fastrand::u64(1 << 63..), links: Vec::new() };
+        let new = || Watch { number: fastrand::u64(Sender::WATCHERS), links: Vec::new() };
         self.sender.watcher = self.watch.get_or_insert_with(new).number;
         let parcels = by_slot.iter().map(|(&slot, words)| self.parcel_of(Some(slot), words));
         let answer = self.exchange(&Vec::from_iter(parcels)).await;
@@ -85,6 +84,8 @@ impl Client {
             _ => return Ok(error(CrossSlot)),
         };
 
+        // A script that the transaction loads can then be handed to the shard ahead of it.
+        queued.iter().filter(|it| !it.is_remote).for_each(|it| self.take_note(it.command, it.args));
         let mut answer = b"*0\r\n".to_vec();
         let remote = || queued.iter().filter(|it| it.is_remote).map(|it| it.args);
         if remote().next().is_some() || !watched.is_empty() {
@@ -145,6 +146,7 @@ impl<'a> Queued<'a> {
         match self.job {
             Job::Forward(slot) | Job::Block(slot) => Ok(slot),
             Job::Split(_) | Job::CrossSlot | Job::Keyspace(_) | Job::Scan => Err(CrossSlot),
+            Job::Code(_) if self.command.may_write() => Err(CrossSlot),
             _ => Ok(None),
         }
     }

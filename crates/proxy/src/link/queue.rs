@@ -11,12 +11,12 @@ use std::task::Waker;
 use std::time::Duration;
 
 use ahash::HashSet;
-use skerry_engine::{Sender, aborted};
+use skerry_engine::{Sender, aborted, is_refusal};
 use skerry_protocol::resp::{OwnedArgs, Reply, content};
 use tokio::sync::Notify;
 
 use super::{GREETING, KEPT_BYTES, TICK};
-use crate::round::{Outcome, Round, is_refusal};
+use crate::round::{Outcome, Round};
 use crate::scripts::{Digest, Scripts};
 
 /// A node that has promised to tell of keys or messages is asked this often whether it still can.

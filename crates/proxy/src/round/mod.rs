@@ -15,9 +15,10 @@
 use std::ops::Range;
 
 use ahash::AHashSet;
+use skerry_engine::is_refusal;
+use skerry_protocol::Slot;
 use skerry_protocol::command::Command;
 use skerry_protocol::resp::{Args, Reply};
-use skerry_protocol::{CommandError, Slot};
 
 pub(crate) const MAX_REQUESTS: usize = 256;
 /// A round that has this many bytes of requests takes no more.
@@ -318,13 +319,6 @@ impl Request {
                 State::Parked(_) | State::Failed(OutcomeUnknown | ReplyTooLarge)
             )
     }
-}
-
-/// Whether a node has said that it did not run a request, and that another try may do better.
-#[inline]
-pub(crate) fn is_refusal(reply: &[u8]) -> bool {
-    reply.strip_prefix(b"-").and_then(|error| error.strip_suffix(b"\r\n"))
-        == Some(const { &CommandError::ELSEWHERE }.as_str().as_bytes())
 }
 
 #[cfg(test)]
