@@ -108,15 +108,17 @@ def skerry_cluster(site: Site) -> Deployment:
 
 
 def skerry_proxy(site: Site) -> Deployment:
-    return Deployment("Skerry", site.port, pids(skerry_up(site, replicas=0), "proxy"))
+    # Like those behind twemproxy, its masters keep no files.
+    folder = skerry_up(site, replicas=0, files=NO_PERSISTENCE)
+    return Deployment("Skerry", site.port, pids(folder, "proxy"))
 
 
-def skerry_up(site: Site, replicas: int) -> Path:
+def skerry_up(site: Site, replicas: int, files: Sequence[str] = ()) -> Path:
     """Starts a cluster, with its proxy on the site's first port, and returns its folder."""
     folder = site.folder / "data"
     command = (site.programs.skerry, "up", "--dir", folder, "--port", site.port)
     shape = ("--shards", SHARDS, "--replicas", replicas)
-    up = site.serve(site.port, [*command, *shape, *site.programs.node_args])
+    up = site.serve(site.port, [*command, *shape, *files, *site.programs.node_args])
     site.wait_until("`skerry up` is ready", lambda: "\nready" in "\n" + up.output())
     return folder
 
