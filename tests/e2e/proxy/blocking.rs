@@ -124,17 +124,28 @@ fn each_element_reaches_one_worker_while_its_queue_moves() {
     };
     thread::scope(|scope| {
         let workers = [(); WORKERS].map(|()| scope.spawn(work));
-        let upsets = &[Upset::Migration, Upset::Handover, Upset::Migration];
-        let operator = scope.spawn(|| upsets.iter().for_each(|&upset| cluster.upset(upset, "b")));
         let (mut producer, mut pushed) = (cluster.plain_client(), 0);
-        while !operator.is_finished() {
+        cluster.while_moving("b", || {
             number(&producer.say(&format!("RPUSH b {pushed}")));
             pushed += 1;
-        }
+        });
         producer.pipeline(&["RPUSH b end"; WORKERS]);
 
         let mut done = workers.map(|worker| worker.join().unwrap()).concat();
         done.sort();
         assert_eq!(done, Vec::from_iter(0..pushed));
+    });
+}
+
+#[test]
+fn a_stream_reader_misses_no_entry_while_its_stream_moves() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let (mut producer, mut reader, mut id) = (cluster.plain_client(), cluster.plain_client(), 0);
+    cluster.while_moving("b", || {
+        id += 1;
+        reader.tell("XREAD BLOCK 0 STREAMS b $");
+        wait_for_blocked(&mut producer, 1);
+        assert_eq!(producer.say(&format!("XADD b {id}-1 f x")), format!("{id}-1"));
+        assert_eq!(reader.hear(), format!("b {id}-1 f x"));
     });
 }

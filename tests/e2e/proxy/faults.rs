@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Proxy, Stop, Upset, number};
+use super::{Proxy, Stop, Upset, number, wait_for_blocked};
 use crate::harness::{Client, Cluster, Signal, assert_contains, wait_until};
 
 const CLIENTS: usize = 4;
@@ -166,4 +166,35 @@ fn a_command_for_every_master_does_not_hang_on_one_that_has_no_successor() {
     number(&client.say("LASTSAVE"));
     cluster.signal(master, Signal::STOP);
     assert!(client.say("LASTSAVE").contains("did not answer (it is down)"));
+}
+
+#[test]
+fn every_kind_of_client_leaves_a_master_that_freezes_and_never_closes_a_connection() {
+    let cluster = Cluster::start(&["--shards", "2", "--down-after-milliseconds", "2000"]);
+    let proxy = Proxy::start(&cluster, &["--shard-timeout", "30000"]);
+    let [mut client, mut worker, mut watcher, mut cache, mut listener, mut shard_listener] =
+        [(); 6].map(|()| proxy.client());
+    assert_eq!(client.say("MSET a 1 b 2"), "OK");
+    worker.tell("BLPOP {b}queue 0");
+    wait_for_blocked(&mut client, 1);
+    assert_eq!(watcher.say("WATCH b"), "OK");
+    assert_eq!(cache.pipeline(&["HELLO 3", "CLIENT TRACKING ON", "GET b"])[2], "2");
+    assert_eq!(listener.say("SUBSCRIBE b"), "subscribe b 1");
+    assert_eq!(shard_listener.say("SSUBSCRIBE b"), "ssubscribe b 1");
+
+    let frozen = cluster.shard(0)[0];
+    cluster.signal(frozen, Signal::STOP);
+    assert_eq!(client.pipeline(&["GET b", "MGET a b", "DBSIZE"]), ["2", "1 2", "2"]);
+    assert_eq!(client.say("RPUSH {b}queue job"), "1");
+    assert_eq!(worker.hear(), "{b}queue job");
+    assert_eq!(watcher.pipeline(&["MULTI", "INCR b", "EXEC"])[2], "nil");
+    assert_eq!(cache.hear(), "invalidate nil");
+    for (listener, publish) in [(&mut listener, "PUBLISH"), (&mut shard_listener, "SPUBLISH")] {
+        wait_until("the subscriber hears again", || {
+            number(&client.say(&format!("{publish} b news")));
+            listener.has_input()
+        });
+        assert_contains(&listener.hear(), "message b news");
+    }
+    cluster.signal(frozen, Signal::CONT);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{UPSETS, Upset, sorted};
+use super::{UPSETS, sorted};
 use crate::harness::{Client, Cluster, assert_contains};
 
 #[test]
@@ -116,8 +116,23 @@ fn a_scan_misses_nothing_through_failovers_and_migrations() {
     };
     scan_across(&|| cluster.migrate("12000-16383", "shard-1"));
     scan_across(&|| cluster.migrate("0-3000", "shard-2"));
-    scan_across(&|| cluster.upset(Upset::Handover, "b"));
     for upset in UPSETS {
         scan_across(&|| cluster.upset(upset, "b"));
     }
+}
+
+#[test]
+fn a_key_that_is_moving_is_counted_once() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let mut client = cluster.plain_client();
+    cluster.while_moving("b", || {
+        let lines = ["FLUSHALL", "EXISTS a b", "MSET a 1 b 2", "DBSIZE", "KEYS b"];
+        assert_eq!(client.pipeline(&lines), ["OK", "0", "OK", "2", "b"]);
+    });
+    assert_eq!(client.say("MSET namea 1 name{b} 2"), "OK");
+    cluster.while_moving("b", || {
+        let mut scan = Scan::new("SCAN @ COUNT 1");
+        scan.collect(&mut client, usize::MAX);
+        assert_eq!(BTreeSet::from_iter(scan.found).len(), 2);
+    });
 }

@@ -18,6 +18,7 @@ mod transactions;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 
 use skerry_protocol::Slot;
 
@@ -104,6 +105,17 @@ impl Cluster {
             Upset::KilledMaster => self.signal(master, Signal::KILL),
         }
         wait_until("the replica is promoted", || self.shard(shard)[0] != master);
+    }
+
+    /// Repeats `work` for as long as `key` takes to move away, change master, and move back.
+    fn while_moving(&self, key: &str, mut work: impl FnMut()) {
+        let upsets = [Upset::Migration, Upset::Handover, Upset::Migration];
+        thread::scope(|scope| {
+            let operator = scope.spawn(|| upsets.iter().for_each(|&upset| self.upset(upset, key)));
+            while !operator.is_finished() {
+                work();
+            }
+        });
     }
 
     fn migrate(&self, slots: &str, to: &str) {

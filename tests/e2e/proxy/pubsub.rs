@@ -1,5 +1,6 @@
 //! Subscribers hear each message once, wherever it was published.
 
+use super::Upset::KilledMaster;
 use super::{UPSETS, sorted};
 use crate::harness::{Client, Cluster, assert_contains, wait_until};
 
@@ -85,8 +86,9 @@ fn each_message_is_heard_once_before_and_after_failover_and_migration() {
     let cluster = Cluster::start(&["--shards", "2"]);
     let mut listeners = listeners(&cluster);
     broadcast(&cluster, &[cluster.shard(0), cluster.shard(1)].concat(), &mut listeners);
-    // The proxy listens on some node or other, so both shards take their turn.
-    for (upset, key) in UPSETS.into_iter().flat_map(|upset| [(upset, "b"), (upset, "c")]) {
+    // The proxy listens on some node or other, so both shards lose a master: `b` goes to the
+    // second, and `c` stays on the first.
+    for (upset, key) in UPSETS.map(|upset| (upset, "b")).into_iter().chain([(KilledMaster, "c")]) {
         cluster.upset(upset, key);
         wait_until_heard(&cluster, &mut listeners);
         broadcast(&cluster, &[cluster.shard(0)[0], cluster.shard(1)[0]], &mut listeners);
@@ -171,4 +173,16 @@ fn keyspace_events_come_once_from_every_shard() {
         cluster.master_of("b").say("LPUSH {b}watched x");
         assert_contains(&listener.hear(), "__keyspace@0__:{b}watched lpush");
     }
+}
+
+#[test]
+fn no_message_is_lost_or_repeated_while_its_channel_moves() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let (mut listeners, mut publisher, mut n) = (listeners(&cluster), cluster.plain_client(), 0);
+    cluster.while_moving("b", || {
+        n += 1;
+        let counts = publisher.pipeline(&[format!("PUBLISH b {n}"), format!("SPUBLISH b {n}")]);
+        assert_eq!(counts, ["4", "2"]);
+        listeners.iter_mut().for_each(|listener| assert_eq!(listener.payload(), n.to_string()));
+    });
 }

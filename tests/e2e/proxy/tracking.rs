@@ -20,6 +20,15 @@ fn change(writer: &mut Client, keys: &[&str]) {
     keys.iter().for_each(|key| assert_eq!(writer.say(&format!("SET {key} 1")), "OK"));
 }
 
+/// Passes over the invalidations that come before the reply, since they are not about it.
+#[track_caller]
+fn read_b(cache: &mut Client) -> u64 {
+    cache.tell("GET b");
+    number(
+        &std::iter::repeat_with(|| cache.hear()).find(|it| !it.starts_with("invalidate")).unwrap(),
+    )
+}
+
 #[test]
 fn each_mode_reports_its_keys_and_no_others() {
     let cluster = Cluster::start(&[]);
@@ -79,14 +88,7 @@ fn an_invalidation_never_overtakes_the_reply_that_it_makes_stale() {
     assert_eq!(writer.say("SET b 0"), "OK");
     thread::scope(|scope| {
         scope.spawn(|| (0..LAST).for_each(|_| drop(writer.say("INCR b"))));
-        loop {
-            let mut reply = cache.say("GET b");
-            while reply == "invalidate b" {
-                reply = cache.hear();
-            }
-            if number(&reply) == LAST {
-                break;
-            }
+        while read_b(&mut cache) != LAST {
             assert_eq!(cache.hear(), "invalidate b");
         }
     });
@@ -149,4 +151,17 @@ fn a_value_read_beside_the_clients_own_write_is_still_invalidated() {
         change(&mut writer, &["b"]);
         assert_eq!(cache.hear(), "invalidate b");
     }
+}
+
+#[test]
+fn no_change_goes_unreported_while_its_key_moves() {
+    let cluster = Cluster::start(&["--shards", "2"]);
+    let mut caches = [tracker(&cluster, ""), tracker(&cluster, "BCAST")];
+    let (mut writer, mut count) = (cluster.plain_client(), 0);
+    assert_eq!(writer.say("SET b 0"), "OK");
+    cluster.while_moving("b", || {
+        caches.iter_mut().for_each(|cache| assert_eq!(read_b(cache), count));
+        count = number(&writer.say("INCR b"));
+        caches.iter_mut().for_each(|cache| assert!(cache.hear().starts_with("invalidate")));
+    });
 }
