@@ -17,6 +17,8 @@ pub struct Session {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub flow: Flow,
+    /// It has proved that it has the cluster's secret, so it is no user, and may do anything.
+    pub is_member: bool,
     pub(crate) opened: Time,
     pub(crate) last_active: Time,
     pub(crate) last_command: Option<&'static Command>,
@@ -124,6 +126,7 @@ impl Session {
             peer,
             local,
             flow: Flow::Continue,
+            is_member: false,
             opened: now,
             last_active: now,
             last_command: None,
