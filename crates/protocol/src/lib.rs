@@ -8,6 +8,7 @@ pub mod number;
 pub mod resp;
 
 mod address;
+mod catalog;
 mod error;
 mod id;
 mod migration;
@@ -16,6 +17,7 @@ mod slot_set;
 mod topology;
 
 pub use address::{Address, AddressError};
+pub use catalog::{Amendment, Catalog, CatalogFull};
 pub use error::{CommandError, excerpt};
 pub use id::{ClusterId, Epoch, Incarnation, NodeId, NotAnId, Offset, ReplicationId, Version};
 pub use migration::{Attempt, Migration, MigrationState};

@@ -9,8 +9,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Attempt, ClusterId, Epoch, Incarnation, Migration, MigrationState, NodeId, Slot,
-    SlotRange, Version,
+    Address, Attempt, Catalog, ClusterId, Epoch, Incarnation, Migration, MigrationState, NodeId,
+    Slot, SlotRange, Version,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Topology {
     /// The nodes that an operator has removed. One stays in its shard for as long as it is in the
     /// in-sync set, and can never join again.
     pub removed: BTreeSet<NodeId>,
+    #[serde(default)]
+    pub catalog: Catalog,
 }
 
 /// Where a client is, which decides the addresses that it is given.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use skerry_protocol::{Address, ClusterId, Side, Topology, Version};
+use skerry_protocol::{Address, Amendment, Catalog, ClusterId, Side, Topology, Version};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Response;
@@ -33,6 +33,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_REDIAL_PAUSE: Duration = Duration::from_millis(250);
 /// One to learn which run is on record, one to replace it, and one for a dead run's late request.
 const REGISTRATION_ATTEMPTS: usize = 3;
+
+/// Of amendments that race, one wins each round.
+const AMENDMENT_ATTEMPTS: usize = 64;
 
 type Latest = watch::Sender<Option<Arc<Topology>>>;
 
@@ -177,6 +180,28 @@ impl Sentinels {
         let request = &proto::RosterChange::from(change);
         self.propose(|mut sentinel| async move { sentinel.change_roster(request.clone()).await })
             .await
+    }
+
+    /// Makes the change that `draft` draws up for the newest catalog, which `known` need not be.
+    /// Returns a topology that has it. After an error other than a refusal, the outcome is unknown.
+    pub async fn amend<E: From<Error>>(
+        &self,
+        known: &Catalog,
+        mut draft: impl FnMut(&Catalog) -> Result<Amendment, E>,
+    ) -> Result<Topology, E> {
+        let mut amendment = Amendment { revision: known.revision, ..draft(known)? };
+        for _ in 0..AMENDMENT_ATTEMPTS {
+            let request = &proto::Catalog::from(&amendment);
+            let topology =
+                self.propose(|mut sentinel| async move { sentinel.amend(request.clone()).await });
+            let topology = topology.await?;
+            let (drafted, catalog) = (amendment.revision, &topology.catalog);
+            if catalog.revision <= drafted + 1 && catalog.includes(&amendment) {
+                return Ok(topology);
+            }
+            amendment = Amendment { revision: catalog.revision, ..draft(catalog)? };
+        }
+        Err(Error::Unavailable("others keep changing the users or the functions".into()).into())
     }
 
     /// Succeeds if any sentinel answers, whether or not there is a leader.

@@ -2,6 +2,7 @@
 //!
 //! Decoding checks everything that our types promise, and fails with `INVALID_ARGUMENT`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -62,6 +63,7 @@ impl From<&Topology> for proto::Topology {
             shards: encode_all(&topology.shards),
             migrations: encode_all(&topology.migrations),
             removed: render_all(&topology.removed),
+            catalog: Some((&topology.catalog).into()),
             external: topology
                 .external
                 .iter()
@@ -89,6 +91,7 @@ impl TryFrom<proto::Topology> for Topology {
             shards: decode_all(topology.shards)?,
             migrations: decode_all(topology.migrations)?,
             removed: parse_all(&topology.removed)?,
+            catalog: topology.catalog.unwrap_or_default().into(),
             external: external.collect::<Result<_>>()?,
         };
         let mut placed = topology.shards.iter().flat_map(Shard::nodes);
@@ -99,6 +102,27 @@ impl TryFrom<proto::Topology> for Topology {
         Ok(topology)
     }
 }
+
+/// A catalog and an amendment have the same fields, and share a message.
+macro_rules! like_a_catalog {
+    ($($type:ident),+) => {$(
+        impl From<&skerry_protocol::$type> for proto::Catalog {
+            fn from(it: &skerry_protocol::$type) -> Self {
+                let copy = |map: &BTreeMap<String, String>| map.clone().into_iter().collect();
+                Self { revision: it.revision, users: copy(&it.users), libraries: copy(&it.libraries) }
+            }
+        }
+
+        impl From<proto::Catalog> for skerry_protocol::$type {
+            fn from(proto::Catalog { revision, users, libraries }: proto::Catalog) -> Self {
+                let (users, libraries) = (users.into_iter().collect(), libraries.into_iter().collect());
+                Self { revision, users, libraries }
+            }
+        }
+    )+};
+}
+
+like_a_catalog!(Catalog, Amendment);
 
 impl From<&Member> for proto::Member {
     fn from(member: &Member) -> Self {
@@ -382,6 +406,11 @@ mod tests {
             (member.node, Node { incarnation: member.incarnation, address, down })
         };
         Topology {
+            catalog: skerry_protocol::Catalog {
+                revision: 3,
+                users: [("ann".into(), "on".into())].into(),
+                libraries: [("gone".into(), String::new())].into(),
+            },
             migrations: Vec::new(),
             removed: [NodeId([8; 20])].into(),
             cluster: ClusterId([9; 20]),

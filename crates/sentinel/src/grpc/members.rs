@@ -125,6 +125,10 @@ impl proto::sentinel_server::Sentinel for MemberService {
         self.commit(Change::Roster(request.into_inner().try_into()?)).await
     }
 
+    async fn amend(&self, request: Request<proto::Catalog>) -> Result<Response<proto::Topology>> {
+        self.commit(Change::Amend(request.into_inner().into())).await
+    }
+
     async fn follow(
         &self,
         _: Request<proto::FollowRequest>,

@@ -13,14 +13,16 @@ use tonic::service::Routes;
 
 use self::members::MemberService;
 use self::peers::PeerService;
+use crate::raft::MAX_MESSAGE;
 use crate::sentinel::Sentinel;
 
 pub(crate) async fn serve(
     sentinel: &Arc<Sentinel>,
     listeners: Vec<TcpListener>,
 ) -> anyhow::Result<()> {
-    let routes = Routes::new(SentinelServer::new(MemberService(sentinel.clone())))
-        .add_service(PeerServer::new(PeerService::new(sentinel.clone())));
+    let routes = Routes::new(SentinelServer::new(MemberService(sentinel.clone()))).add_service(
+        PeerServer::new(PeerService::new(sentinel.clone())).max_decoding_message_size(MAX_MESSAGE),
+    );
     let affiliation = sentinel.affiliation.clone();
     transport::serve(listeners, routes, sentinel.topology.clone(), move || affiliation.cluster())
         .await

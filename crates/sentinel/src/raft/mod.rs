@@ -38,6 +38,9 @@ pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) const LEADER_LEASE: Duration = Duration::from_millis(400);
 /// Entries are few and small, so frequent snapshots cost nothing and keep a restart short.
 pub(crate) const ENTRIES_PER_SNAPSHOT: u64 = 256;
+const ENTRIES_PER_MESSAGE: usize = 32;
+/// Any entry may be as large as the catalog, in its encoded form.
+pub(crate) const MAX_MESSAGE: usize = ENTRIES_PER_MESSAGE * 4 * skerry_protocol::Catalog::MAX_BYTES;
 /// Well below the 4 MiB that gRPC allows a message.
 pub(crate) const SNAPSHOT_CHUNK_BYTES: usize = 64 << 10;
 
@@ -57,6 +60,7 @@ pub(crate) async fn start(
         backoff: Some("25ms ...200ms".into()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
         max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT / 4,
+        max_payload_entries: ENTRIES_PER_MESSAGE as u64,
         install_snapshot_timeout: 10_000,
         ..Config::default()
     };

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use skerry_net::cluster::{
     Exposure, InSyncChange, MigrationChange, Registration, RosterChange, ShardPlan,
 };
-use skerry_protocol::{Address, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version};
+use skerry_protocol::{
+    Address, Amendment, ClusterId, Epoch, Member, Node, NodeId, Shard, Topology, Version,
+};
 
 use super::{heir_of, is_superseded, migration, plan, roster};
 
@@ -30,6 +32,7 @@ pub enum Change {
     InSync(InSyncChange),
     Migration(MigrationChange),
     Roster(RosterChange),
+    Amend(Amendment),
     /// Records that a quorum of sentinels can, or cannot, reach a run.
     Mark {
         member: Member,
@@ -98,6 +101,9 @@ pub fn apply(topology: &mut Topology, change: &Change) -> Result<Outcome, Refusa
         Change::InSync(change) => change_in_sync(topology, change)?,
         Change::Migration(change) => migration::apply(topology, change)?,
         Change::Roster(change) => roster::apply(topology, change)?,
+        Change::Amend(amendment) => {
+            topology.catalog.amend(amendment).map_err(|full| Refusal(full.to_string()))?
+        }
         Change::Mark { member, down } => mark(topology, *member, *down),
         Change::Promote(succession) => {
             is_vacant(topology, succession) && promote(topology, succession)
