@@ -114,7 +114,7 @@ fn main() -> ExitCode {
     abort_on_panic();
     raise_open_file_limit();
     run(Cli::parse_from(flags::shield_addresses(env::args_os()))).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        skerry_net::process::report_fatal(&error);
         ExitCode::FAILURE
     })
 }

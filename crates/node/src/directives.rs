@@ -45,7 +45,7 @@ const ABSENT: &[Absent] = &[
 
     // The process and its log.
     Absent::ignored("always-show-logo set-proc-title proc-title-template locale-collate ignore-warnings
-        syslog-ident syslog-facility log-format log-timestamp-format crash-log-enabled crash-memcheck-enabled
+        syslog-ident syslog-facility log-timestamp-format crash-log-enabled crash-memcheck-enabled
         oom-score-adj oom-score-adj-values... disable-thp hz dynamic-hz server-cpulist bio-cpulist
         aof-rewrite-cpulist bgsave-cpulist availability-zone extended-redis-compatibility hash-seed"),
     // Connections.

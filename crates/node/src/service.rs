@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::{env, fs, process};
 
 use anyhow::{Context, Result};
-use skerry_net::process::{init_logging, init_logging_to};
+use skerry_net::process::Logging;
 
 use crate::NodeSettings;
 
@@ -22,17 +22,19 @@ skerry_net::choice! {
 
 /// Opens the log, and says there which directives have no effect.
 pub(crate) fn start_log(settings: &NodeSettings) -> Result<()> {
+    let &NodeSettings { loglevel: level, log_format: format, port, .. } = settings;
+    let logging = Logging { level, format, role: "node", port };
     if let Some(file) = &settings.logfile {
         if file.is_relative() {
             // A failure shows when the file is opened.
             let _ = fs::create_dir_all(&settings.dir);
         }
         let path = settings.dir.join(file);
-        init_logging_to(settings.loglevel, path.clone()).map_err(|error| {
+        logging.start_in(path.clone()).map_err(|error| {
             settings.provenance.blame("logfile", format!("cannot open {}: {error}", path.display()))
         })?;
     } else {
-        init_logging(settings.loglevel);
+        logging.start();
     }
     settings.provenance.warnings().for_each(|warning| tracing::warn!("{warning}"));
     Ok(())

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use skerry_engine::{KeyspaceEvents, Limits, MemoryLimit};
-use skerry_net::process::{BindAddress, LogLevel};
+use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
@@ -28,6 +28,8 @@ skerry_net::settings! {
         dir: PathBuf = ".", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
+        /// How each line of the log is written. `legacy` is Valkey's name for `text`.
+        log_format: LogFormat = "text", fixed;
         /// The file to log to, instead of standard error. A relative path is in the data folder.
         logfile: Option<PathBuf> = "", fixed;
         /// A file that holds the process id while the node runs. A relative path is in the data

@@ -26,7 +26,8 @@ const DISCOVERY_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs a proxy until the process is asked to stop.
 pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
-    process::init_logging(settings.loglevel);
+    let ProxySettings { loglevel: level, log_format: format, port, .. } = settings;
+    process::Logging { level, format, role: "proxy", port }.start();
     settings.check()?;
     let grpc_port = Address::new("", settings.port).grpc()?.port;
     let external = settings.external_address.as_ref();

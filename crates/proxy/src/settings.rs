@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::ensure;
 use skerry_engine::Limits;
-use skerry_net::process::{BindAddress, LogLevel};
+use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
@@ -35,6 +35,8 @@ skerry_net::settings! {
         bind: Vec<BindAddress> = "127.0.0.1", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
+        /// How each line of the log is written. `legacy` is Valkey's name for `text`.
+        log_format: LogFormat = "text", fixed;
         /// The client address of one or more members of the cluster.
         cluster: Vec<Address> = "", fixed;
         /// `route` looks like one standalone server. `redirect` looks like a node of the cluster

@@ -50,7 +50,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs a sentinel until the process is asked to stop, or it is removed from its group.
 pub fn run(settings: SentinelSettings) -> anyhow::Result<()> {
-    process::init_logging(settings.loglevel);
+    let SentinelSettings { loglevel: level, log_format: format, port, .. } = settings;
+    process::Logging { level, format, role: "sentinel", port }.start();
     settings.validate()?;
     let client_ports = clients::listen(&settings)?;
     run_until(settings, client_ports, process::stop_requested(), Some(HANDOVER_TIMEOUT))

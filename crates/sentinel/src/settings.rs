@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use skerry_net::process::{BindAddress, LogLevel};
+use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::Millis;
 use skerry_protocol::Address;
 
@@ -26,6 +26,8 @@ skerry_net::settings! {
         dir: PathBuf = ".", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
+        /// How each line of the log is written. `legacy` is Valkey's name for `text`.
+        log_format: LogFormat = "text", fixed;
         /// The addresses of all founding sentinels, this one included, in the same order on each.
         /// The first founds the cluster. With none, this sentinel is a group of one. A sentinel
         /// that joins later lists the members, then itself.

@@ -26,9 +26,9 @@ pub(super) const DECIDED_BY_UP: [&str; 7] = [
 ];
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 4] = ["port", "dir", "notification-script", "client-reconfig-script"];
-const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
-const FOR_THE_PROXY_TOO: [&str; 4] =
-    ["loglevel", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
+const FOR_SENTINELS_TOO: [&str; 3] = ["loglevel", "log-format", "down-after-milliseconds"];
+const FOR_THE_PROXY_TOO: [&str; 5] =
+    ["loglevel", "log-format", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

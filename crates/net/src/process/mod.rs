@@ -8,7 +8,7 @@ mod logging;
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
 pub use hangup::{hang_up, turn_away};
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
-pub use logging::{LogLevel, init_logging, init_logging_to};
+pub use logging::{LogFormat, LogLevel, Logging, report_fatal};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Completes on SIGTERM or Ctrl-C. Until it is first polled, those signals end the process.
