@@ -72,9 +72,9 @@ fn a_redis_conf_starts_a_node_which_says_once_what_has_no_effect() {
     assert_contains(&client.call(&["CONFIG", "SET", "requirepass", "x"]), "has no passwords");
 
     let log = stop(&mut node);
-    assert_contains(&log, "no effect here: client-output-buffer-limit, dynamic-hz, hz, latency-");
+    assert_contains(&log, "no effect here: dynamic-hz, hz, latency-");
     assert_contains(&log, "`daemonize` on line 7 of");
-    for name in ["tcp-backlog", "client-output-buffer-limit", "daemonize"] {
+    for name in ["tcp-backlog", "dynamic-hz", "daemonize"] {
         assert_eq!(log.matches(name).count(), 1, "{log}");
     }
 }

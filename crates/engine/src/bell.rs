@@ -1,20 +1,28 @@
-//! How the engine wakes a connection's task.
+//! How the engine wakes a connection's task, and learns what that holds.
 
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 
-use crate::Doorbell;
+use crate::{Doorbell, Held};
 
 #[derive(Default)]
 pub struct Bell {
     has_rung: AtomicBool,
     waker: AtomicWaker,
+    unsent: AtomicUsize,
+    allocated: AtomicUsize,
 }
 
 impl Bell {
+    #[inline]
+    pub fn declare(&self, held: Held) {
+        self.unsent.store(held.unsent, Ordering::Relaxed);
+        self.allocated.store(held.allocated, Ordering::Relaxed);
+    }
+
     pub async fn rung(&self) {
         poll_fn(|cx| self.poll(cx)).await;
     }
@@ -32,5 +40,13 @@ impl Doorbell for Bell {
     fn ring(&self) {
         self.has_rung.store(true, Ordering::Release);
         self.waker.wake();
+    }
+
+    fn held(&self) -> Held {
+        let (unsent, allocated) = (&self.unsent, &self.allocated);
+        Held {
+            unsent: unsent.load(Ordering::Relaxed),
+            allocated: allocated.load(Ordering::Relaxed),
+        }
     }
 }

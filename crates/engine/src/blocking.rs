@@ -152,7 +152,9 @@ impl Context<'_> {
     /// For a client that was blocked: ends the wait if its time is up or this node can no longer
     /// serve it, and otherwise leaves it blocked.
     pub(crate) fn review_wait(&mut self, host: &dyn Host) {
-        self.session.flow = Flow::Continue;
+        if std::mem::replace(&mut self.session.flow, Flow::Continue) != Flow::Continue {
+            self.session.last_active = self.db.now();
+        }
         let Some(waiter) = self.services.blocking.waiters.get(&self.session.id) else { return };
         let request = Request::resolve(waiter.request.args(), self.db).expect("it has run before");
         let refusal = match self.admit_by_duty(&request, host) {
@@ -221,6 +223,7 @@ impl Services {
             cx.db.effects.end_group();
         }
         let is_served = session.flow == Flow::Continue;
+        session.last_active = db.now();
         self.clients.check_in(session);
         if is_served {
             if !self.blocking.remove(client) {

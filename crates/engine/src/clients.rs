@@ -11,11 +11,19 @@ use skerry_protocol::resp::{Protocol, Reply};
 use skerry_store::Time;
 use slab::Slab;
 
-use crate::{ClientKind, Flow, Session};
+use crate::{ClientKind, ClientLimits, Flow, Held, Session};
+
+/// A proxy's connection serves many clients, so it is allowed this much whatever the limit on one.
+/// So is a client whose commands are running, since it collects its mail after each.
+const MAX_PROXY_MAIL: usize = 256 << 20;
 
 /// Tells a connection to come to the engine even though it has nothing to ask.
 pub trait Doorbell: Send + Sync {
     fn ring(&self);
+
+    fn held(&self) -> Held {
+        Held::default()
+    }
 }
 
 /// Names a connection. No two ever share one.
@@ -26,10 +34,13 @@ pub struct ClientId {
     index: usize,
 }
 
+#[derive(Default)]
 pub struct Clients {
-    /// A client that has this much output waiting when more is delivered is not keeping up, and is
-    /// disconnected.
-    pub mail_limit: usize,
+    pub limits: ClientLimits,
+    /// How many have been closed for the memory of all, and for their own output.
+    pub(crate) evictions: u64,
+    overflows: u64,
+    pub(crate) last_review: Time,
     clients: Slab<Client>,
     last_number: u64,
 }
@@ -41,12 +52,6 @@ struct Client {
     mailbox: Reply,
     is_doomed: bool,
     doorbell: Arc<dyn Doorbell>,
-}
-
-impl Default for Clients {
-    fn default() -> Clients {
-        Clients { mail_limit: 64 << 20, clients: Slab::new(), last_number: 0 }
-    }
 }
 
 impl Clients {
@@ -120,8 +125,12 @@ impl Clients {
             return;
         }
         let client = &mut self.clients[id.index];
-        if client.mailbox.bytes.len() > self.mail_limit {
-            return self.close(id);
+        // What is waiting counts, and not what is delivered, so any one message gets through.
+        let waiting = || client.mailbox.bytes.len() + client.doorbell.held().unsent;
+        let is_proxy = client.session.as_ref().is_none_or(|session| session.is_proxy);
+        let least = if is_proxy { MAX_PROXY_MAIL } else { 0 };
+        if self.limits.mail.hard.is_some_and(|limit| waiting() > limit.max(least)) {
+            return self.close_for_output(id);
         }
         if client.mailbox.bytes.is_empty() && client.session.is_some() {
             client.doorbell.ring();
@@ -138,6 +147,23 @@ impl Clients {
         let client = &mut self.clients[id.index];
         (client.is_doomed, client.mailbox.bytes) = (true, Vec::new());
         client.doorbell.ring();
+    }
+
+    pub(crate) fn close_for_output(&mut self, id: ClientId) {
+        self.overflows += 1;
+        self.close(id);
+    }
+
+    pub(crate) fn held(&self, id: ClientId) -> Held {
+        self.clients[id.index].doorbell.held()
+    }
+
+    /// How many have been closed at a limit, under the names that `INFO` uses.
+    pub fn closure_counts(&self) -> [(&'static str, u64); 2] {
+        [
+            ("evicted_clients", self.evictions),
+            ("client_output_buffer_limit_disconnections", self.overflows),
+        ]
     }
 
     /// Disconnects those that have mail that they have not collected.

@@ -87,6 +87,19 @@ pub struct Limits {
     pub memory: MemoryLimit,
 }
 
+impl Limits {
+    /// How much output may be waiting before a request that repeats values is given errors in their
+    /// place. Without it, a short `MGET` or transaction could take any amount of memory.
+    #[inline]
+    pub(crate) fn reply_len(&self) -> usize {
+        self.string_len.saturating_mul(4).max(MIN_REPLY_LEN)
+    }
+}
+
+/// More than a connection keeps of earlier replies.
+const MIN_REPLY_LEN: usize = 64 << 20;
+pub(crate) const REPLY_TOO_LONG: &str = "ERR the reply is over four times proto-max-bulk-len";
+
 impl Services {
     pub(crate) fn new(duty: Duty, limits: Limits, clock: Clock) -> Services {
         Services {

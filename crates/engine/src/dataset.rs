@@ -129,6 +129,12 @@ impl Dataset {
         (self.has_changed, self.has_logged, self.has_emptied) = (false, false, false);
     }
 
+    /// Ends a run of effects that no command has caused.
+    pub(crate) fn finish_own_work(&mut self) {
+        self.has_logged = false;
+        self.effects.end_group();
+    }
+
     #[inline]
     pub fn now(&self) -> Time {
         self.now

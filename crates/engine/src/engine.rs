@@ -234,11 +234,6 @@ impl Services {
 impl Context<'_> {
     /// Picks up where a connection that was waiting for something left off.
     pub(crate) fn resume(&mut self, host: &dyn Host) {
-        if self.services.clients.has_mail(self.session.id)
-            && self.reply.bytes.len() > self.services.clients.mail_limit
-        {
-            self.session.flow = Flow::Close;
-        }
         if self.session.flow != Flow::Close {
             self.services.clients.collect_mail(self.session.id, self.reply);
             self.review_wait(host);
@@ -277,6 +272,8 @@ impl Context<'_> {
             }
             room => self.services.is_out_of_memory = room == Some(Room::Lacking),
         }
+        // A client hears of the keys evicted for its request before it has the reply.
+        self.services.clients.collect_mail(self.session.id, self.reply);
         let mut answer = |cx: &mut Self| match &request {
             Some(request) => match cx
                 .admit_growth(request)

@@ -268,6 +268,13 @@ impl Desk<'_> {
         self.cx.session.replies = replies;
     }
 
+    /// Counts the client as waiting for a node, until it is next resumed.
+    pub fn pause(&mut self) {
+        if self.flow() == Flow::Continue {
+            self.cx.session.flow = Flow::Pause;
+        }
+    }
+
     pub fn unblock(&mut self) {
         self.cx.services.blocking.remove(self.cx.session.id);
         self.cx.session.flow = Flow::Continue;

@@ -32,6 +32,8 @@ pub struct Session {
     pub(crate) accepts_stale: bool,
     pub(crate) no_touch: bool,
     pub(crate) no_evict: bool,
+    /// Since when its output has been over the soft limit.
+    pub(crate) over_soft_limit: Option<Time>,
     /// Has a subscription, and has tracking on. These spare other clients the look-ups.
     pub(crate) is_subscribed: bool,
     pub(crate) is_tracking: bool,
@@ -138,6 +140,7 @@ impl Session {
             accepts_stale: false,
             no_touch: false,
             no_evict: false,
+            over_soft_limit: None,
             is_subscribed: false,
             is_tracking: false,
             is_proxy: false,

@@ -14,6 +14,7 @@ use skerry_protocol::{CommandError, Side};
 use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::commands::{Call, Errand, Wanted};
@@ -22,7 +23,7 @@ use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
 use crate::rules::Lease;
 use crate::wire::{Event, Wire};
-use crate::{busy, migration, persistence};
+use crate::{busy, libraries, migration, persistence};
 
 /// How long a client that is being hung up on has to take its last replies.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
@@ -95,6 +96,8 @@ struct Executed {
     outruns_snapshot: bool,
     /// What the batch has published for other nodes.
     messages: Vec<Message>,
+    /// Ends when the cluster has agreed to the batch's changes to function libraries.
+    sharing: Option<JoinHandle<Result<(), skerry_net::cluster::Error>>>,
 }
 
 impl Executed {
@@ -107,6 +110,7 @@ impl Executed {
             awaits_commit: false,
             outruns_snapshot: false,
             messages,
+            sharing: None,
         }
     }
 }
@@ -157,6 +161,10 @@ impl Connection {
             }
             if executed.awaits_commit {
                 self.commit(executed.position, flow).await?;
+            }
+            if let Some(sharing) = executed.sharing {
+                // As with a commit that fails, the outcome is unknown.
+                sharing.await?.map_err(io::Error::other)?;
             }
             if executed.outruns_snapshot {
                 Box::pin(self.node.let_snapshot_catch_up()).await;
@@ -251,7 +259,9 @@ impl Connection {
             }
             persistence::tend(node, core);
         }
+        let changed = core.engine.take_library_changes();
         Ok(Executed {
+            sharing: changed.map(|changes| libraries::publish(node, core, changes, true)),
             flow,
             errand,
             position,

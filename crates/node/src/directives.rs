@@ -29,10 +29,7 @@ const ABSENT: &[Absent] = &[
     Absent::warned("daemonize", no, "the node stays in the foreground"),
     Absent::warned("unixsocket", str::is_empty, "clients must connect by TCP"),
     Absent::warned("rdma-port", zero, "clients must connect by TCP"),
-    Absent::warned("timeout", zero, "idle clients stay connected"),
     Absent::warned("maxclients", never, "only the limit on open files bounds the number of clients"),
-    Absent::warned("maxmemory-clients", zero, "each client's buffers are bounded, but not their sum"),
-    Absent::warned("client-output-buffer-limit...", spares_normal_clients, "a client that reads slowly is made to wait, and is not closed"),
     Absent::warned("syslog-enabled", no, "the log goes only to `logfile` or to standard error"),
     Absent::warned("hide-user-data-from-log", no, "a message in the log may name a key"),
     Absent::warned("shutdown-on-sigint... shutdown-on-sigterm...", |it| it == "default", "the signal acts as a plain SHUTDOWN"),
@@ -123,12 +120,6 @@ fn is_open_default_user(rules: &str) -> bool {
     rules.iter().all(is_known) && NEEDED.iter().all(|any| rules.iter().any(|it| any.contains(it)))
 }
 
-/// Replicas and subscribers have bounds of their own here, as they do in the stock file.
-fn spares_normal_clients(limits: &str) -> bool {
-    let words = Vec::from_iter(limits.split_whitespace());
-    words.chunks(4).all(|class| class[0] != "normal" || class.starts_with(&["normal", "0", "0"]))
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -156,7 +147,6 @@ mod tests {
             ("user", "default on nopass allkeys allcommands", "default on nopass ~* +@all -keys"),
             ("user", "default on nopass ~* &* alldbs +@all", "default on nopass ~*"),
             ("user", "default on nopass sanitize-payload ~* &* +@all", "ann on nopass ~* +@all"),
-            ("client-output-buffer-limit", "normal 0 0 0 pubsub 1 1 1", "normal 1mb 0 0"),
         ] {
             let directive = REDIS_CONF.find(name).unwrap();
             assert_eq!(directive.loss(harmless), Loss::Nothing, "{name} {harmless}");

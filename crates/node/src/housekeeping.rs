@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::node::Node;
-use crate::{persistence, replication};
+use crate::{libraries, persistence, replication};
 
 const PERIOD: Duration = Duration::from_millis(50);
 /// The longest that expiry keeps the engine from clients.
@@ -20,6 +20,8 @@ pub(crate) async fn run(node: Arc<Node>) {
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
             persistence::tend(&node, core);
+            libraries::reconcile(&node, core);
+            core.engine.review_clients();
             node.has_progressed.store(true, Ordering::Relaxed);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {

@@ -5,12 +5,14 @@
 
 mod aof;
 mod busy;
+mod client_limits;
 mod clock;
 mod commands;
 mod connection;
 mod directives;
 mod handover;
 mod housekeeping;
+mod libraries;
 mod log;
 mod membership;
 mod memory;

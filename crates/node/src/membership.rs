@@ -248,6 +248,7 @@ async fn obey(
             }
             node.relay.observe(&latest, me);
             core.server.topology = latest.clone();
+            crate::libraries::reconcile(&node, core);
         }
         is_master = core.engine.services.duty.is_master();
         let patience = core.server.settings.down_after_milliseconds.0;

@@ -189,7 +189,7 @@ impl Heap {
 /// Returns free pages to the system now. Left alone, the allocator takes ten seconds, in which they
 /// grew to half of the limit.
 #[allow(unsafe_code)]
-fn purge() {
+pub(crate) fn purge() {
     // The arena numbered 4096 stands for all of them.
     let (name, null) = (c"arena.4096.purge", std::ptr::null_mut());
     // SAFETY: the name is a C string, and this request takes and returns nothing.

@@ -91,6 +91,7 @@ pub(crate) struct Server {
     pub(crate) grant: Grant,
     pub(crate) holds: Holds,
     pub(crate) moving: Moving,
+    pub(crate) libraries: crate::libraries::Sharing,
     pub(crate) chores: Chores,
     pub(crate) is_snapshotting: bool,
     /// The latest request for digests.
@@ -117,6 +118,7 @@ impl Node {
             settings.engine_limits(),
             Box::new(since_unix_epoch),
         );
+        engine.services.clients.limits = settings.client_limits();
         engine.services.gauge = memory::counted;
         engine.services.outbox = identity.is_some().then(Vec::new);
         let incarnation =
@@ -149,6 +151,7 @@ impl Node {
                     grant: Grant::at(uptime()),
                     holds: Holds::default(),
                     moving: Moving::default(),
+                    libraries: Default::default(),
                     chores: Chores::new(),
                     is_snapshotting: false,
                     digesting: None,

@@ -4,13 +4,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skerry_engine::{KeyspaceEvents, Limits, MemoryLimit};
+use skerry_engine::{ClientLimits, KeyspaceEvents, Limits, MemoryLimit};
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Counting, Layout, Order, Packing, Policy, Scope};
 
+use crate::client_limits::{OutputLimits, Share};
 use crate::persistence::{FileName, Fsync, RdbFlavor, SaveRules};
 use crate::service::Supervisor;
 
@@ -86,6 +87,15 @@ skerry_net::settings! {
         proto_max_bulk_len: ByteSize = "512mb", live;
         /// The most input that one client may have waiting, from 1mb to 2gb.
         client_query_buffer_limit: ByteSize = "1gb", live;
+        /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
+        /// 0 for never.
+        timeout: Seconds = "0", live;
+        /// How much output may wait for one client: at once, and for so many seconds. 0 for no limit.
+        /// The `replica` class has no effect, since `repl-backlog-limit` bounds replicas.
+        client_output_buffer_limit: OutputLimits = "normal 0 0 0 replica 0 0 0 pubsub 64mb 0 0", live;
+        /// The most memory for the buffers of all clients, in bytes or as a share of `maxmemory`.
+        /// Past it, the largest are closed. 0 for no limit.
+        maxmemory_clients: Share = "0", live;
         /// How many microseconds a command must take to enter the slow log. Negative for never.
         slowlog_log_slower_than: i64 = "10000", live, aliases ["commandlog-execution-slower-than"];
         /// How many entries the slow log keeps.
@@ -247,6 +257,15 @@ impl NodeSettings {
 
     pub(crate) fn layout(&self) -> Layout {
         if self.cluster_enabled { Layout::BySlot } else { Layout::Whole }
+    }
+
+    pub(crate) fn client_limits(&self) -> ClientLimits {
+        ClientLimits {
+            idle: Some(self.timeout.0).filter(|idle| !idle.is_zero()),
+            replies: self.client_output_buffer_limit.normal(),
+            mail: self.client_output_buffer_limit.pubsub(),
+            memory: self.maxmemory_clients.of(self.maxmemory),
+        }
     }
 
     pub(crate) fn engine_limits(&self) -> Limits {

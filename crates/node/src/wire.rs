@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use skerry_engine::{Batch, Bell};
+use skerry_engine::{Batch, Bell, Held};
 use skerry_protocol::resp::Reply;
 use skerry_store::Layout;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -59,6 +59,7 @@ impl Wire {
     #[inline]
     pub(crate) fn declare_buffers(&mut self) {
         let capacity = self.batch.requests.capacity() + self.reply.bytes.capacity();
+        self.bell.declare(Held { unsent: self.reply.bytes.len() - self.sent, allocated: capacity });
         self.uncounted.set(capacity.saturating_sub(COUNTED_BUFFERS));
     }
 

@@ -84,6 +84,10 @@ impl Job {
             (Script(ScriptKill | FunctionKill | FunctionStats), Route::AllShards(merge)) => {
                 Job::Masters(merge)
             }
+            // A change to the libraries waits for the sentinels.
+            (Script(_), Route::AllShards(merge)) if command.may_write() && !is_unsharded => {
+                Job::Masters(merge)
+            }
             (Script(_), Route::AllShards(merge) | Route::AllNodes(merge)) => Job::Code(merge),
             (Server(Save | BgSave | BgRewriteAof), _) => Job::Masters(Merge::AllSucceeded),
             (Server(LastSave), _) => Job::Masters(Merge::Min),

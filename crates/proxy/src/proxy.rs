@@ -39,8 +39,7 @@ impl Proxy {
     pub(crate) fn new(settings: ProxySettings) -> Proxy {
         let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let mut front = Engine::front(settings.layout(), settings.engine_limits(), clock);
-        let mail_limit = &mut front.services.clients.mail_limit;
-        *mail_limit = settings.reply_limit().min(*mail_limit);
+        front.services.clients.limits = settings.client_limits();
         Proxy {
             id: NodeId::random(),
             front: front.into(),
@@ -68,11 +67,12 @@ impl Proxy {
         }
     }
 
-    pub(crate) async fn watch_links(self: Rc<Proxy>) {
+    pub(crate) async fn keep_watch(self: Rc<Proxy>) {
         let patience = self.settings.shard_timeout.0;
         loop {
             sleep(TICK).await;
             self.router.borrow().links().for_each(|link| link.tick(patience));
+            self.front.borrow_mut().review_clients();
         }
     }
 

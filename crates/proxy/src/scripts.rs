@@ -55,7 +55,7 @@ impl Scripts {
 pub(crate) fn named_by(command: ScriptCommand, args: Args<'_>) -> impl Iterator<Item = Digest> {
     let named = match command {
         ScriptCommand::EvalSha | ScriptCommand::EvalShaRo => 1..2,
-        ScriptCommand::ScriptExists => 2..args.len(),
+        ScriptCommand::ScriptExists | ScriptCommand::ScriptShow => 2..args.len(),
         _ => 0..0,
     };
     let digests = named.filter_map(move |at| Digest::try_from(&args[at]).ok());

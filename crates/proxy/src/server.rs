@@ -62,7 +62,7 @@ pub(crate) fn start(
     for (listener, side) in listeners {
         spawn_local(accept_clients(proxy.clone(), TcpListener::from_std(listener)?, side));
     }
-    spawn_local(proxy.clone().watch_links());
+    spawn_local(proxy.clone().keep_watch());
     spawn_local(proxy.route_by(topology));
     Ok(())
 }

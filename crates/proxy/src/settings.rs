@@ -3,9 +3,9 @@
 use std::num::NonZeroUsize;
 
 use anyhow::ensure;
-use skerry_engine::Limits;
+use skerry_engine::{ClientLimits, Limits, OutputLimit};
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
-use skerry_net::settings::{ByteSize, Millis};
+use skerry_net::settings::{ByteSize, Millis, Seconds};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::Layout;
@@ -53,6 +53,12 @@ skerry_net::settings! {
         shard_timeout: Millis = "5000", fixed;
         /// The most clients that may be connected at once.
         maxclients: NonZeroUsize = "65536", fixed;
+        /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
+        /// 0 for never.
+        timeout: Seconds = "0", fixed;
+        /// The most memory for the buffers of all clients. Past it, the largest are closed. 0 for no
+        /// limit.
+        maxmemory_clients: ByteSize = "0", fixed;
         /// The longest argument of a request. The nodes' limit does not apply through a proxy.
         proto_max_bulk_len: ByteSize = "512mb", fixed;
         /// The most input held for one client, which is disconnected if it sends more without
@@ -65,6 +71,8 @@ skerry_net::settings! {
     }
 }
 
+/// A client with this much of messages waiting is not keeping up.
+const MAX_MAIL: usize = 64 << 20;
 /// Lower limits on memory would refuse ordinary traffic.
 const SMALLEST_LIMIT: ByteSize = ByteSize(1 << 20);
 
@@ -98,6 +106,15 @@ impl ProxySettings {
 
     pub(crate) fn layout(&self) -> Layout {
         if self.mode == Mode::Redirect { Layout::BySlot } else { Layout::Whole }
+    }
+
+    pub(crate) fn client_limits(&self) -> ClientLimits {
+        ClientLimits {
+            idle: Some(self.timeout.0).filter(|idle| !idle.is_zero()),
+            mail: OutputLimit { hard: Some(MAX_MAIL.min(self.reply_limit())), soft: None },
+            memory: Some(self.maxmemory_clients.0 as usize).filter(|&bytes| bytes > 0),
+            ..ClientLimits::default()
+        }
     }
 
     /// The front holds no data and runs no script, so only its limits on clients matter.

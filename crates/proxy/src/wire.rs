@@ -11,7 +11,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use skerry_engine::{Batch, Bell};
+use skerry_engine::{Batch, Bell, Held};
 use skerry_protocol::resp::Reply;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
@@ -107,6 +107,20 @@ impl Wire {
 
     #[inline]
     fn send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let outcome = self.write(cx);
+        self.declare_buffers();
+        outcome
+    }
+
+    #[inline]
+    fn declare_buffers(&self) {
+        let (input, output) = (&self.batch.requests, &self.reply.bytes);
+        let allocated = input.capacity() + output.capacity();
+        self.bell.declare(Held { unsent: output.len() - self.sent, allocated });
+    }
+
+    #[inline]
+    fn write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let bytes = &mut self.reply.bytes;
         while self.sent < bytes.len() {
             let count = ready!(Pin::new(&mut self.stream).poll_write(cx, &bytes[self.sent..]))?;
@@ -128,6 +142,7 @@ impl Wire {
         }
         let count = ready!(pin!(self.stream.read_buf(self.batch.requests.buffer())).poll(cx))?;
         self.at_end = count == 0;
+        self.declare_buffers();
         self.traffic[0] += count as u64;
         Poll::Ready(Ok(()))
     }

@@ -31,10 +31,12 @@ mod tracking;
 mod transaction;
 
 use skerry_protocol::command::{CommandId, StringCommand, reply_command};
+use skerry_protocol::resp::Reply;
 use skerry_protocol::{CommandError, excerpt};
 pub use transaction::aborted;
 pub(crate) use transaction::{Transaction, is_never_queued};
 
+use crate::context::REPLY_TOO_LONG;
 use crate::{Context, Host, HostCommand, Outcome, Request};
 
 /// Only the two commonest commands are inlined into the loop that runs a batch.
@@ -79,6 +81,12 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Proxy(command) => crate::proxies::run(command, cx, req),
         CommandId::Sentinel(_) => Err("ERR only a sentinel answers this command".into()),
     }
+}
+
+/// One of a reply's many values.
+#[inline]
+fn reply_value(reply: &mut Reply, value: Option<&[u8]>, limit: usize) {
+    if reply.bytes.len() > limit { reply.error(REPLY_TOO_LONG) } else { reply.bulk_or_null(value) }
 }
 
 /// For a subcommand with more arguments than it can use.

@@ -145,8 +145,9 @@ fn get_ex(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 
 fn mget(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     cx.reply.array(req.len() - 1);
+    let limit = cx.services.limits.reply_len();
     cx.db.for_each_key(req, 1..req.len(), |db, key, _| {
-        cx.reply.bulk_or_null(db.string(key).unwrap_or(None));
+        super::reply_value(cx.reply, db.string(key).unwrap_or(None), limit);
     });
     Ok(())
 }

@@ -9,6 +9,7 @@ use skerry_protocol::command::{
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{CommandError, Slot};
 
+use crate::context::REPLY_TOO_LONG;
 use crate::session::Caller;
 use crate::{Batch, Context, Host, Missed, Outcome, Request};
 
@@ -190,14 +191,20 @@ fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
 
     cx.reply.array(transaction.len);
     cx.session.caller = Caller::Transaction;
-    let queued = &mut transaction.queued;
+    let (queued, limit) = (&mut transaction.queued, cx.services.limits.reply_len());
     while queued.requests.buffered() > 0 {
         queued.fill().expect("they were parsed before they were queued");
         for index in 0..queued.len() {
             cx.db.raw().look_ahead(queued.hashes(), index);
             let request = queued.request(index).expect("it resolved before it was queued");
+            let start = cx.reply.bytes.len();
             if let Err(error) = cx.call(&request, host) {
                 cx.fail(&error);
+            }
+            // It has run all the same, and a reply no longer than the error is as cheap to keep.
+            if start > limit && cx.reply.bytes.len() > start + REPLY_TOO_LONG.len() {
+                cx.reply.bytes.truncate(start);
+                cx.reply.error(REPLY_TOO_LONG);
             }
         }
         queued.consume(queued.len());

@@ -31,7 +31,7 @@ pub(super) struct Cache {
 pub(super) struct Script {
     /// Its name is its digest.
     pub(super) program: Program,
-    body: Arc<[u8]>,
+    pub(super) body: Arc<[u8]>,
     last_use: AtomicU64,
 }
 

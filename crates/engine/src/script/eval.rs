@@ -40,6 +40,11 @@ pub(super) fn exists(cx: &mut Context<'_>, req: &Request<'_>) {
     }
 }
 
+pub(super) fn show(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
+    cx.reply.bulk(&cx.services.scripts.cache.find(&req[2]).ok_or(NO_SCRIPT)?.body);
+    Ok(())
+}
+
 pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     if req.len() > 3 || !req.from(2).all(is_flush_mode) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());

@@ -28,20 +28,29 @@ pub(super) fn load(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         return Err(format!("ERR Unknown option given: {}", excerpt(option)).into());
     }
     let (name, _) = shebang::of_library(code)?;
-    if options.len() == 0 && cx.services.scripts.libraries.contains(&name) {
+    let mut libraries = cx.services.scripts.libraries.clone();
+    if options.len() == 0 && libraries.contains(&name) && !cx.repeats_adoption(&name, Some(code)) {
         return Err(format!("ERR Library '{name}' already exists").into());
     }
     let library = Library::load(&cx.services.vm(), code, patience(cx))?;
-    cx.services.scripts.libraries.replace(library.into())?;
-    cx.db.changed_silently();
+    libraries.replace(library.into())?;
+    cx.install_libraries(libraries, &[&name])?;
+    // A replica may have it already.
+    cx.db.log(&[b"FUNCTION", &b"LOAD"[..], b"REPLACE", code]);
     cx.reply.bulk(name);
     Ok(())
 }
 
 pub(super) fn delete(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let name = String::from_utf8_lossy(&req[2]);
-    cx.services.scripts.libraries.remove(&name).ok_or("ERR Library not found")?;
-    changed(cx)
+    let mut libraries = cx.services.scripts.libraries.clone();
+    if libraries.remove(&name).is_none()
+        && !cx.repeats_adoption(&name, None)
+        && !cx.db.is_replaying()
+    {
+        return Err("ERR Library not found".into());
+    }
+    cx.install_libraries(libraries, &[&name]).map(|()| cx.reply.ok())
 }
 
 pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -51,10 +60,10 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     if !req.from(2).all(is_flush_mode) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
-    let scripts = &mut cx.services.scripts;
-    scripts.libraries = Libraries::default();
-    scripts.vm.as_ref().inspect(|vm| vm.collect_garbage());
-    changed(cx)
+    cx.install_libraries(Libraries::default(), &[])?;
+    cx.services.scripts.vm.as_ref().inspect(|vm| vm.collect_garbage());
+    cx.reply.ok();
+    Ok(())
 }
 
 pub(super) fn dump(cx: &mut Context<'_>) {
@@ -84,14 +93,19 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let patience = patience(cx);
     let restored = Libraries::load(cx.services, &codes, patience)?;
     // All that are replaced go first, since a function may have moved between two of them.
-    for Library { name, .. } in restored.iter().map(|library| &**library) {
-        if result.remove(name).is_some() && &*policy == b"append" {
+    for Library { name, code, .. } in restored.iter().map(|library| &**library) {
+        let may_replace = &*policy != b"append" || cx.repeats_adoption(name, Some(code));
+        if result.remove(name).is_some() && !may_replace {
             return Err(format!("ERR Library {name} already exists").into());
         }
     }
     restored.iter().try_for_each(|library| result.replace(library.clone()))?;
-    cx.services.scripts.libraries = result;
-    changed(cx)
+    cx.install_libraries(result, &Vec::from_iter(restored.iter().map(|it| it.name.as_str())))?;
+    if &*policy == b"append" {
+        cx.db.log(&[b"FUNCTION", &b"RESTORE"[..], &req[2], b"REPLACE"]);
+    }
+    cx.reply.ok();
+    Ok(())
 }
 
 pub(super) fn list(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
@@ -134,12 +148,6 @@ fn describe(library: &Library, with_code: bool, reply: &mut Reply) {
 
 pub(super) fn stats(cx: &mut Context<'_>) {
     Counts::of(&cx.services.scripts.libraries).write_stats(None, cx.reply);
-}
-
-fn changed(cx: &mut Context<'_>) -> Outcome {
-    cx.db.changed_silently();
-    cx.reply.ok();
-    Ok(())
 }
 
 fn patience(cx: &Context<'_>) -> Patience {

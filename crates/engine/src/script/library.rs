@@ -68,6 +68,14 @@ impl Libraries {
         self.by_name.contains_key(name)
     }
 
+    pub(super) fn code(&self, name: &str) -> Option<&[u8]> {
+        self.by_name.get(name).map(|library| &*library.code)
+    }
+
+    pub(super) fn code_len(&self) -> usize {
+        self.iter().map(|library| library.code.len()).sum()
+    }
+
     pub(super) fn function_count(&self) -> usize {
         self.functions.len()
     }

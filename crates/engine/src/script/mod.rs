@@ -12,12 +12,14 @@ mod function;
 mod library;
 mod libs;
 mod run;
+mod sharing;
 mod shebang;
 mod vm;
 mod watch;
 
 use std::sync::Arc;
 
+pub use sharing::LibraryChanges;
 use skerry_protocol::command::{CommandId, Flags, ScriptCommand, reply_help};
 pub use watch::{Answered, Missed, ScriptWatch};
 
@@ -35,6 +37,7 @@ pub(crate) struct Scripts {
     vm: Option<Arc<Vm>>,
     cache: Cache,
     libraries: Libraries,
+    sharing: sharing::Sharing,
     watch: Arc<ScriptWatch>,
     buffers: run::Buffers,
 }
@@ -58,6 +61,7 @@ pub(crate) fn run(
         }
         ScriptDebug => eval::debug(cx, req)?,
         ScriptExists => eval::exists(cx, req),
+        ScriptShow => eval::show(cx, req)?,
         ScriptFlush | ScriptLoad => {
             let done =
                 if command == ScriptLoad { eval::load(cx, req) } else { eval::flush(cx, req) };

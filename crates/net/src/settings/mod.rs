@@ -156,10 +156,7 @@ macro_rules! settings {
                     quirk: $crate::settings!(@quirk $($quirk)?),
                     get: |settings| $crate::settings::SettingValue::render(&settings.$field),
                     arguments: |it| $crate::settings::SettingValue::arguments(&it.$field),
-                    set: |settings, text| {
-                        settings.$field = $crate::settings::SettingValue::parse(text)?;
-                        Ok(())
-                    },
+                    set: |it, text| $crate::settings::SettingValue::update(&mut it.$field, text),
                 },
             )*];
             $(const DIALECT: $crate::settings::Dialect = $dialect;)?

@@ -22,6 +22,11 @@ pub trait SettingValue: Sized {
     fn parse(text: &str) -> Result<Self, String>;
     fn render(&self) -> String;
 
+    /// Changes nothing if it fails.
+    fn update(&mut self, text: &str) -> Result<(), String> {
+        Self::parse(text).map(|value| *self = value)
+    }
+
     /// What follows the name on a line of a `redis.conf`.
     fn arguments(&self) -> String {
         as_arguments(&self.render(), Self::SEVERAL_WORDS)

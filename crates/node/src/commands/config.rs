@@ -44,6 +44,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     settings.check().map_err(|(name, why)| refusal(name, why))?;
 
     cx.services.limits = settings.engine_limits();
+    cx.services.clients.limits = settings.client_limits();
     cx.review_interest();
     cx.review_memory_limit();
     cx.db.keyspace.packing = settings.packing();

@@ -75,6 +75,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("evicted_scripts", stats.evicted_scripts)
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
+        .fields(view.services.clients.closure_counts())
         .fields(view.services.topic_counts());
 }
 

@@ -76,6 +76,10 @@ impl Call<'_> {
             Config | ConfigHelp | Module | ModuleHelp | ModuleList | Lolwut | Time => {
                 answer_alike(command, args, cx.reply);
             }
+            MemoryPurge => {
+                tokio::task::spawn_blocking(crate::memory::purge);
+                cx.reply.ok();
+            }
             ConfigGet => config::get(self, cx, args),
             ConfigSet => persistence::configure(self, cx, args)?,
             ConfigRewrite => config::rewrite(self, cx)?,

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
-use super::{CATCH_UP, FUNCTION, SCRIPT, SEAL};
+use super::{CATCH_UP, SCRIPT, SEAL};
 use crate::log::{FollowerId, Reign};
 use crate::node::{Core, Identity, Node};
 use crate::persistence::walk_snapshot;
@@ -161,11 +161,10 @@ impl<'a> Export<'a> {
             .await?;
         let programs: Vec<_> = {
             let engine = &self.lock().await?.engine;
-            let scripts = engine.loaded_scripts().map(|(_, text)| (SCRIPT, text.to_vec()));
-            engine.libraries().map(|code| (FUNCTION, code.to_vec())).chain(scripts).collect()
+            engine.loaded_scripts().map(|(_, text)| text.to_vec()).collect()
         };
-        for (kind, code) in programs {
-            link.ask(&[b"PING", kind.as_bytes(), &code]).await?;
+        for code in programs {
+            link.ask(&[b"PING", SCRIPT.as_bytes(), &code]).await?;
         }
         Ok(link)
     }

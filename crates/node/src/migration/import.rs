@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::{CATCH_UP, FUNCTION, SCRIPT, SEAL};
+use super::{CATCH_UP, SCRIPT, SEAL};
 use crate::log::Position;
 use crate::node::{Core, Node};
 
@@ -173,9 +173,9 @@ impl<'a> Import<'a> {
                     || log.with_in_sync(|it| it.committed(end.offset)) == Some(end.offset);
                 Ok(timeout(NEWS_TIMEOUT, log.progressed(is_held)).await?)
             }
-            (Some(kind @ (FUNCTION | SCRIPT)), Some(code)) => {
+            (Some(SCRIPT), Some(code)) => {
                 let mut batch = Batch::for_log(self.node.layout);
-                encode_request(batch.requests.buffer(), &[kind.as_bytes(), b"LOAD", code]);
+                encode_request(batch.requests.buffer(), &[SCRIPT.as_bytes(), b"LOAD", code]);
                 batch.fill()?;
                 let core = &mut *self.lock().await?;
                 if core.engine.apply(self.client, &batch, |_| true).is_ok() {

@@ -24,8 +24,7 @@ use crate::rules::next_tenure;
 const CATCH_UP: &str = "catch-up";
 /// Answered once it is all committed, and the target holds the slots.
 const SEAL: &str = "seal";
-/// With code after them. The target keeps a function library of the same name, if it has one.
-const FUNCTION: &str = "FUNCTION";
+/// With the text of a script after it.
 const SCRIPT: &str = "SCRIPT";
 
 /// What a master is doing about migrations. It ends with the reign.

@@ -77,6 +77,7 @@ impl Client {
         let asking = join_all(nodes.iter().map(|node| node.ask(args.resp(), protocol)));
         let mut asking = std::pin::pin!(asking);
         let answers = loop {
+            self.at_desk(|desk, _| desk.pause());
             tokio::select! {
                 biased;
                 answers = &mut asking => break answers,
@@ -86,6 +87,8 @@ impl Client {
                 return Err(std::io::ErrorKind::ConnectionAborted.into());
             }
         };
+        // So that it stops counting as one that waits.
+        skerry_engine::Doorbell::ring(&*self.wire.bell);
         let is_deposed = |reply: &Vec<u8>| reply.starts_with(b"-UNBLOCKED");
         let is_complete = answers.iter().all(|it| it.as_ref().is_ok_and(|it| !is_deposed(it)));
         let replies = Vec::from_iter(answers.into_iter().zip(&nodes).map(|(answer, node)| {

@@ -116,6 +116,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         ["expired_keys", "expired_subkeys", "evicted_keys", "keyspace_hits", "keyspace_misses"];
     info.fields(view.services.stats.totals())
         .fields(summed.map(|name| (name, view.sum(name))))
+        .fields(view.services.clients.closure_counts())
         .fields(view.services.topic_counts())
         .field("shards", view.proxy.router.borrow().shards().count())
         .field("shards_reporting", view.masters.len());

@@ -146,7 +146,7 @@ impl<'a> Queued<'a> {
         match self.job {
             Job::Forward(slot) | Job::Block(slot) => Ok(slot),
             Job::Split(_) | Job::CrossSlot | Job::Keyspace(_) | Job::Scan => Err(CrossSlot),
-            Job::Code(_) if self.command.may_write() => Err(CrossSlot),
+            Job::Masters(_) if self.command.may_write() => Err(CrossSlot),
             _ => Ok(None),
         }
     }

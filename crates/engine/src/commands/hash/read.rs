@@ -101,7 +101,10 @@ pub(super) fn several<'f>(
 ) -> Outcome {
     read(cx.db, key, fields.clone(), |live| {
         cx.reply.array(fields.len());
-        fields.for_each(|field| cx.reply.bulk_or_null(live.get(field).map(|(value, _)| value)));
+        let limit = cx.services.limits.reply_len();
+        for value in fields.map(|field| live.get(field).map(|(value, _)| value)) {
+            crate::commands::reply_value(cx.reply, value, limit);
+        }
     })
 }
 

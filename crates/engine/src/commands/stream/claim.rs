@@ -9,6 +9,7 @@ use skerry_store::stream::{Entry, Pending, Position, Stream, StreamId};
 use super::group::no_key_or_group;
 use super::visit::Visit;
 use super::{id, reply_entry};
+use crate::context::REPLY_TOO_LONG;
 use crate::parse::{keyword, operand};
 use crate::{Context, Outcome, Request};
 
@@ -55,7 +56,7 @@ pub(super) fn claim(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
                     id,
                     Pending { owner, delivered: terms.delivered, deliveries },
                 );
-                terms.form.reply(reply, entry);
+                terms.form.reply(reply, entry, cx.services.limits.reply_len());
                 claimed += 1;
             }
             claimed
@@ -108,7 +109,7 @@ pub(super) fn auto_claim(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         for (entry, deliveries) in claimed {
             let pending = Pending { owner, delivered: now, deliveries: form.count(deliveries) };
             visit.hand_over(group, entry.id, pending);
-            form.reply(cx.reply, entry);
+            form.reply(cx.reply, entry, cx.services.limits.reply_len());
         }
         gone.iter().for_each(|&id| visit.abandon(group, id));
         cx.reply.bulks(gone.into_iter().map(id::text));
@@ -136,8 +137,9 @@ impl Form {
         deliveries.saturating_add((self == Form::Entries).into())
     }
 
-    fn reply(self, reply: &mut Reply, entry: Entry<'_>) {
+    fn reply(self, reply: &mut Reply, entry: Entry<'_>, limit: usize) {
         match self {
+            Form::Entries if reply.bytes.len() > limit => reply.error(REPLY_TOO_LONG),
             Form::Entries => reply_entry(reply, entry),
             Form::Ids => reply.bulk(id::text(entry.id)),
         }

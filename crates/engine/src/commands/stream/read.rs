@@ -46,21 +46,22 @@ pub(super) fn range(cx: &mut Context<'_>, req: &Request<'_>, is_reversed: bool) 
 
 pub(super) fn read(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let query = Query::parse(req, cx.db.now(), false)?;
-    let has_replied = query.reply_streams(cx.reply, |reply, at| {
-        let entries = cx.db.stream(req.key(at))?.map(|stream| &stream.entries);
-        let last = entries.and_then(Entries::last).map(|entry| entry.id);
-        let start = match query.id_of(at) {
-            b"$" => None,
-            b"+" => last,
-            b">" => return Err(ONLY_FOR_GROUPS),
-            after => id::parse(after)?.next(),
-        };
-        let start = start.filter(|&start| Some(start) <= last);
-        let Some((entries, start)) = entries.zip(start) else { return Ok(false) };
-        reply_key(reply, &req[at]);
-        reply_entries(reply, entries.up_from(start).take(query.count));
-        Ok(true)
-    })?;
+    let has_replied =
+        query.reply_streams(cx.reply, cx.services.limits.reply_len(), |reply, at| {
+            let entries = cx.db.stream(req.key(at))?.map(|stream| &stream.entries);
+            let last = entries.and_then(Entries::last).map(|entry| entry.id);
+            let start = match query.id_of(at) {
+                b"$" => None,
+                b"+" => last,
+                b">" => return Err(ONLY_FOR_GROUPS),
+                after => id::parse(after)?.next(),
+            };
+            let start = start.filter(|&start| Some(start) <= last);
+            let Some((entries, start)) = entries.zip(start) else { return Ok(false) };
+            reply_key(reply, &req[at]);
+            reply_entries(reply, entries.up_from(start).take(query.count));
+            Ok(true)
+        })?;
     if has_replied {
         return Ok(());
     }
@@ -114,25 +115,28 @@ pub(super) fn read_group(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         }
     }
 
-    let has_replied = query.reply_streams(cx.reply, |reply, at| {
-        let key = req.key(at);
-        let mut visit = Visit::new(cx.db, key, name, consumer);
-        let has_replied = cx.db.modify_stream(key, |Stream { entries, groups }| {
-            let group = groups.get_mut(name).ok_or_else(|| no_group(at))?;
-            let history = history_start(query.id_of(at))?;
-            let owner = visit.begin(group);
-            let mut reader = Reader { entries, group, owner, visit: &mut visit, query: &query };
-            let Some(start) = history.or_else(|| reader.unread_start()) else { return Ok(false) };
-            reply_key(reply, key.bytes());
-            match history {
-                Some(_) => reader.redeliver(reply, start),
-                None => reader.deliver(reply, start),
-            }
-            Ok(true)
+    let has_replied =
+        query.reply_streams(cx.reply, cx.services.limits.reply_len(), |reply, at| {
+            let key = req.key(at);
+            let mut visit = Visit::new(cx.db, key, name, consumer);
+            let has_replied = cx.db.modify_stream(key, |Stream { entries, groups }| {
+                let group = groups.get_mut(name).ok_or_else(|| no_group(at))?;
+                let history = history_start(query.id_of(at))?;
+                let owner = visit.begin(group);
+                let mut reader = Reader { entries, group, owner, visit: &mut visit, query: &query };
+                let Some(start) = history.or_else(|| reader.unread_start()) else {
+                    return Ok(false);
+                };
+                reply_key(reply, key.bytes());
+                match history {
+                    Some(_) => reader.redeliver(reply, start),
+                    None => reader.deliver(reply, start),
+                }
+                Ok(true)
+            })?;
+            visit.declare(cx.db);
+            has_replied.ok_or_else(|| no_group(at))
         })?;
-        visit.declare(cx.db);
-        has_replied.ok_or_else(|| no_group(at))
-    })?;
     match query.deadline {
         _ if has_replied => {}
         Some(deadline) if cx.may_block() => query.block(cx, deadline, req.args),
@@ -274,11 +278,14 @@ impl<'a> Query<'a> {
     fn reply_streams(
         &self,
         reply: &mut Reply,
+        limit: usize,
         mut serve: impl FnMut(&mut Reply, usize) -> Outcome<bool>,
     ) -> Outcome<bool> {
         let (start, mut served) = (reply.bytes.len(), Ok(0));
         reply.counted(if reply.is_resp3() { Reply::map } else { Reply::array }, |reply| {
-            served = self.keys.clone().map(|at| serve(reply, at).map(usize::from)).sum();
+            // The streams that do not fit are left for the next call.
+            let mut serve = |at| Ok(reply.bytes.len() - start <= limit && serve(reply, at)?);
+            served = self.keys.clone().map(|at| serve(at).map(usize::from)).sum::<Outcome<usize>>();
             *served.as_ref().unwrap_or(&0)
         });
         if !matches!(served, Ok(1..)) {

@@ -25,7 +25,7 @@ group! {
     /// Describes every connection.
     List("client|list", AtLeast(2), ADMIN | NOSCRIPT | LOADING | STALE,
         "[TYPE type | ID id [id ...]]");
-    /// Accepted for compatibility. Clients are never evicted.
+    /// Exempts this connection from `maxmemory-clients`.
     NoEvict("client|no-evict", Exactly(3), ADMIN | NOSCRIPT | LOADING | STALE, "<ON | OFF>");
     /// Stops this connection's commands, but for TOUCH, from marking keys as used.
     NoTouch("client|no-touch", Exactly(3), NOSCRIPT | LOADING | STALE, "<ON | OFF>");

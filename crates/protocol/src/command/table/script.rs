@@ -28,7 +28,7 @@ group! {
     FCallRo("fcall_ro", AtLeast(3),
         READONLY | NOSCRIPT | STALE | SKIP_MONITOR | NO_MANDATORY_KEYS,
         "function numkeys [key [key ...]] [arg [arg ...]]") keys [counted(2, READ)];
-    /// Manages function libraries, which are replicated like keys.
+    /// Manages function libraries, which reach every shard.
     Function("function", AtLeast(2), , "subcommand");
     /// Removes a library.
     FunctionDelete("function|delete", Exactly(3), WRITE | NOSCRIPT, "library")
@@ -72,4 +72,6 @@ group! {
     /// Caches a script until the next flush, and returns its digest.
     ScriptLoad("script|load", Exactly(3), NOSCRIPT | STALE, "script")
         route(Route::AllNodes(Merge::AllSucceeded));
+    /// Returns the text of a cached script.
+    ScriptShow("script|show", Exactly(3), NOSCRIPT, "sha1") route(Route::AllShards(Merge::OneSucceeded));
 }

@@ -30,6 +30,8 @@ group! {
     LastSave("lastsave", Exactly(1), LOADING | STALE | FAST, "") acl(ADMIN | DANGEROUS);
     /// Names the server and its version.
     Lolwut("lolwut", AtLeast(1), READONLY | FAST, "[VERSION version]");
+    /// Gives freed memory back to the system.
+    MemoryPurge("memory|purge", Exactly(2), , "") route(Route::AllNodes(Merge::AllSucceeded));
     /// Asks about modules, which cannot be loaded.
     Module("module", AtLeast(2), , "subcommand");
     /// Lists these subcommands.
