@@ -5,6 +5,7 @@
 
 use fastrand::Rng;
 
+use crate::sampling::MAX_DRAWS;
 use crate::{Access, Counting, Db, Keyspace, Record, Time};
 
 const POOL_SIZE: usize = 16;
@@ -110,6 +111,7 @@ impl Evictor {
         while total > 0 && seen < wanted && draws < samples * RARE {
             let index = weighted_db(keyspace, policy, rng.usize(..total));
             let db = &mut keyspace[index];
+            let due = (wanted - seen).div_ceil(KEYS_PER_SAMPLE + 1).min(MAX_DRAWS);
             let visit = |record: Record<'_>| {
                 if policy.covers(record) {
                     seen += 1;
@@ -120,8 +122,8 @@ impl Evictor {
                 db.sample_volatile(visit);
                 draws += RARE;
             } else {
-                db.sample(rng, visit);
-                draws += 1;
+                db.sample(rng, due, visit);
+                draws += due;
             }
         }
 

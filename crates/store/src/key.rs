@@ -77,6 +77,11 @@ impl Hash {
         Hash::in_slot(key, Slot::FIRST)
     }
 
+    /// That of no key in particular, for use within one table.
+    pub(crate) fn random(rng: &mut fastrand::Rng) -> Hash {
+        Hash(rng.u64(..))
+    }
+
     /// `bytes` must be those that were hashed.
     #[inline]
     pub fn key(self, bytes: &[u8]) -> Key<'_> {

@@ -1,10 +1,13 @@
 //! Samples of a database's keys, however unevenly its tables hold them.
 
+use arrayvec::ArrayVec;
 use fastrand::Rng;
 
+use crate::prefetch::prefetch;
 use crate::table::{Entry, Table};
-use crate::{Db, Record};
+use crate::{Db, Hash, Record};
 
+pub(crate) const MAX_DRAWS: usize = 8;
 /// A census reads every table, so one serves for up to this many samples.
 const CENSUS_LIFE: usize = 4096;
 /// How many samples of its life it loses by leading to a table that has since been emptied.
@@ -21,8 +24,9 @@ pub(crate) struct Sampler {
 }
 
 impl Db {
-    /// Visits a few keys, or by chance none. Each is about as likely as another.
-    pub(crate) fn sample(&mut self, rng: &mut Rng, visit: impl FnMut(Record<'_>)) {
+    /// Visits a few keys, or by chance none, for each of up to [`MAX_DRAWS`] draws. Each key is about
+    /// as likely as another. The draws go a step at a time together, so their cache misses overlap.
+    pub(crate) fn sample(&mut self, rng: &mut Rng, draws: usize, visit: impl FnMut(Record<'_>)) {
         if self.tables.len() > 1 && self.sampler.samples_left == 0 {
             let census = self.visible_tables().scan(0, |passed, (index, table)| {
                 *passed += table.len();
@@ -31,9 +35,18 @@ impl Db {
             self.sampler.census = census.collect();
             self.sampler.samples_left = self.len().min(CENSUS_LIFE);
         }
-        let chosen = self.sampler.choose_table(&self.tables, rng);
-        let Some(index) = chosen.filter(|&index| !self.hides(index)) else { return };
-        self.tables[index].segment(rng.u32(..)).neighbours(rng).for_each(visit);
+        let mut places = ArrayVec::<_, MAX_DRAWS>::new();
+        for _ in 0..draws.min(MAX_DRAWS) {
+            let chosen = self.sampler.choose_table(&self.tables, rng);
+            let Some(index) = chosen.filter(|&index| !self.hides(index)) else { continue };
+            let hash = Hash::random(rng);
+            let segment = self.tables[index].segment(hash.position());
+            prefetch(segment);
+            places.push((segment, hash));
+        }
+        places.iter().for_each(|&(segment, hash)| prefetch(segment.bucket_address(hash)));
+        places.iter().for_each(|&(segment, hash)| segment.prefetch_neighbours(hash));
+        places.iter().flat_map(|&(segment, hash)| segment.neighbours(hash)).for_each(visit);
     }
 
     /// Visits the keys of a segment that has a deadline. Repeated calls tour all such segments, so

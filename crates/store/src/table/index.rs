@@ -117,12 +117,9 @@ impl Index {
         }
     }
 
-    /// The offsets in any one bucket.
-    pub(super) fn random_bucket(
-        &self,
-        rng: &mut fastrand::Rng,
-    ) -> impl Iterator<Item = u16> + Clone {
-        let bucket = self.0.get(rng.usize(..self.0.len().max(1))).into_iter();
+    /// The offsets in the bucket where a search for `hash` starts.
+    pub(super) fn neighbours(&self, hash: Hash) -> impl Iterator<Item = u16> {
+        let bucket = self.0.get(hash.bucket(self.0.len())).into_iter();
         bucket.flat_map(|bucket| bucket.lanes_in_use().map(|lane| bucket.offsets[lane]))
     }
 

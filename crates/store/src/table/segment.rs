@@ -116,12 +116,17 @@ impl Segment {
         self.index.offsets().map(|offset| self.at(offset))
     }
 
-    /// A few records at random, or by chance none.
-    pub(crate) fn neighbours(&self, rng: &mut fastrand::Rng) -> impl Iterator<Item = Record<'_>> {
-        let offsets = self.index.random_bucket(rng);
-        // Only with all of them on their way do the cache misses overlap.
-        offsets.clone().for_each(|offset| prefetch(&self.arena[usize::from(offset)]));
-        offsets.map(|offset| self.at(offset))
+    /// The few records, or by chance none, that share a bucket with `hash`.
+    pub(crate) fn neighbours(&self, hash: Hash) -> impl Iterator<Item = Record<'_>> {
+        self.index.neighbours(hash).map(|offset| self.at(offset))
+    }
+
+    /// Most records straddle two cache lines, with their stamps in the second.
+    pub(crate) fn prefetch_neighbours(&self, hash: Hash) {
+        for offset in self.index.neighbours(hash).map(usize::from) {
+            prefetch(self.arena.as_ptr().wrapping_add(offset));
+            prefetch(self.arena.as_ptr().wrapping_add(offset + 63));
+        }
     }
 
     pub(super) fn random(&self, rng: &mut fastrand::Rng) -> Option<Record<'_>> {
