@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use skerry_net::settings::{self, Directive, Quirk, Setting, Settings};
+use skerry_net::settings::{self, Directive, Quirk, Setting, SettingValue, Settings};
+use skerry_net::trust::Secret;
 
 /// The command line of a server role.
 #[derive(Args)]
@@ -80,6 +81,8 @@ fn flag<S>(setting: &Setting<S>) -> Arg {
     let flag = match setting.quirk {
         // `redis-server --save` means `--save ""`.
         Some(Quirk::Repeated) => flag.num_args(0..).default_missing_value(""),
+        // It is known only so that it can be refused with a reason.
+        _ if setting.form == Secret::FORM => flag.allow_hyphen_values(true).hide(true),
         // The complaint about an unknown flag would show it.
         Some(Quirk::Secret) => flag.allow_hyphen_values(true),
         _ => flag,
@@ -127,7 +130,6 @@ fn id(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use clap::{CommandFactory, Parser};
-    use skerry_net::settings::SettingValue;
     use skerry_protocol::Address;
 
     use super::*;

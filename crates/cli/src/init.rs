@@ -57,6 +57,7 @@ pub(crate) struct Shape {
 type Spare = (Address, NodeId);
 
 pub(crate) async fn run(args: InitArgs) -> Result<()> {
+    args.operator.credentials.adopt()?;
     let (_, status) =
         args.wait_for("the sentinels", async || args.operator.connect().await).await?;
     if !status.topology.shards.is_empty() {

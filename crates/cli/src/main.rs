@@ -2,6 +2,7 @@
 
 mod bench;
 mod connection;
+mod credentials;
 mod data;
 mod drill;
 mod failover;
@@ -21,6 +22,7 @@ mod status;
 mod up;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{env, panic};
 
@@ -62,6 +64,10 @@ enum Command {
     #[command(after_help = flags::role_help("Examples:\n  \
         skerry proxy --port 6379 --cluster s1:26379"))]
     Proxy(RoleArgs<ProxySettings>),
+    /// Make a file with a new cluster secret, which only its owner can read
+    #[command(after_help = "A file that exists is left as it is.\n\nExamples:\n  \
+        skerry secret /etc/skerry/cluster-secret")]
+    Secret { file: PathBuf },
     /// Form a new cluster's shards from the nodes that have registered
     Init(init::InitArgs),
     /// Show a cluster's shards, nodes and sentinels
@@ -128,6 +134,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Node(args) => run_node(args.load()?)?,
         Command::Sentinel(args) => skerry_sentinel::run(args.load()?)?,
         Command::Proxy(args) => skerry_proxy::run(args.load()?)?,
+        Command::Secret { file } => credentials::make_secret(&file)?,
         Command::Init(args) => block_on(init::run(args))??,
         Command::Status(args) => block_on(status::show(args))??,
         Command::Check(args) => return block_on(status::check(args))?,

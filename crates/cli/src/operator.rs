@@ -7,6 +7,8 @@ use serde::Serialize;
 use skerry_net::cluster::{Sentinels, Status};
 use skerry_protocol::{Address, NodeId, Shard, Topology};
 
+use crate::credentials::MemberArgs;
+
 #[derive(clap::Args)]
 pub(crate) struct OperatorArgs {
     /// The client address of any node, proxy or sentinel of the cluster
@@ -18,15 +20,19 @@ pub(crate) struct OperatorArgs {
     /// Do not ask before doing harm
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    pub(crate) credentials: MemberArgs,
 }
 
 impl OperatorArgs {
     pub(crate) async fn connect(&self) -> Result<(Sentinels, Status)> {
+        let dialer = self.credentials.adopt()?;
         let connect = async {
-            let (sentinels, _) = Sentinels::discover(&self.cluster).await?;
+            let (sentinels, _) = Sentinels::discover(&self.cluster, dialer).await?;
             sentinels.status().await.map(|status| (sentinels, status))
         };
-        connect.await.with_context(|| format!("cannot examine {}", self.cluster))
+        let connected = connect.await.map_err(|error| self.credentials.advise(error));
+        connected.with_context(|| format!("cannot examine {}", self.cluster))
     }
 
     pub(crate) fn print<T: Serialize>(&self, value: &T, describe: fn(&T) -> String) -> Result<()> {

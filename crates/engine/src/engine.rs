@@ -43,6 +43,13 @@ impl Engine {
         self.services.clients.add(kind, addresses, doorbell, now)
     }
 
+    /// Notes that a client has proved that it has the cluster's secret.
+    pub fn admit_member(&mut self, client: ClientId) {
+        let mut session = self.services.clients.check_out(client).expect("it has no batch yet");
+        session.is_member = true;
+        self.services.clients.check_in(session);
+    }
+
     pub fn disconnect(&mut self, client: ClientId) {
         if self.services.clients.is_proxy(client) {
             self.services.watches.unwatch_all_of(client);

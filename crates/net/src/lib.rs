@@ -5,3 +5,5 @@ pub mod dial;
 pub mod info;
 pub mod process;
 pub mod settings;
+pub mod stream;
+pub mod trust;

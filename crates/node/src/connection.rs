@@ -1,11 +1,12 @@
 //! A client's connection: read a batch, run it, wait for the log to commit, write the replies.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use skerry_net::trust::{Arrival, Door};
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
 use skerry_protocol::command::Flags;
@@ -13,7 +14,7 @@ use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{CommandError, Side};
 use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -29,19 +30,31 @@ use crate::{busy, libraries, migration, persistence};
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
 const NOT_THE_MASTER: &str = "READONLY This node is no longer the master.";
 
-pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side) {
+pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side, door: Door) {
     loop {
-        let (stream, peer) = process::accept(&listener).await;
-        let Some(stream) = node.protected_mode.admit(stream, peer) else { continue };
-        tokio::spawn(serve(node.clone(), stream, peer, side));
+        let (socket, peer) = process::accept(&listener).await;
+        let (node, door) = (node.clone(), door.clone());
+        tokio::spawn(async move {
+            let is_protected = node.is_protected.load(Ordering::Relaxed);
+            if let Some(arrival) = door.admit(socket, peer, is_protected).await {
+                serve(node, arrival, side).await;
+            }
+        });
     }
 }
 
-async fn serve(node: Arc<Node>, stream: TcpStream, peer: SocketAddr, side: Side) {
-    let Ok(local) = stream.local_addr() else { return };
+async fn serve(node: Arc<Node>, arrival: Arrival, side: Side) {
+    let Arrival { stream, peer, local, is_member, input } = arrival;
     let (mut wire, mut missed) = (Wire::new(stream, node.layout), None);
+    wire.batch.requests.buffer().extend(input);
     let client = match busy::lock(&node, &mut wire, &mut missed).await {
-        Ok(mut core) => core.engine.connect(ClientKind::Normal, [peer, local], wire.bell.clone()),
+        Ok(mut core) => {
+            let client = core.engine.connect(ClientKind::Normal, [peer, local], wire.bell.clone());
+            if is_member {
+                core.engine.admit_member(client);
+            }
+            client
+        }
         Err(_) => return,
     };
     let mut connection = Connection {

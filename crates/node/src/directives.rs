@@ -5,7 +5,7 @@
 use skerry_net::settings::{Absent, Dialect};
 
 pub(crate) const REDIS_CONF: Dialect =
-    Dialect { absent: ABSENT, implied: &[("protected-mode", "yes")] };
+    Dialect { absent: ABSENT, implied: &[] };
 
 /// Each row is some names, the values that are harmless, and what is said of any other value.
 #[rustfmt::skip]
@@ -13,8 +13,8 @@ const ABSENT: &[Absent] = &[
     Absent::refused("requirepass", str::is_empty, "Skerry has no passwords, so anyone could connect"),
     Absent::refused("aclfile", str::is_empty, "Skerry has no users, so anyone could do anything"),
     Absent::refused("user...", is_open_default_user, "Skerry has no users, so anyone could do anything"),
-    Absent::refused("tls-port", zero, "Skerry has no TLS, so traffic would be in the clear"),
-    Absent::refused("tls-replication tls-cluster", no, "Skerry has no TLS, so traffic would be in the clear"),
+    Absent::refused("tls-key-file-pass tls-client-key-file-pass", str::is_empty, "a private key must be unencrypted, in a file that only this user can read"),
+    Absent::refused("tls-ca-cert-dir", str::is_empty, "the authorities must all be in `tls-ca-cert-file`"),
     Absent::refused("rename-command...", never, "every command would stay available under its own name"),
     Absent::refused("loadmodule...", never, "Skerry loads no modules (Bloom filters are built in)"),
     Absent::refused("replica-serve-stale-data|slave-serve-stale-data", yes, "a replica that has lost its master would go on serving reads"),
@@ -35,6 +35,9 @@ const ABSENT: &[Absent] = &[
     Absent::warned("shutdown-on-sigint... shutdown-on-sigterm...", |it| it == "default", "the signal acts as a plain SHUTDOWN"),
     Absent::warned("aof-timestamp-enabled", no, "the append-only file cannot be cut back to a time"),
     Absent::warned("replica-ignore-maxmemory|slave-ignore-maxmemory", yes, "a replica keeps whatever its master keeps"),
+    Absent::warned("tls-ciphers tls-ciphersuites", str::is_empty, "the ciphers are AES-GCM and ChaCha20-Poly1305, with forward secrecy"),
+    Absent::warned("tls-auth-clients-user", |it| it == "off", "a certificate logs no user in"),
+    Absent::warned("tls-auto-reload-interval", zero, "certificates are read only at the start"),
     Absent::warned("bind-source-addr", str::is_empty, "the system chooses the address of outgoing connections"),
     Absent::warned("replica-announce-ip|slave-announce-ip", str::is_empty, "a master lists a replica at the address that it connects from"),
     Absent::warned("replica-announce-port|slave-announce-port", zero, "a replica announces `port`"),
@@ -49,12 +52,9 @@ const ABSENT: &[Absent] = &[
     Absent::ignored("tcp-backlog tcp-keepalive socket-mark-id mptcp unixsocketperm unixsocketgroup gopher-enabled
         io-threads-do-reads io-threads-always-active events-per-io-thread min-io-threads-avoid-copy-reply
         prefetch-batch-max-size lookahead max-new-connections-per-cycle rdma-bind... rdma-rx-size rdma-completion-vector"),
-    // These mean nothing without `tls-port`, `tls-replication` or `tls-cluster`.
-    Absent::ignored("tls-cert-file tls-key-file tls-key-file-pass tls-client-cert-file tls-client-key-file
-        tls-client-key-file-pass tls-dh-params-file tls-ca-cert-file tls-ca-cert-dir tls-auth-clients
-        tls-auth-clients-user tls-protocols tls-ciphers tls-ciphersuites tls-prefer-server-ciphers
-        tls-session-caching tls-session-cache-size tls-session-cache-timeout tls-auto-reload-interval
-        max-new-tls-connections-per-cycle"),
+    // TLS.
+    Absent::ignored("tls-dh-params-file tls-prefer-server-ciphers tls-session-caching tls-session-cache-size
+        tls-session-cache-timeout max-new-tls-connections-per-cycle"),
     // Guards of things that a node does not have, or always guards.
     Absent::ignored("acllog-max-len acl-pubsub-default enable-protected-configs enable-debug-command
         enable-module-command sanitize-dump-payload lua-enable-insecure-api lua-enable-deprecated-api

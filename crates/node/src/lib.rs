@@ -19,7 +19,6 @@ mod memory;
 mod migration;
 mod node;
 mod persistence;
-mod protected_mode;
 mod relay;
 mod replication;
 pub mod rules;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use skerry_net::trust::{Door, Trust};
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -53,12 +54,13 @@ pub(crate) struct Membership {
     stored: Stored,
     identity: Identity,
     grpc: Vec<TcpListener>,
+    door: Door,
     stall_timeout: Duration,
 }
 
 impl Membership {
     /// `None` for a standalone node.
-    pub(crate) fn open(settings: &NodeSettings, folder: &DataFolder) -> Result<Option<Membership>> {
+    pub(crate) fn open(settings: &NodeSettings, trust: &Trust, folder: &DataFolder) -> Result<Option<Membership>> {
         let Some(address) = settings.address().filter(|_| !settings.sentinels.is_empty()) else {
             return Ok(None);
         };
@@ -76,13 +78,14 @@ impl Membership {
         let known: BTreeSet<_> =
             stored.sentinels.iter().chain(&settings.sentinels).cloned().collect();
         let sentinels =
-            Sentinels::new(&Vec::from_iter(known), stored.cluster)?.as_of(stored.sentinels_version);
+            Sentinels::new(&Vec::from_iter(known), stored.cluster, &trust.dialer)?.as_of(stored.sentinels_version);
         let external = settings.external_address.clone();
         let identity = Identity { member, address, external, sentinels };
         Ok(Some(Membership {
             stored,
             identity,
             grpc,
+            door: trust.door.clone(),
             stall_timeout: settings.engine_stall_timeout.0,
         }))
     }
@@ -101,7 +104,7 @@ impl Membership {
         io: &Handle,
         loaded: impl Future<Output = ()>,
     ) -> Result<()> {
-        let Membership { mut stored, identity, grpc, stall_timeout } = self;
+        let Membership { mut stored, identity, grpc, door, stall_timeout } = self;
         let sentinels = &identity.sentinels;
         let (me, topology) = (identity.member, sentinels.follow());
         let (proposer, proposals) = watch::channel(None);
@@ -119,7 +122,7 @@ impl Membership {
                 handover::watch_health(&node, stall_timeout)
             )
         };
-        tokio::try_join!(serve_member(grpc, topology.clone(), Some(service)), take_part).map(drop)
+        tokio::try_join!(serve_member(grpc, &door, topology.clone(), Some(service)), take_part).map(drop)
     }
 }
 
@@ -246,7 +249,7 @@ async fn obey(
             if let (Role::Master(shard), Layout::BySlot) = (Role::of(me, &latest), node.layout) {
                 migration::follow_topology(&node, core, &latest, shard);
             }
-            node.relay.observe(&latest, me);
+            node.relay.observe(&latest, me, &node.dialer);
             core.server.topology = latest.clone();
             crate::libraries::reconcile(&node, core);
         }

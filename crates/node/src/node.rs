@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use skerry_net::trust::Dialer;
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
 use skerry_protocol::resp::RequestLimits;
@@ -23,7 +24,6 @@ use crate::log::{Log, Position, Reign};
 use crate::memory;
 use crate::migration::Moving;
 use crate::persistence::{Chores, Files};
-use crate::protected_mode::ProtectedMode;
 use crate::relay::Relay;
 use crate::replication::MasterLink;
 use crate::rules::Grant;
@@ -39,6 +39,7 @@ pub(crate) struct Node {
     core: Mutex<Core>,
     pub(crate) log: Log,
     pub(crate) relay: Relay,
+    pub(crate) dialer: Dialer,
     /// `None` on a standalone node.
     pub(crate) identity: Option<Identity>,
     pub(crate) incarnation: Incarnation,
@@ -46,7 +47,7 @@ pub(crate) struct Node {
     pub(crate) started: Instant,
     /// Copies of what is in the core, for those that must not wait for it.
     pub(crate) request_limits: RwLock<RequestLimits>,
-    pub(crate) protected_mode: ProtectedMode,
+    pub(crate) is_protected: AtomicBool,
     pub(crate) topology: watch::Sender<Arc<Topology>>,
     pub(crate) key_count: AtomicU64,
     /// Set by the housekeeping, which needs the engine, and cleared by whoever watches for a stall.
@@ -107,7 +108,7 @@ pub(crate) struct Holds {
 }
 
 impl Node {
-    pub(crate) fn new(settings: NodeSettings, identity: Option<Identity>, bin: Bin) -> Node {
+    pub(crate) fn new(settings: NodeSettings, identity: Option<Identity>, dialer: Dialer, bin: Bin) -> Node {
         let layout = settings.layout();
         let databases = if layout == Layout::BySlot { 1 } else { settings.databases.get() };
         let mut keyspace = Keyspace::new(layout, databases, bin);
@@ -131,7 +132,8 @@ impl Node {
             layout,
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
-            protected_mode: ProtectedMode::new(settings.protected_mode),
+            is_protected: settings.protected_mode.into(),
+ dialer,
             topology: watch::Sender::default(),
             key_count: AtomicU64::new(0),
             has_progressed: AtomicBool::new(false),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use skerry_engine::{ClientLimits, KeyspaceEvents, Limits, MemoryLimit};
+use skerry_net::trust::Trust;
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_protocol::Address;
@@ -15,7 +16,7 @@ use crate::client_limits::{OutputLimits, Share};
 use crate::persistence::{FileName, Fsync, RdbFlavor, SaveRules};
 use crate::service::Supervisor;
 
-skerry_net::settings! {
+skerry_net::server_settings! {
     /// What a node can be told.
     pub struct NodeSettings {
         /// The port for clients and replicas. A cluster member also uses the port 10000 above it.
@@ -23,8 +24,9 @@ skerry_net::settings! {
         /// The addresses to listen on. `*` and `::*` are all of IPv4 and of IPv6. One that starts
         /// with `-` is skipped if the machine lacks it.
         bind: Vec<BindAddress> = "127.0.0.1", fixed;
-        /// Whether clients from other machines are turned away. A `redis.conf` implies `yes`.
-        protected_mode: bool = "no", live;
+        /// Whether clients from other machines are turned away while the default user has no
+        /// password.
+        protected_mode: bool = "yes", live;
         /// The data folder. One process uses it at a time.
         dir: PathBuf = ".", fixed;
         /// How much to log.
@@ -69,7 +71,7 @@ skerry_net::settings! {
         engine_stall_timeout: Seconds = "60", fixed;
         /// The master that a standalone node follows.
         replicaof: Option<Address> = "", fixed, aliases ["slaveof"];
-        /// The user as which a standalone replica signs in to a Redis or Valkey master.
+        /// The user as which a standalone replica signs in to its master.
         masteruser: Option<String> = "", live, aliases ["primaryuser"];
         /// Its password.
         masterauth: Option<String> = "", live + Secret, aliases ["primaryauth"];
@@ -194,14 +196,10 @@ impl NodeSettings {
         let is_sane = |ByteSize(size)| (1 << 20..=1 << 31).contains(&size);
         let size_fault = "argument must be between 1048576 and 2147483648 inclusive";
         let is_member = !self.sentinels.is_empty();
-        let is_exposed = self.bind.iter().any(|address| !address.ip.is_loopback());
         let faults = [
-            (self.port == 0, "port", "it cannot be 0: TCP is the only way to reach a node"),
-            (
-                self.protected_mode && is_member && is_exposed,
-                "protected-mode",
-                "a cluster member serves all who reach it: bind it to loopback, or set this to no",
-            ),
+            (self.announced_port() == 0, "port", "it cannot be 0 unless there is a `tls-port`"),
+            (!is_member && self.port == self.tls_port, "tls-port", "it cannot be `port` too"),
+(!is_member && self.tls_cluster, "tls-cluster", "it needs `sentinels`"),
             (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
             (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
             (self.lua_memory_limit.0 < 1 << 20, "lua-memory-limit", "it must be at least 1mb"),
@@ -239,7 +237,7 @@ impl NodeSettings {
                 "it needs `sentinels`",
             ),
             (
-                self.external_address.as_ref().is_some_and(|it| [0, self.port].contains(&it.port)),
+                self.external_address.as_ref().is_some_and(|it| [0, self.announced_port()].contains(&it.port)),
                 "external-address",
                 "it needs a port of its own, by which its clients are told apart",
             ),
@@ -252,7 +250,19 @@ impl NodeSettings {
         let bound = self.bind.first().map(|first| first.ip).filter(|ip| !ip.is_unspecified());
         let bound = bound.map(|ip| ip.to_string());
         let host = self.announce_host.clone().or(bound).filter(|host| Address::is_host(host))?;
-        Some(Address::new(host, self.port))
+        Some(Address::new(host, self.announced_port()))
+    }
+
+    /// A standalone node may have two ports. It tells its master of the one that is like its link.
+    pub(crate) fn announced_port(&self) -> u16 {
+        let is_plain = self.sentinels.is_empty() && !self.tls_replication && self.port != 0;
+        if is_plain { self.port } else { self.trust().member_port() }
+    }
+
+    /// Reads the secret and the certificates.
+    pub(crate) fn load_trust(&self) -> anyhow::Result<Trust> {
+        let trust = self.trust();
+        if self.sentinels.is_empty() { trust.for_standalone() } else { trust.for_member() }
     }
 
     pub(crate) fn layout(&self) -> Layout {

@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::thread;
+use std::{net, thread};
 use std::time::Duration;
 
+use skerry_net::trust::Door;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use skerry_net::process::{self, DataFolder};
@@ -31,8 +32,8 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     settings.validate()?;
     service::start_log(&settings)?;
     let folder = DataFolder::open(&settings.dir)?;
-    let external = settings.external_address.as_ref();
-    let listeners = process::listen_on_both_sides(&settings.bind, settings.port, external)?;
+    let trust = settings.load_trust()?;
+    let listeners = listen(&settings, &trust.door)?;
     let _pid_file = service::PidFile::write(&settings);
 
     let control = Builder::new_current_thread().enable_all().build()?;
@@ -52,29 +53,29 @@ pub fn run(settings: NodeSettings) -> Result<()> {
 
     let membership = {
         let _in_control = control.enter();
-        Membership::open(&settings, &folder)?
+        Membership::open(&settings, &trust, &folder)?
     };
     let identity = membership.as_ref().map(Membership::identity);
-    let node = Arc::new(Node::new(settings.clone(), identity, bin));
+    let node = Arc::new(Node::new(settings.clone(), identity, trust.dialer, bin));
     let syncing = node.clone();
     thread::Builder::new().name("sync".into()).spawn(move || syncing.log.keep_syncing())?;
     let listeners = {
         let _in_io = io.enter();
         // A file that outgrows its limit is then an error, like a full disk, and not a death.
         drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
-        let register = |(listener, side)| Ok((TcpListener::from_std(listener)?, side));
-        listeners.into_iter().map(register).collect::<Result<Vec<(_, Side)>>>()?
+        let register = |(listener, side, door)| Ok((TcpListener::from_std(listener)?, side, door));
+        listeners.into_iter().map(register).collect::<Result<Vec<_>>>()?
     };
     let (announce_loaded, loaded) = watch::channel(false);
     let loaded = || {
         let mut loaded = loaded.clone();
         async move { _ = loaded.wait_for(|&is_loaded| is_loaded).await }
     };
-    for (listener, side) in listeners {
+    for (listener, side, door) in listeners {
         let (node, loaded) = (node.clone(), loaded());
         io.spawn(async move {
             let _ = timeout(BRIEF_LOAD, loaded).await;
-            connection::accept(node, listener, side).await;
+            connection::accept(node, listener, side, door).await;
         });
     }
 
@@ -109,6 +110,19 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     outcome.and(closed)
 }
 
+/// Only a standalone node may have a port in the clear beside one for TLS.
+fn listen(settings: &NodeSettings, door: &Door) -> Result<Vec<(net::TcpListener, Side, Door)>> {
+    let NodeSettings { bind, external_address, port, .. } = settings;
+    let main_port = settings.trust().member_port();
+    let main = process::listen_on_both_sides(bind, main_port, external_address.as_ref())?;
+    let mut all = Vec::from_iter(main.into_iter().map(|(it, side)| (it, side, door.clone())));
+    if settings.sentinels.is_empty() && ![0, main_port].contains(port) {
+        let plain = process::listen(bind, *port)?;
+        all.extend(plain.into_iter().map(|it| (it, Side::Inside, door.without_tls())));
+    }
+    Ok(all)
+}
+
 /// Loads the data, and takes up a role.
 fn start(node: &Arc<Node>, settings: &NodeSettings) -> Result<()> {
     persistence::load(node, settings)?;
@@ -120,7 +134,7 @@ fn start(node: &Arc<Node>, settings: &NodeSettings) -> Result<()> {
     persistence::tend(node, core);
     tokio::spawn(persistence::keep_log(node.clone()));
     tokio::spawn(housekeeping::run(node.clone()));
-    tracing::info!("ready on port {}", settings.port);
+    tracing::info!("ready on port {}", settings.announced_port());
     service::report_ready(settings.supervised);
     Ok(())
 }

@@ -8,10 +8,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use skerry_engine::{Batch, Bell, Held};
+use skerry_net::stream::{Stream, send};
 use skerry_protocol::resp::Reply;
 use skerry_store::Layout;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use crate::memory::{Buffers, Uncounted};
 
@@ -28,7 +28,7 @@ const COUNTED_BUFFERS: usize = 32 << 10;
 const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Wire {
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Stream,
     pub(crate) batch: Batch,
     pub(crate) reply: Reply,
     pub(crate) bell: Arc<Bell>,
@@ -49,7 +49,7 @@ pub(crate) enum Event {
 }
 
 impl Wire {
-    pub(crate) fn new(stream: TcpStream, layout: Layout) -> Wire {
+    pub(crate) fn new(stream: Stream, layout: Layout) -> Wire {
         let (batch, reply) = (Batch::new(layout), Reply::default());
         let uncounted = Uncounted::new(Buffers::Client);
         Wire { stream, batch, reply, bell: Arc::default(), sent: 0, at_end: false, uncounted }
@@ -107,7 +107,7 @@ impl Wire {
 
     /// Sends all that is left.
     pub(crate) async fn flush(&mut self) -> io::Result<()> {
-        self.stream.write_all(&self.reply.bytes[self.sent..]).await?;
+        send(&mut self.stream, &self.reply.bytes[self.sent..]).await?;
         self.reply.bytes.clear();
         self.sent = 0;
         Ok(())
@@ -123,6 +123,7 @@ impl Wire {
                 Poll::Pending => break,
             }
         }
+        let _ = Pin::new(&mut self.stream).poll_flush(cx)?;
         // Moving no more than was sent keeps the cost of moving linear.
         if 2 * self.sent >= bytes.len() {
             bytes.drain(..std::mem::take(&mut self.sent));

@@ -2,18 +2,17 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use skerry_net::trust::Arrival;
 use skerry_engine::{Batch, ClientId, ClientKind, Desk, Manner, Sender, cacheable_keys};
 use skerry_net::process::hang_up;
 use skerry_protocol::Side;
 use skerry_protocol::command::{Command, CommandId};
 use skerry_protocol::resp::Args;
 use skerry_store::Time;
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -57,12 +56,17 @@ struct Seat(Rc<Proxy>, ClientId);
 impl Client {
     pub(crate) fn new(
         proxy: Rc<Proxy>,
-        stream: TcpStream,
-        addresses: [SocketAddr; 2],
+        arrival: Arrival,
         side: Side,
     ) -> Client {
-        let wire = Wire::new(stream, &proxy.settings);
-        let id = proxy.front.borrow_mut().connect(ClientKind::Normal, addresses, wire.bell.clone());
+        let Arrival { stream, peer, local, is_member, input } = arrival;
+        let mut wire = Wire::new(stream, &proxy.settings);
+        wire.traffic[0] = input.len() as u64;
+        wire.batch.requests.buffer().extend(input);
+        let id = proxy.front.borrow_mut().connect(ClientKind::Normal, [peer, local], wire.bell.clone());
+        if is_member {
+            proxy.front.borrow_mut().admit_member(id);
+        }
         let round = RefCell::new(Round::new(proxy.settings.reply_limit()));
         proxy.clients.update(|count| count + 1);
         Client {

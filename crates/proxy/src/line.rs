@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use skerry_net::dial::dial;
+use skerry_net::stream::{Stream, send};
+use skerry_net::trust::Dialer;
 use skerry_protocol::Address;
 use skerry_protocol::resp::{OwnedArgs, Protocol, ReplyScanner};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use crate::router::Peer;
@@ -20,19 +20,20 @@ const MAX_REPLY: u64 = 64 << 20;
 const MAX_IDLE: usize = 64;
 
 pub(crate) struct Line {
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Stream,
     protocol: Protocol,
 }
 
 impl Line {
     /// Succeeds once the node has answered, so a frozen one is sent nothing that matters.
     pub(crate) async fn open(
+        dialer: &Dialer,
         address: &Address,
         protocol: Protocol,
         greeting: Option<&str>,
     ) -> io::Result<Line> {
         let open = async {
-            let mut line = Line { stream: dial(address).await?, protocol };
+            let mut line = Line { stream: dialer.dial(address, CONNECT_TIMEOUT).await?, protocol };
             let hello = OwnedArgs::new(&["HELLO", &(protocol as u8).to_string()]);
             for request in [hello].into_iter().chain(greeting.map(|it| OwnedArgs::new(&[it]))) {
                 if let Some(error) = line.call(request.args().resp()).await?.strip_prefix(b"-") {
@@ -45,7 +46,7 @@ impl Line {
     }
 
     async fn call(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
-        self.stream.write_all(request).await?;
+        send(&mut self.stream, request).await?;
         let (mut reply, mut scanner) = (Vec::new(), ReplyScanner::default());
         while scanner.scan(&reply).map_err(io::Error::other)?.is_none() {
             let room = MAX_REPLY - reply.len() as u64;
@@ -67,7 +68,7 @@ impl Peer {
         let ask = async {
             let mut line = match self.idle_line(protocol) {
                 Some(line) => line,
-                None => Line::open(&self.address, protocol, None).await?,
+                None => Line::open(&self.dialer, &self.address, protocol, None).await?,
             };
             let reply = line.call(request).await?;
             let mut idle = self.idle_lines.borrow_mut();

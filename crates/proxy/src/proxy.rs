@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
+use skerry_net::trust::Trust;
 use skerry_engine::{Engine, Notice, Sender};
 use skerry_net::cluster::TopologyWatch;
 use skerry_protocol::{NodeId, Slot};
@@ -21,6 +22,7 @@ use crate::waits::Waits;
 
 pub(crate) struct Proxy {
     pub(crate) settings: ProxySettings,
+    pub(crate) trust: Trust,
     pub(crate) id: NodeId,
     pub(crate) front: RefCell<Engine>,
     pub(crate) router: RefCell<Router>,
@@ -36,7 +38,7 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    pub(crate) fn new(settings: ProxySettings) -> Proxy {
+    pub(crate) fn new(settings: ProxySettings, trust: Trust) -> Proxy {
         let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let mut front = Engine::front(settings.layout(), settings.engine_limits(), clock);
         front.services.clients.limits = settings.client_limits();
@@ -44,6 +46,7 @@ impl Proxy {
             id: NodeId::random(),
             front: front.into(),
             settings,
+            trust,
             router: RefCell::default(),
             scripts: RefCell::default(),
             waits: RefCell::default(),

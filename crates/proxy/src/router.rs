@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use skerry_net::trust::Dialer;
 use skerry_protocol::{Address, Incarnation, Member, NodeId, Shard, Slot, SlotSet, Topology};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, spawn_local};
@@ -40,6 +41,7 @@ pub(crate) struct Peer {
     pub(crate) id: NodeId,
     incarnation: Incarnation,
     pub(crate) address: Address,
+    pub(crate) dialer: Dialer,
     pub(crate) is_down: Cell<bool>,
     /// Wakes those who wait on one of its lines, when it is found down or has left.
     pub(crate) lost: Notify,
@@ -171,6 +173,7 @@ impl Peer {
             id,
             incarnation,
             address: address.clone(),
+            dialer: proxy.trust.dialer.clone(),
             is_down: Cell::new(false),
             lost: Notify::new(),
             idle_lines: RefCell::default(),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use skerry_net::trust::{Dialer, Trust};
 use anyhow::Context;
 use futures_util::future::select_ok;
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
@@ -29,20 +30,21 @@ pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
     let ProxySettings { loglevel: level, log_format: format, port, .. } = settings;
     process::Logging { level, format, role: "proxy", port }.start();
     settings.check()?;
-    let grpc_port = Address::new("", settings.port).grpc()?.port;
+    let (trust, port) = (settings.trust().for_member()?, settings.trust().member_port());
+    let grpc_port = Address::new("", port).grpc()?.port;
     let external = settings.external_address.as_ref();
-    let listeners = process::listen_on_both_sides(&settings.bind, settings.port, external)?;
+    let listeners = process::listen_on_both_sides(&settings.bind, port, external)?;
     let grpc_listeners = process::listen(&settings.bind, grpc_port)?;
-    tracing::info!("listening on port {}", settings.port);
+    tracing::info!("listening on port {port}");
 
     runtime()?.block_on(async {
         let (publisher, topology) = watch::channel(None);
         let members = settings.cluster.clone();
-        start(settings, listeners, topology.clone())?;
+        start(settings, trust.clone(), listeners, topology.clone())?;
         tokio::select! {
             () = process::stop_requested() => Ok(()),
-            ended = follow_cluster(&members, publisher) => ended,
-            ended = serve_member(grpc_listeners, topology, None) => ended,
+            ended = follow_cluster(&members, &trust.dialer, publisher) => ended,
+            ended = serve_member(grpc_listeners, &trust.door, topology, None) => ended,
         }
     })
 }
@@ -55,10 +57,11 @@ pub(crate) fn runtime() -> anyhow::Result<LocalRuntime> {
 /// Spawns the tasks that serve clients, routing by `topology`.
 pub(crate) fn start(
     settings: ProxySettings,
+    trust: Trust,
     listeners: Vec<(std::net::TcpListener, Side)>,
     topology: TopologyWatch,
 ) -> anyhow::Result<()> {
-    let proxy = Rc::new(Proxy::new(settings));
+    let proxy = Rc::new(Proxy::new(settings, trust));
     for (listener, side) in listeners {
         spawn_local(accept_clients(proxy.clone(), TcpListener::from_std(listener)?, side));
     }
@@ -69,17 +72,18 @@ pub(crate) fn start(
 
 async fn accept_clients(proxy: Rc<Proxy>, listener: TcpListener, side: Side) {
     loop {
-        let (stream, peer) = process::accept(&listener).await;
-        spawn_local(serve_client(proxy.clone(), stream, peer, side));
+        let (socket, peer) = process::accept(&listener).await;
+        spawn_local(serve_client(proxy.clone(), socket, peer, side));
     }
 }
 
-async fn serve_client(proxy: Rc<Proxy>, stream: TcpStream, peer: SocketAddr, side: Side) {
+async fn serve_client(proxy: Rc<Proxy>, socket: TcpStream, peer: SocketAddr, side: Side) {
+    let is_protected = proxy.settings.protected_mode;
+    let Some(arrival) = proxy.trust.door.admit(socket, peer, is_protected).await else { return };
     if proxy.clients.get() >= proxy.settings.maxclients.get() {
-        return process::turn_away(stream).await;
+        return process::turn_away(arrival.stream).await;
     }
-    let Ok(local) = stream.local_addr() else { return };
-    match Client::new(proxy, stream, [peer, local], side).serve().await {
+    match Client::new(proxy, arrival, side).serve().await {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
             tracing::warn!("closed the client at {peer}: {error}");
@@ -91,9 +95,10 @@ async fn serve_client(proxy: Rc<Proxy>, stream: TcpStream, peer: SocketAddr, sid
 /// Publishes the copy of the topology that one of `members` has, then the sentinels' newer ones.
 async fn follow_cluster(
     members: &[Address],
+    dialer: &Dialer,
     publisher: watch::Sender<Option<Arc<Topology>>>,
 ) -> anyhow::Result<()> {
-    let ((sentinels, first), _) = select_ok(members.iter().map(|m| Box::pin(discover(m)))).await?;
+    let ((sentinels, first), _) = select_ok(members.iter().map(|m| Box::pin(discover(m, dialer)))).await?;
     tracing::info!("following cluster {:.8}", first.cluster);
     let mut version = first.version;
     publisher.send_replace(Some(Arc::new(first)));
@@ -107,10 +112,10 @@ async fn follow_cluster(
 }
 
 /// Asks `member` until it answers. Only an address that can never be dialled is an error.
-async fn discover(member: &Address) -> Result<(Sentinels, Topology), Error> {
+async fn discover(member: &Address, dialer: &Dialer) -> Result<(Sentinels, Topology), Error> {
     let mut warn_at = Some(Instant::now() + DISCOVERY_GRACE);
     loop {
-        match Sentinels::discover(member).await {
+        match Sentinels::discover(member, dialer).await {
             found @ (Ok(_) | Err(Error::Address(_))) => return found,
             Err(error) if warn_at.take_if(|at| Instant::now() >= *at).is_some() => {
                 tracing::warn!("still looking for the cluster: {error}");

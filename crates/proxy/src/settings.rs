@@ -26,13 +26,16 @@ skerry_net::choice! {
     }
 }
 
-skerry_net::settings! {
+skerry_net::server_settings! {
     /// The settings of a proxy.
     pub struct ProxySettings {
         /// The port for clients. The port 10000 above it serves the topology.
         port: u16 = "7100", fixed;
         /// The addresses to listen on.
         bind: Vec<BindAddress> = "127.0.0.1", fixed;
+        /// Whether clients from other machines are turned away while the default user has no
+        /// password.
+        protected_mode: bool = "yes", fixed;
         /// How much to log.
         loglevel: LogLevel = "notice", fixed;
         /// How each line of the log is written. `legacy` is Valkey's name for `text`.
@@ -82,7 +85,7 @@ impl ProxySettings {
             !self.cluster.is_empty(),
             "the proxy has no cluster: set `cluster` to the HOST:PORT of any of its members"
         );
-        ensure!(self.port != 0, "`port` must not be 0");
+        ensure!(self.trust().member_port() != 0, "`port` must not be 0");
         ensure!(!self.shard_timeout.0.is_zero(), "`shard-timeout` must not be 0");
         for (name, limit) in [
             ("proto-max-bulk-len", self.proto_max_bulk_len),

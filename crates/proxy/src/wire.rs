@@ -14,7 +14,7 @@ use std::task::{Context, Poll, ready};
 use skerry_engine::{Batch, Bell, Held};
 use skerry_protocol::resp::Reply;
 use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use skerry_net::stream::Stream;
 
 use crate::ProxySettings;
 
@@ -22,7 +22,7 @@ use crate::ProxySettings;
 pub(crate) const FLUSH_BYTES: usize = 64 << 10;
 
 pub(crate) struct Wire {
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Stream,
     pub(crate) batch: Batch,
     pub(crate) reply: Reply,
     pub(crate) bell: Arc<Bell>,
@@ -46,7 +46,7 @@ pub(crate) enum Event {
 }
 
 impl Wire {
-    pub(crate) fn new(stream: TcpStream, settings: &ProxySettings) -> Wire {
+    pub(crate) fn new(stream: Stream, settings: &ProxySettings) -> Wire {
         let (mut batch, limits) = (Batch::new(settings.layout()), settings.request_limits());
         batch.requests.set_limits(limits);
         Wire {
@@ -129,7 +129,7 @@ impl Wire {
         }
         bytes.clear();
         self.sent = 0;
-        Poll::Ready(Ok(()))
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     #[inline]

@@ -90,7 +90,7 @@ async fn call_roll(
 }
 
 async fn introduce(sentinel: &Sentinel, address: &Address) -> Result<SentinelId> {
-    let other = group::introduce(address, Affiliation::default()).await?;
+    let other = group::introduce(address, Affiliation::new(None, &sentinel.trust.dialer)).await?;
     ensure!(!other.affiliated, "{address} already belongs to one");
     // With different lists, two sentinels could each take itself for the first.
     ensure!(

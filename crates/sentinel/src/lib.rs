@@ -63,6 +63,7 @@ fn run_until(
     stop: impl Future<Output = ()>,
     handover: Option<Duration>,
 ) -> anyhow::Result<()> {
+    let trust = settings.trust().for_member()?;
     let listeners = process::listen(&settings.bind, settings.address().grpc()?.port)?;
     let folder = DataFolder::open(&settings.dir)?;
     let scripts = Arc::new(Scripts::open(&settings, &folder)?);
@@ -70,9 +71,9 @@ fn run_until(
     // Clients and scripts have a thread of their own, so that they cannot delay a failover.
     let front = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let serve = async |sentinel: Arc<Sentinel>| {
-        let maxclients = settings.maxclients;
+        let (maxclients, is_protected) = (settings.maxclients.get(), settings.protected_mode);
         let clients =
-            clients::serve(sentinel.clone(), scripts.clone(), client_ports, maxclients.get());
+            clients::serve(sentinel.clone(), scripts.clone(), client_ports, maxclients, is_protected);
         let (clients, scripts) = (front.spawn(clients), front.spawn(scripts.run(sentinel.clone())));
         tokio::try_join!(sentinel.serve(listeners), async { clients.await? }, async {
             scripts.await?
@@ -85,7 +86,7 @@ fn run_until(
             // First, so that the signals are caught from the start.
             biased;
             () = &mut stop => return Ok(()),
-            started = Sentinel::start(&settings, &folder) => started?,
+            started = Sentinel::start(&settings, trust, &folder) => started?,
         };
         let leave = async {
             stop.await;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use skerry_net::trust::Dialer;
 use anyhow::{Context, Result};
 use futures_util::future::select_ok;
 use openraft::Instant as _;
@@ -26,6 +27,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 /// only the seat moves, and the sentinel then claims it as a newcomer.
 pub(crate) async fn open_store(
     settings: &SentinelSettings,
+    dialer: &Dialer,
     folder: &DataFolder,
 ) -> Result<(Store, Identity)> {
     let (store, mut identity) = Store::open(folder.path())?;
@@ -33,7 +35,7 @@ pub(crate) async fn open_store(
     if let (Some(cluster), Some(old)) = (identity.cluster, store.address()?)
         && old != address
     {
-        let sentinels = Sentinels::new(&settings.founders(), Some(cluster))?;
+        let sentinels = Sentinels::new(&settings.founders(), Some(cluster), dialer)?;
         sentinels.move_seat(identity.id, &address).await.with_context(|| {
             format!(
                 "the data folder {} belongs to the sentinel at {old}, and this one is at {address}\n\
@@ -89,23 +91,24 @@ fn hears_leader(sentinel: &Sentinel) -> bool {
 
 /// The group that this sentinel belongs to or, if it is new, the one that its settings lead to.
 async fn find_group(sentinel: &Sentinel) -> Result<Option<Sentinels>> {
+    let dialer = &sentinel.trust.dialer;
     if sentinel.topology().is_some() {
         let known = group::addresses(sentinel).into_iter().chain(sentinel.founders.clone());
         let known = Vec::from_iter(known.collect::<BTreeSet<_>>());
-        return Ok(Some(Sentinels::new(&known, sentinel.affiliation.cluster())?));
+        return Ok(Some(Sentinels::new(&known, sentinel.affiliation.cluster(), dialer)?));
     }
-    let listed = sentinel.founders.iter().map(|address| Box::pin(Sentinels::topology_at(address)));
+    let listed = sentinel.founders.iter().map(|address| Box::pin(Sentinels::topology_at(address, dialer)));
     let found = match select_ok(listed).await {
         Ok((topology, _)) => Some(topology),
         Err(_) => claimant(sentinel).await,
     };
-    Ok(found.map(|it| Sentinels::new(&it.sentinels, Some(it.cluster))).transpose()?)
+    Ok(found.map(|it| Sentinels::new(&it.sentinels, Some(it.cluster), dialer)).transpose()?)
 }
 
 /// The group that has been calling for a member at this address, if it has all that this sentinel
 /// lists. Otherwise the address has merely been reused, for a cluster that is yet to be founded.
 pub(crate) async fn claimant(sentinel: &Sentinel) -> Option<Topology> {
     let caller: Address = sentinel.caller.lock().clone()?;
-    let topology = Sentinels::topology_at(&caller).await.ok()?;
+    let topology = Sentinels::topology_at(&caller, &sentinel.trust.dialer).await.ok()?;
     sentinel.founders.iter().all(|it| topology.sentinels.contains(it)).then_some(topology)
 }

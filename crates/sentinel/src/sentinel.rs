@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use skerry_net::trust::Trust;
 use anyhow::{Context, Result};
 use openraft::Instant;
 use openraft::async_runtime::watch::WatchReceiver;
@@ -34,6 +35,7 @@ pub(crate) struct Sentinel {
     pub down_after: Duration,
     /// Set only once the cluster's id is on disk.
     pub affiliation: Affiliation,
+    pub trust: Trust,
     pub raft: Raft,
     /// The committed topology.
     pub topology: TopologyWatch,
@@ -66,11 +68,12 @@ pub(crate) enum CommitError {
 impl Sentinel {
     pub(crate) async fn start(
         settings: &SentinelSettings,
+        trust: Trust,
         folder: &DataFolder,
     ) -> Result<Arc<Sentinel>> {
-        let (store, Identity { id, run, cluster }) = seat::open_store(settings, folder).await?;
+        let (store, Identity { id, run, cluster }) = seat::open_store(settings, &trust.dialer, folder).await?;
         let address = settings.address();
-        let affiliation = Affiliation::new(cluster);
+        let affiliation = Affiliation::new(cluster, &trust.dialer);
         let (raft, topology, history) =
             raft::start(id, &address, store.clone(), affiliation.clone()).await.with_context(
                 || format!("cannot load the Raft log in {}", folder.path().display()),
@@ -82,6 +85,7 @@ impl Sentinel {
             founders: settings.founders(),
             down_after: settings.down_after_milliseconds.0,
             affiliation,
+            trust,
             raft,
             topology,
             history,

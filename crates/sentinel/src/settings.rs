@@ -15,13 +15,16 @@ use crate::Script;
 /// Below this, ordinary scheduling delays would pass for deaths.
 const SHORTEST_DOWN_AFTER: Duration = Duration::from_millis(50);
 
-skerry_net::settings! {
+skerry_net::server_settings! {
     /// How a sentinel runs.
     pub struct SentinelSettings {
         /// The port for Sentinel-aware clients. It serves gRPC 10000 above it.
         port: u16 = "26379", fixed;
         /// The IP addresses to listen on.
         bind: Vec<BindAddress> = "127.0.0.1", fixed;
+        /// Whether clients from other machines are turned away while the default user has no
+        /// password.
+        protected_mode: bool = "yes", fixed;
         /// The folder that holds this sentinel's id and its Raft log.
         dir: PathBuf = ".", fixed;
         /// How much to log.
@@ -50,7 +53,7 @@ skerry_net::settings! {
 
 impl SentinelSettings {
     pub(crate) fn address(&self) -> Address {
-        Address::new(&self.announce_host, self.port)
+        Address::new(&self.announce_host, self.trust().member_port())
     }
 
     pub(crate) fn founders(&self) -> Vec<Address> {
@@ -59,13 +62,13 @@ impl SentinelSettings {
 
     /// Checks what no one setting shows by itself.
     pub(crate) fn validate(&self) -> Result<()> {
-        ensure!(self.port != 0, "`port` cannot be 0: other members must know a sentinel's address");
+        ensure!(self.trust().member_port() != 0, "`port` cannot be 0: other members must know a sentinel's address");
         let host = &self.announce_host;
         ensure!(Address::is_host(host), "`announce-host` is {host:?}, which is not a host");
         if let Some(external) = &self.external_address {
             external.grpc()?;
             ensure!(
-                ![0, self.port].contains(&external.port),
+                ![0, self.trust().member_port()].contains(&external.port),
                 "`external-address` needs a port of its own, by which its clients are told apart"
             );
         }

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use skerry_net::trust::Dialer;
 use anyhow::Result;
 use futures_util::future::join_all;
 use skerry_net::cluster::{Error, Heartbeats};
@@ -58,9 +59,10 @@ pub(crate) async fn probe_all(
     topology: &Topology,
     members: Vec<Member>,
     limit: Duration,
+    dialer: &Dialer,
 ) -> Answers {
     let probe =
-        |member| async move { Some((member, Target::new(topology, member).probe(limit).await?)) };
+        |member| async move { Some((member, Target::new(topology, member).probe(limit, dialer).await?)) };
     join_all(members.into_iter().map(probe)).await.into_iter().flatten().collect()
 }
 
@@ -77,9 +79,9 @@ impl Target {
     }
 
     /// Asks for a report now, on a new connection. `None` if there is no answer within `limit`.
-    async fn probe(&self, limit: Duration) -> Option<Answer> {
+    async fn probe(&self, limit: Duration, dialer: &Dialer) -> Option<Answer> {
         let ask =
-            async { Heartbeats::open(&self.address, self.cluster, limit).await?.receive().await };
+            async { Heartbeats::open(&self.address, self.cluster, limit, dialer).await?.receive().await };
         match time::timeout(limit, ask).await.ok()? {
             Ok(report) if report.member == self.member => Some(Answer::Report(report)),
             Ok(_) | Err(Error::NotListening(_) | Error::ForeignCluster(_)) => Some(Answer::Absent),
@@ -119,7 +121,7 @@ impl Target {
         loop {
             let connection = async {
                 let mut heartbeats =
-                    Heartbeats::open(&self.address, self.cluster, interval).await?;
+                    Heartbeats::open(&self.address, self.cluster, interval, &sentinel.trust.dialer).await?;
                 loop {
                     let report = heartbeats.receive().await?;
                     // Whoever else answers does not vouch for this run, which the name may lead to

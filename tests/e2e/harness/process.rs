@@ -9,11 +9,14 @@ use tempfile::NamedTempFile;
 
 use super::{wait_for, wait_until};
 
+/// The cluster secret of every member and command, unless a test says otherwise.
+pub(crate) const SECRET: &str = "the-secret-of-the-tests";
+
 /// The binary under test, with `args`.
 pub(crate) fn skerry(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_skerry"));
     // Settings in the developer's environment must not reach it.
-    command.env_clear().args(args);
+    command.env_clear().env("SKERRY_CLUSTER_SECRET", SECRET).args(args);
     command
 }
 

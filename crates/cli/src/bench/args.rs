@@ -7,8 +7,9 @@ use skerry_protocol::Address;
 
 use super::presets::PRESETS;
 use super::template::Template;
+use crate::credentials::{LoginArgs, TlsArgs};
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub(crate) struct BenchArgs {
     /// What to run
     #[arg(default_value = "mixed", value_parser = presets(), conflicts_with = "commands")]
@@ -96,6 +97,11 @@ pub(crate) struct BenchArgs {
     /// Print the report as JSON
     #[arg(long)]
     pub(super) json: bool,
+
+    #[command(flatten)]
+    pub(super) login: LoginArgs,
+    #[command(flatten)]
+    pub(super) tls: TlsArgs,
 }
 
 fn presets() -> PossibleValuesParser {

@@ -4,11 +4,11 @@
 //! not read until it would block: once every reply is in, nothing more can be waiting.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use mio::net::TcpStream;
+use skerry_net::stream::BlockingStream;
+use skerry_protocol::Address;
 use skerry_protocol::resp::ReplyScanner;
 
 use super::ring::Pipeline;
@@ -18,8 +18,9 @@ const INITIAL_BUFFER: usize = 16 << 10;
 const MAX_REPLY: usize = 1 << 30;
 
 pub(super) struct Connection {
-    pub(super) stream: TcpStream,
-    pub(super) server: SocketAddr,
+    /// Its socket has been told not to block.
+    pub(super) stream: BlockingStream,
+    pub(super) server: Address,
     /// The index of the server among the masters, and so of its ring.
     pub(super) master: usize,
     /// Its first `filled` bytes are the start of an incomplete reply.
@@ -38,7 +39,7 @@ pub(super) struct Flight<'a> {
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, server: SocketAddr, master: usize) -> Connection {
+    pub(super) fn new(stream: BlockingStream, server: Address, master: usize) -> Connection {
         let (buffer, scanner) = (vec![0; INITIAL_BUFFER], ReplyScanner::default());
         Connection { stream, server, master, buffer, filled: 0, scanner }
     }
@@ -70,6 +71,7 @@ impl Connection {
             let Some(len) = unless_blocked(self.stream.write(unsent))? else { break };
             *unsent = &unsent[len..];
         }
+        unless_blocked(self.stream.flush())?;
         Ok(unsent.len() < before)
     }
 
@@ -111,7 +113,7 @@ impl Connection {
     }
 }
 
-fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
+fn unless_blocked<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         outcome => outcome.map(Some),

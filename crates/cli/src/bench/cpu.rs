@@ -3,12 +3,12 @@
 //! A server's time includes that of its finished children, since Redis writes its files in a fork.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::param::clock_ticks_per_second;
 use rustix::time::{ClockId, clock_gettime};
+use skerry_protocol::Address;
 
 use super::target::Target;
 
@@ -18,7 +18,7 @@ pub(super) struct Meter<'a> {
 }
 
 enum Source {
-    Info(SocketAddr),
+    Info(Address),
     Process(u32),
 }
 
@@ -32,7 +32,7 @@ impl Meter<'_> {
     /// Measures the processes `pids`, or without any, every server of `target`.
     pub(super) fn new<'a>(target: &'a Target, pids: &[u32]) -> Result<Meter<'a>> {
         let sources = match pids {
-            [] => target.servers().map(Source::Info).collect(),
+            [] => target.servers().cloned().map(Source::Info).collect(),
             pids => pids.iter().copied().map(Source::Process).collect(),
         };
         let meter = Meter { target, sources };
@@ -42,15 +42,15 @@ impl Meter<'_> {
     }
 
     pub(super) fn read(&self) -> Result<CpuTime> {
-        let servers = self.sources.iter().map(|source| match *source {
+        let servers = self.sources.iter().map(|source| match source {
             Source::Info(server) => self.reported_time(server),
-            Source::Process(pid) => process_time(pid).map(Some),
+            Source::Process(pid) => process_time(*pid).map(Some),
         });
         let generator = clock_gettime(ClockId::ProcessCPUTime).try_into()?;
         Ok(CpuTime { servers: servers.collect::<Result<_>>()?, generator })
     }
 
-    fn reported_time(&self, server: SocketAddr) -> Result<Option<Duration>> {
+    fn reported_time(&self, server: &Address) -> Result<Option<Duration>> {
         let info = self.target.open(server)?.info("cpu")?;
         let time = |field: &str| Duration::try_from_secs_f64(info.get(field)?.parse().ok()?).ok();
         let both = |suffix: &str| {

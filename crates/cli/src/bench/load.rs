@@ -4,12 +4,13 @@
 //! exactly the work that the servers did, and the connections are clean for the next run.
 
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use super::BenchArgs;
@@ -44,12 +45,12 @@ impl Load {
         let mut workers = workers.collect::<Result<Vec<_>>>()?;
         for index in 0..connections {
             let master = index % masters;
-            let server = target.masters[master].address;
+            let server = &target.masters[master].address;
             let mut session = target.open(server)?;
             // A server with too many clients accepts the connection, and refuses its first command.
             session.require(if resp3 { &["HELLO", "3"] } else { &["PING"] })?;
-            session.stream.set_nonblocking(true)?;
-            let connection = Connection::new(TcpStream::from_std(session.stream), server, master);
+            session.stream.socket().set_nonblocking(true)?;
+            let connection = Connection::new(session.stream, server.clone(), master);
             workers[index * threads / connections].adopt(connection)?;
         }
         Ok(Load { workers })
@@ -109,10 +110,11 @@ impl Worker {
         Ok(Worker { poll: Poll::new()?, connections: Vec::new(), timeout, longest_sleep })
     }
 
-    fn adopt(&mut self, mut connection: Connection) -> Result<()> {
+    fn adopt(&mut self, connection: Connection) -> Result<()> {
         let (token, both) =
             (Token(self.connections.len()), Interest::READABLE | Interest::WRITABLE);
-        self.poll.registry().register(&mut connection.stream, token, both)?;
+        let socket = connection.stream.socket().as_raw_fd();
+        self.poll.registry().register(&mut SourceFd(&socket), token, both)?;
         self.connections.push(connection);
         Ok(())
     }

@@ -23,6 +23,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use skerry_net::trust::Dialer;
 
 pub(crate) use args::BenchArgs;
 use cpu::Meter;
@@ -33,12 +34,16 @@ use ring::Renderer;
 use target::Target;
 use workload::Workload;
 
+use crate::connection::Pass;
+
 /// Long enough to hide round trips, whatever pipeline is measured afterwards.
 const PRELOAD_PIPELINE: usize = 64;
 
 pub(crate) fn run(args: BenchArgs) -> Result<()> {
     let workload = Workload::from_args(&args)?;
-    let target = Target::discover(&args.cluster, args.timeout)?;
+    let dialer = Dialer { secret: None, tls: args.tls.load()? };
+    let pass = Pass { dialer, login: args.login.words()? };
+    let target = Target::discover(&args.cluster, pass, args.timeout)?;
     let meter = Meter::new(&target, &args.pids)?;
     let keyspace = Keyspace::new(&args, &workload, &target)?;
     let mut renderer = Renderer::new(&keyspace, &workload, args.value_size, args.seed);

@@ -1,35 +1,35 @@
 //! One command at a time over a blocking socket, for all that happens outside the timed loop.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
+use skerry_net::stream::BlockingStream;
+use skerry_protocol::Address;
 use anyhow::{Context, Result, bail, ensure};
 use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
+
+use crate::connection::Pass;
 
 /// Far above the largest `CLUSTER SLOTS`.
 const MAX_REPLY: usize = 64 << 20;
 
 pub(super) struct Session {
-    pub(super) stream: TcpStream,
-    server: SocketAddr,
+    pub(super) stream: BlockingStream,
+    server: Address,
     timeout: Duration,
 }
 
 impl Session {
-    pub(super) fn open(server: SocketAddr, timeout: Duration) -> Result<Session> {
-        let stream = TcpStream::connect_timeout(&server, timeout)
-            .with_context(|| format!("cannot connect to {server}"))?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(timeout))?;
-        stream.set_write_timeout(Some(timeout))?;
-        Ok(Session { stream, server, timeout })
+    pub(super) fn open(pass: &Pass, server: &Address, timeout: Duration) -> Result<Session> {
+        let stream = pass.open_blocking(server, timeout);
+        let stream = stream.with_context(|| format!("cannot connect to {server}"))?;
+        Ok(Session { stream, server: server.clone(), timeout })
     }
 
     /// Runs a command that has to succeed.
     pub(super) fn require(&mut self, command: &[&str]) -> Result<()> {
-        let (server, name) = (self.server, command.join(" "));
+        let (server, name) = (self.server.clone(), command.join(" "));
         match self.call(command)? {
             Some(Value::Error(error)) => bail!("{server} refused {name}: {error}"),
             None => bail!("{server} closed the connection when it was sent {name}"),
@@ -52,7 +52,7 @@ impl Session {
 
     /// `None` if the server closes the connection.
     fn call(&mut self, command: &[&str]) -> Result<Option<Value>> {
-        let (server, name) = (self.server, command.join(" "));
+        let (server, name) = (self.server.clone(), command.join(" "));
         self.exchange(command).or_else(|error| match error.downcast_ref().map(io::Error::kind) {
             Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Ok(None),
             Some(ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
@@ -65,7 +65,7 @@ impl Session {
     fn exchange(&mut self, command: &[&str]) -> Result<Option<Value>> {
         let mut request = Vec::new();
         encode_request(&mut request, command);
-        self.stream.write_all(&request)?;
+        self.stream.send(&request)?;
 
         let (mut reply, mut scanner, mut chunk) = (Vec::new(), ReplyScanner::default(), [0; 4096]);
         while scanner.scan(&reply)?.is_none() {

@@ -3,15 +3,15 @@
 //! They are looked up once. If slots move during a run, the redirections count as errors.
 
 use std::collections::HashMap;
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use skerry_protocol::resp::Value;
 use skerry_protocol::{Address, Slot, SlotRange};
 
 use super::session::Session;
+use crate::connection::Pass;
 
 const REPLICA_POLL: Duration = Duration::from_millis(10);
 
@@ -19,36 +19,36 @@ pub(super) struct Target {
     pub(super) masters: Vec<Master>,
     /// In a cluster, the index in `masters` of each slot's owner.
     pub(super) owners: Option<Vec<usize>>,
+    pass: Pass,
     timeout: Duration,
 }
 
 pub(super) struct Master {
-    pub(super) address: SocketAddr,
-    pub(super) replicas: Vec<SocketAddr>,
+    pub(super) address: Address,
+    pub(super) replicas: Vec<Address>,
 }
 
 impl Target {
-    pub(super) fn discover(seed: &Address, timeout: Duration) -> Result<Target> {
-        let (address, mut session) = reach(seed, timeout)?;
+    pub(super) fn discover(seed: &Address, pass: Pass, timeout: Duration) -> Result<Target> {
+        let mut session = Session::open(&pass, seed, timeout)?;
         session.require(&["PING"])?;
-        let mut target = Target { masters: Vec::new(), owners: None, timeout };
+        let mut target = Target { masters: Vec::new(), owners: None, pass, timeout };
         match session.ask(&["CLUSTER", "SLOTS"])? {
             Some(slots) => target.add_cluster(seed, &slots)?,
-            None => target.add_master(address)?,
+            None => target.add_master(seed)?,
         }
         Ok(target)
     }
 
     /// Masters and replicas.
-    pub(super) fn servers(&self) -> impl Iterator<Item = SocketAddr> {
+    pub(super) fn servers(&self) -> impl Iterator<Item = &Address> {
         self.masters
             .iter()
             .flat_map(|master| master.replicas.iter().chain([&master.address]))
-            .copied()
     }
 
-    pub(super) fn open(&self, server: SocketAddr) -> Result<Session> {
-        Session::open(server, self.timeout)
+    pub(super) fn open(&self, server: &Address) -> Result<Session> {
+        Session::open(&self.pass, server, self.timeout)
     }
 
     /// Waits until replicas have applied all that their masters have. An asynchronous replica would
@@ -60,8 +60,8 @@ impl Target {
         };
         let deadline = Instant::now() + self.timeout;
         for Master { address, replicas } in self.masters.iter().filter(|m| !m.replicas.is_empty()) {
-            let goal = offset(*address)?;
-            for &replica in replicas {
+            let goal = offset(address)?;
+            for replica in replicas {
                 while offset(replica)? < goal {
                     ensure!(
                         Instant::now() < deadline,
@@ -83,7 +83,7 @@ impl Target {
         for (range, master) in &ranges {
             let index = *indexes.entry(master).or_insert(self.masters.len());
             if index == self.masters.len() {
-                self.add_master(reach(master, self.timeout)?.0)?;
+                self.add_master(master)?;
             }
             range.slots().for_each(|slot| owners[slot.index()] = Some(index));
         }
@@ -96,29 +96,17 @@ impl Target {
 
     /// Replicas are taken from `INFO`, which works outside a cluster too. Redis also leaves them
     /// out of `CLUSTER SLOTS` until the first write has reached them.
-    fn add_master(&mut self, address: SocketAddr) -> Result<()> {
+    fn add_master(&mut self, address: &Address) -> Result<()> {
         let info = self.open(address)?.info("replication")?;
         let listed = (0..).map_while(|index| info.get(&format!("slave{index}")));
         let replicas = listed.filter_map(|line| replica_address(line)).map(|replica| {
-            let reached = reach(&replica, self.timeout);
-            Ok(reached.with_context(|| format!("a replica of {address} is out of reach"))?.0)
+            let reached = self.open(&replica).map(|_| replica);
+            reached.with_context(|| format!("a replica of {address} is out of reach"))
         });
-        self.masters.push(Master { address, replicas: replicas.collect::<Result<_>>()? });
+        let replicas = replicas.collect::<Result<_>>()?;
+        self.masters.push(Master { address: address.clone(), replicas });
         Ok(())
     }
-}
-
-/// Connects to the first of a host's addresses that accepts.
-fn reach(server: &Address, timeout: Duration) -> Result<(SocketAddr, Session)> {
-    let addresses = (server.host.as_str(), server.port).to_socket_addrs();
-    let mut failure = anyhow!("{server} has no address");
-    for address in addresses.with_context(|| format!("cannot resolve {server}"))? {
-        match Session::open(address, timeout) {
-            Ok(session) => return Ok((address, session)),
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
 }
 
 /// Each range in a reply to `CLUSTER SLOTS`, with its master.

@@ -1,42 +1,39 @@
 //! A blocking connection that can pipeline, and can read a replication stream.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, Read};
 
+use skerry_net::stream::BlockingStream;
 use anyhow::{Result, bail, ensure};
 use skerry_protocol::Address;
 use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
 
 use super::PATIENCE;
+use crate::connection::Pass;
+use crate::credentials::as_member;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const BUFFER: usize = 256 * 1024;
 const MAX_LINE: u64 = 4096;
 
 /// A broken or silent connection gives an [`io::Error`], and is then of no more use.
 pub(super) struct Link {
-    pub(super) stream: BufReader<TcpStream>,
+    pub(super) stream: BufReader<BlockingStream>,
     reply: Vec<u8>,
     db: usize,
 }
 
 impl Link {
+    /// Connects to a member of the cluster, as its operator.
     pub(super) fn open(server: &Address) -> Result<Link> {
-        let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in (server.host.as_str(), server.port).to_socket_addrs()? {
-            connected =
-                connected.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
-        }
-        let stream = connected?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        Link::open_with(as_member(), server)
+    }
+
+    pub(super) fn open_with(pass: &Pass, server: &Address) -> Result<Link> {
+        let stream = pass.open_blocking(server, PATIENCE)?;
         Ok(Link { stream: BufReader::with_capacity(BUFFER, stream), reply: Vec::new(), db: 0 })
     }
 
     pub(super) fn send_bytes(&mut self, requests: &[u8]) -> Result<()> {
-        Ok(self.stream.get_mut().write_all(requests)?)
+        Ok(self.stream.get_mut().send(requests)?)
     }
 
     pub(super) fn send(&mut self, command: &[impl AsRef<[u8]>]) -> Result<()> {

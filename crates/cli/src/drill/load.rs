@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::report::Counts;
-use crate::connection::Connection;
+use crate::connection::{Connection, Pass};
 
 const KEY_PREFIX: &str = "skerry-drill:";
 /// Clients that follow the topology.
@@ -37,6 +37,7 @@ pub(super) struct Load {
 
 struct Shared {
     key: String,
+    pass: Pass,
     /// As it is before the fault.
     shard: Shard,
     topology: TopologyWatch,
@@ -63,12 +64,13 @@ enum Job {
 }
 
 impl Load {
-    pub(super) fn new(sentinels: &Sentinels, shard: &Shard) -> Load {
+    pub(super) fn new(sentinels: &Sentinels, shard: &Shard, pass: &Pass) -> Load {
         let owns =
             |key: &String| shard.slots.iter().any(|it| it.contains(Slot::of(key.as_bytes())));
         let mut keys = std::iter::repeat_with(|| format!("{KEY_PREFIX}{:016x}", fastrand::u64(..)));
         let shared = Shared {
             key: keys.find(owns).expect("the keys never run out"),
+            pass: pass.clone(),
             shard: shard.clone(),
             topology: sentinels.follow(),
             ledger: watch::Sender::default(),
@@ -89,10 +91,10 @@ impl Load {
     /// Fails with the master's reason if it takes no writes.
     pub(super) async fn start(&mut self) -> Result<()> {
         let (master, epoch) = self.shared.master_from(self.shared.shard.epoch).await;
-        let first_write = async { self.shared.write(&mut connect(&master).await?, epoch).await };
+        let first_write = async { self.shared.write(&mut connect(&self.shared.pass, &master).await?, epoch).await };
         first_write.await.with_context(|| format!("cannot write to {master}"))?;
         for job in STRAGGLERS {
-            let (shared, connection) = (self.shared.clone(), connect(&master).await?);
+            let (shared, connection) = (self.shared.clone(), connect(&self.shared.pass, &master).await?);
             self.clients.spawn(async move { shared.straggle(job, connection).await });
         }
         for job in FOLLOWERS {
@@ -134,7 +136,7 @@ impl Load {
         // A write that arrived after the key was deleted would make it again.
         let _ = timeout(GRACE, clients.join_all()).await;
         let (master, _) = shared.master_from(shared.shard.epoch).await;
-        let bitmap = match connect(&master).await?.require(&["GETDEL", &shared.key]).await? {
+        let bitmap = match connect(&shared.pass, &master).await?.require(&["GETDEL", &shared.key]).await? {
             Value::Bulk(bitmap) => bitmap,
             _ => Vec::new(),
         };
@@ -156,7 +158,7 @@ impl Shared {
     async fn follow(&self, job: Job) {
         while !*self.is_over.borrow() {
             let (master, epoch) = self.master_from(self.shard.epoch).await;
-            let work = async { self.work(job, connect(&master).await?, epoch).await };
+            let work = async { self.work(job, connect(&self.pass, &master).await?, epoch).await };
             tokio::select! {
                 _ = work => sleep(PAUSE).await,
                 _ = self.master_from(epoch.next()) => {}
@@ -231,8 +233,8 @@ pub(super) fn master_address(topology: &Topology, shard: &Shard) -> Address {
 }
 
 /// Asks for the role first, as Sentinel clients do: outside a cluster, a replica serves any read.
-async fn connect(master: &Address) -> Result<Connection> {
-    let mut connection = Connection::open(master).await?;
+async fn connect(pass: &Pass, master: &Address) -> Result<Connection> {
+    let mut connection = pass.open(master).await?;
     let reply = connection.require(&["ROLE"]).await?;
     let Some([role, ..]) = reply.as_array() else { bail!("{master} does not tell its role") };
     ensure!(role.as_str() == Some("master"), "{master} is not a master");

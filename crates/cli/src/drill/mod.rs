@@ -23,6 +23,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::connection::Pass;
+use crate::credentials::{LoginArgs, as_member};
 use crate::operator::OperatorArgs;
 
 #[derive(clap::Args)]
@@ -53,6 +55,8 @@ pub(crate) struct DrillArgs {
     timeout: u16,
     #[command(flatten)]
     operator: OperatorArgs,
+    #[command(flatten)]
+    login: LoginArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -79,6 +83,8 @@ impl Fault {
 /// What every round shares.
 struct Drill {
     sentinels: Sentinels,
+    /// How the load gets in: as a user if one was named, and otherwise as the operator.
+    pass: Pass,
     shard: String,
     fault: Fault,
     with_leader: bool,
@@ -90,8 +96,13 @@ struct Drill {
 pub(crate) async fn run(args: DrillArgs) -> Result<ExitCode> {
     let (sentinels, status) = args.operator.connect().await?;
     let first = || status.topology.shards.first().map(|shard| shard.name.clone());
+    let pass = match args.login.words()? {
+        login if login.is_empty() => as_member().clone(),
+        login => Pass { dialer: as_member().dialer.without_secret(), login },
+    };
     let drill = Drill {
         sentinels,
+        pass,
         shard: args.shard.or_else(first).context("the cluster has no shards")?,
         fault: args.fault,
         with_leader: args.with_leader,

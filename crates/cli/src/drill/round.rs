@@ -56,7 +56,7 @@ impl Plan {
     }
 
     pub(super) async fn carry_out(self, drill: &Drill) -> Result<Round> {
-        let mut load = Load::new(&drill.sentinels, &self.shard);
+        let mut load = Load::new(&drill.sentinels, &self.shard, &drill.pass);
         let times = self.exercise(drill, &mut load).await;
         let recovery = recover(drill).await;
         let key = load.key().to_owned();

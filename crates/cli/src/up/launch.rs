@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::Path;
+use std::path::{self, Path};
 
 use anyhow::{Result, ensure};
 use skerry_net::process::{BindAddress, listen};
-use skerry_net::settings::{self, Assignment, SettingValue, Settings};
+use skerry_net::settings::{self, Assignment, Quirk, SettingValue, Settings, VARIABLE_PREFIX};
 use skerry_node::NodeSettings;
 use skerry_protocol::Address;
-use skerry_sentinel::Script;
+use skerry_net::trust::{Dialer, Secret};
+use skerry_proxy::ProxySettings;
+use skerry_sentinel::{Script, SentinelSettings};
 
 use super::layout::{Layout, Role, Seat};
+use crate::credentials::{DEFAULT_FOLDER, SECRET_FILE};
 
 /// Settings of a node that follow from the layout, or from being run by `up`.
-pub(super) const DECIDED_BY_UP: [&str; 7] = [
+pub(super) const DECIDED_BY_UP: [&str; 8] = [
+    "tls-port",
     "sentinels",
     "cluster-enabled",
     "external-address",
@@ -27,6 +31,9 @@ pub(super) const DECIDED_BY_UP: [&str; 7] = [
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 4] = ["port", "dir", "notification-script", "client-reconfig-script"];
 const FOR_SENTINELS_TOO: [&str; 3] = ["loglevel", "log-format", "down-after-milliseconds"];
+/// Those whose names start with one of these go to every role that has them.
+const FOR_EVERY_ROLE: [&str; 6] =
+    ["cluster-secret", "tls-", "protected-mode", "requirepass", "acl", "user"];
 const FOR_THE_PROXY_TOO: [&str; 5] =
     ["loglevel", "log-format", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
 
@@ -59,19 +66,57 @@ impl Launch {
         assignments.retain(|assignment| !FLAGS_OF_UP.contains(&assignment.name.as_str()));
         let mut node: NodeSettings = settings::resolve(&assignments)?;
         let mut given = BTreeMap::new();
-        for Assignment { name, origin, .. } in assignments {
+        for Assignment { name, value, origin, .. } in assignments {
             let setting = NodeSettings::find(&name);
             let name = setting.map_or(name, |setting| setting.name());
             ensure!(
                 !DECIDED_BY_UP.contains(&name.as_str()),
                 "`{name}` {origin} cannot be passed to the nodes: `skerry up` decides it"
             );
-            given.extend(setting.map(|setting| (name, (setting.get)(&node))));
+            // This one cannot be read back.
+            let as_typed = (name == "cluster-secret").then_some(value);
+            given.extend(setting.map(|it| (name, as_typed.unwrap_or_else(|| (it.get)(&node)))));
         }
         // Any sentinel will do to have the settings checked as a member's.
         node.sentinels = vec![Address::new(LOOPBACK.to_string(), 1)];
         node.validate()?;
         Ok(Launch { given, node, scripts })
+    }
+
+    /// Reads the certificates and the secret, which is made in `folder` unless one was given.
+    pub(super) fn establish_trust(&mut self, folder: &Path) -> Result<Dialer> {
+        if self.node.trust().secret()?.is_none() {
+            let file = folder.join(SECRET_FILE);
+            Secret::create(&file)?;
+            self.node.cluster_secret_file = Some(file);
+        }
+        // Any port will do here too.
+        self.node.tls_port = self.has_tls().into();
+        Ok(self.node.trust().for_member()?.dialer)
+    }
+
+    /// The flags that an operator's command needs, beyond its defaults.
+    pub(super) fn operator_flags(&self) -> String {
+        let node = &self.node;
+        let default = path::absolute(Path::new(DEFAULT_FOLDER).join(SECRET_FILE)).ok();
+        let (certificate, key) = match node.tls_client_cert_file {
+            Some(_) => (&node.tls_client_cert_file, &node.tls_client_key_file),
+            None => (&node.tls_cert_file, &node.tls_key_file),
+        };
+        let files = [
+            ("cluster-secret-file", &node.cluster_secret_file, node.cluster_secret_file != default),
+            ("tls-ca-cert-file", &node.tls_ca_cert_file, self.has_tls()),
+            ("tls-cert-file", certificate, self.has_tls()),
+            ("tls-key-file", key, self.has_tls()),
+        ];
+        let needed = files.into_iter().filter(|(_, file, is_needed)| *is_needed && file.is_some());
+        needed.map(|(name, file, _)| format!(" --{name} {}", file.render())).collect()
+    }
+
+    /// Any one of the files is taken as asking for it, so that a missing one is an error.
+    fn has_tls(&self) -> bool {
+        let NodeSettings { tls_cert_file, tls_key_file, tls_ca_cert_file, .. } = &self.node;
+        [tls_cert_file, tls_key_file, tls_ca_cert_file].into_iter().any(Option::is_some)
     }
 
     /// What to say of the Redis directives that were given, which the nodes are not told of.
@@ -88,7 +133,10 @@ impl Launch {
         };
         let sentinels = self.sentinels(layout).iter().map(Address::to_string).collect::<Vec<_>>();
 
-        set("port", &seat.port.to_string());
+        set(if self.has_tls() { "tls-port" } else { "port" }, &seat.port.to_string());
+        if let Some(file) = &self.node.cluster_secret_file {
+ set("cluster-secret-file", file);
+}
         if seat.role == Role::Proxy {
             set("cluster", &sentinels.join(","));
         } else {
@@ -102,17 +150,30 @@ impl Launch {
             set("notification-script", &self.scripts.notification_script.render());
             set("client-reconfig-script", &self.scripts.client_reconfig_script.render());
         }
-        for (name, value) in &self.given {
-            let applies = match seat.role {
-                Role::Node => true,
-                Role::Sentinel => FOR_SENTINELS_TOO.contains(&name.as_str()),
-                Role::Proxy => FOR_THE_PROXY_TOO.contains(&name.as_str()),
-            };
-            if applies {
-                set(name, value);
-            }
+        for (name, value) in self.given_to(seat.role).filter(|(name, _)| !is_secret(name)) {
+            set(name, value);
         }
         arguments
+    }
+
+    /// The variables that tell `seat` the secrets.
+    pub(super) fn variables(&self, seat: &Seat) -> Vec<(String, String)> {
+        let variable = |name: &str| VARIABLE_PREFIX.to_owned() + &name.replace('-', "_").to_uppercase();
+        let secrets = self.given_to(seat.role).filter(|(name, _)| is_secret(name));
+        secrets.map(|(name, value)| (variable(name), value.clone())).collect()
+    }
+
+    fn given_to(&self, role: Role) -> impl Iterator<Item = (&String, &String)> {
+        self.given.iter().filter(move |(name, _)| {
+            let is_common = FOR_EVERY_ROLE.iter().any(|start| name.starts_with(start));
+            match role {
+                Role::Node => true,
+                Role::Sentinel if is_common => SentinelSettings::find(name).is_some(),
+                Role::Proxy if is_common => ProxySettings::find(name).is_some(),
+                Role::Sentinel => FOR_SENTINELS_TOO.contains(&name.as_str()),
+                Role::Proxy => FOR_THE_PROXY_TOO.contains(&name.as_str()),
+            }
+        })
     }
 
     pub(super) fn sentinels(&self, layout: Layout) -> Vec<Address> {
@@ -142,4 +203,8 @@ impl Launch {
     fn bind(&self, seat: &Seat) -> Vec<BindAddress> {
         if seat.role == Role::Sentinel { vec![LOOPBACK.into()] } else { self.node.bind.clone() }
     }
+}
+
+fn is_secret(name: &str) -> bool {
+    NodeSettings::find(name).is_some_and(|setting| setting.quirk == Some(Quirk::Secret))
 }

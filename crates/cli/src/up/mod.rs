@@ -22,6 +22,7 @@ use skerry_net::process::{DataFolder, stop_requested};
 use skerry_node::NodeSettings;
 use supervisor::{Job, Supervisor};
 
+use crate::credentials::{self, DEFAULT_FOLDER, as_member};
 use crate::flags::SettingFlags;
 use crate::health::{Health, probe};
 use crate::init;
@@ -34,14 +35,15 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(mut_args = hide_if_decided_by_up)]
-#[command(after_help = "Settings are passed to every node.\n\n\
+#[command(after_help = "Settings are passed to every node. Those of passwords and TLS go to every \
+    process, and TLS is on if it is given --tls-cert-file.\n\n\
     Examples:\n  \
     skerry up\n  \
     skerry up --dir cache --shards 4 --maxmemory 1gb --maxmemory-policy allkeys-lru\n  \
     skerry up --unsharded --replicas 2")]
 pub(crate) struct UpArgs {
     /// The folder for the data and the logs of every process
-    #[arg(long, env = "SKERRY_DIR", default_value = "skerry-data")]
+    #[arg(long, env = "SKERRY_DIR", default_value = DEFAULT_FOLDER)]
     dir: PathBuf,
     #[command(flatten)]
     layout: LayoutArgs,
@@ -63,6 +65,7 @@ pub(crate) async fn run(args: UpArgs) -> Result<()> {
     let (layout, folder) = (cluster.layout, cluster.folder.path());
     let job = |seat: Seat| Job {
         arguments: cluster.launch.arguments(&seat, layout, folder),
+        variables: cluster.launch.variables(&seat),
         name: seat.name,
         program: program.clone(),
         folder: folder.to_owned(),
@@ -100,6 +103,7 @@ async fn serve(
     let proxy = cluster.launch.address(&cluster.layout.proxy());
     say(cluster.endpoints(&health));
     say(format!("\ndata and logs are in {}", cluster.folder.path().display()));
+    say(format!("to look at it: skerry status --cluster {proxy}{}", cluster.launch.operator_flags()));
     say(format!("ready in {:.2}s: connect to {proxy}", started.elapsed().as_secs_f64()));
     future::pending().await
 }
@@ -113,12 +117,13 @@ struct LocalCluster {
 impl LocalCluster {
     /// Checks all that can be checked before a process starts or the folder is tied to a layout.
     fn prepare(args: &UpArgs) -> Result<LocalCluster> {
-        let launch = Launch::new(&args.settings.given, args.scripts.clone())?;
+        let mut launch = Launch::new(&args.settings.given, args.scripts.clone())?;
         launch.warnings().for_each(say);
         let folder = DataFolder::open(&args.dir)?;
         let stored = folder.read_json(LAYOUT_FILE)?;
         let layout = args.layout.resolve(stored);
         let layout = layout.with_context(|| format!("cannot start in {}", args.dir.display()))?;
+        credentials::adopt(launch.establish_trust(folder.path())?);
         launch.check_ports(layout)?;
         if stored.is_none() {
             folder.write_json(LAYOUT_FILE, &layout)?;
@@ -128,7 +133,7 @@ impl LocalCluster {
 
     /// Has no deadline: a shard that waits for an operator needs the rest to keep running.
     async fn wait_until_ready(&self) -> Result<Health> {
-        let sentinels = Sentinels::new(&self.launch.sentinels(self.layout), None)?;
+        let sentinels = Sentinels::new(&self.launch.sentinels(self.layout), None, &as_member().dialer)?;
         let mut last_notice = Instant::now();
         loop {
             match self.advance(&sentinels).await {

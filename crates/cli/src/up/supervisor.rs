@@ -45,6 +45,8 @@ pub(super) struct Job {
     pub(super) name: String,
     pub(super) program: PathBuf,
     pub(super) arguments: Vec<OsString>,
+    /// Secrets, which any user could read among the arguments.
+    pub(super) variables: Vec<(String, String)>,
     /// Where its `.log` and `.pid` files go.
     pub(super) folder: PathBuf,
 }
@@ -136,6 +138,7 @@ impl Job {
                 command.env_remove(variable);
             }
         }
+        command.envs(self.variables.iter().cloned());
         let mut child =
             command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
         fs::write(&pid_file, format!("{}\n", child.id().unwrap_or_default()))

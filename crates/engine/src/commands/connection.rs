@@ -25,6 +25,8 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
         Echo => cx.reply.bulk(&req[1]),
         Hello => hello(cx, req)?,
         Auth => handshake::auth(req.args, cx.reply)?,
+        // A proof that is offered in its proper place never gets this far.
+        Member => return Err("ERR only a cluster member takes this, and only as the first request".into()),
         Select => database::select(cx, req)?,
         ReadOnly | ReadWrite => {
             cx.require_sharded()?;
@@ -45,6 +47,11 @@ impl Context<'_> {
     #[inline]
     pub fn is_sharded(&self) -> bool {
         self.db.keyspace.layout() == Layout::BySlot
+    }
+
+    pub fn require_member(&self) -> Outcome {
+        let refusal = "NOPERM only a member of the cluster, or its operator, may send this";
+        self.session.is_member.then_some(()).ok_or(refusal.into())
     }
 
     pub fn require_sharded(&self) -> Outcome {

@@ -30,7 +30,7 @@ mod string;
 mod tracking;
 mod transaction;
 
-use skerry_protocol::command::{CommandId, StringCommand, reply_command};
+use skerry_protocol::command::{CommandId, Flags, StringCommand, reply_command};
 use skerry_protocol::resp::Reply;
 use skerry_protocol::{CommandError, excerpt};
 pub use transaction::aborted;
@@ -55,6 +55,9 @@ pub(crate) fn dispatch_out_of_line(
     req: &Request<'_>,
     host: &mut dyn Host,
 ) -> Outcome {
+    if req.command.has(Flags::FOR_MEMBERS) {
+        admit_internal(cx, req)?;
+    }
     match req.command.id {
         CommandId::String(command) => string::run(command, cx, req),
         CommandId::Stream(command) => stream::run(command, cx, req),
@@ -87,6 +90,14 @@ pub(crate) fn dispatch_out_of_line(
 #[inline]
 fn reply_value(reply: &mut Reply, value: Option<&[u8]>, limit: usize) {
     if reply.bytes.len() > limit { reply.error(REPLY_TOO_LONG) } else { reply.bulk_or_null(value) }
+}
+
+/// A standalone node has no members. Its users may send what only observes, if their rules allow.
+#[cold]
+fn admit_internal(cx: &Context<'_>, req: &Request<'_>) -> Outcome {
+    let is_standalone = cx.services.outbox.is_none();
+    let only_observes = matches!(req.command.id, CommandId::Diagnostic(_));
+    if is_standalone && only_observes { Ok(()) } else { cx.require_member() }
 }
 
 /// For a subcommand with more arguments than it can use.

@@ -5,6 +5,8 @@ use std::{io, iter};
 use skerry_protocol::{Address, AddressError};
 use tonic::Code;
 
+use crate::trust;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -17,7 +19,7 @@ pub enum Error {
     /// There was no answer, so a change may or may not have been made. Asking again is safe.
     #[error("{0}")]
     Unavailable(String),
-    /// The other side belongs to another cluster.
+    /// The other side belongs to another cluster, or has another secret.
     #[error("{0}")]
     ForeignCluster(String),
     /// The request was understood and turned down. Asking again will not help.
@@ -29,12 +31,14 @@ impl Error {
     /// Explains a failed call to the member whose client address is `address`.
     pub fn of_call(address: &Address, status: &tonic::Status) -> Error {
         let causes = || iter::successors(std::error::Error::source(status), |cause| cause.source());
-        let refused = causes()
-            .filter_map(|cause| cause.downcast_ref::<io::Error>())
-            .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
+        let failure = causes().find_map(|cause| cause.downcast_ref::<io::Error>());
+        let refused = failure.is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
         let message = status.message();
         match status.code() {
             _ if refused => Error::NotListening(address.clone()),
+            _ if let Some(mismatch) = failure.filter(|it| trust::is_wrong_secret(it)) => {
+                Error::ForeignCluster(format!("{address}: {mismatch}"))
+            }
             Code::PermissionDenied => Error::ForeignCluster(format!("{address}: {message}")),
             Code::FailedPrecondition | Code::InvalidArgument => Error::Refused(message.to_owned()),
             Code::Unimplemented => {

@@ -17,6 +17,7 @@ use super::wire::proto;
 use super::wire::proto::pulse_client::PulseClient;
 use super::wire::proto::pulse_server::{self, PulseServer};
 use super::{Error, NodeReport, TopologyWatch};
+use crate::trust::{Dialer, Door};
 
 /// Keeps a listener from having the node do nothing but report.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -33,6 +34,7 @@ pub trait NodeService: Send + Sync + 'static {
 /// Hands out this member's copy of the topology and, for a node, its heartbeats.
 pub async fn serve_member(
     listeners: Vec<TcpListener>,
+    door: &Door,
     topology: TopologyWatch,
     node: Option<Arc<dyn NodeService>>,
 ) -> anyhow::Result<()> {
@@ -40,7 +42,7 @@ pub async fn serve_member(
         node.map_or_else(Routes::default, |node| Routes::new(PulseServer::new(Pulse(node))));
     let copy = topology.clone();
     let own_cluster = move || copy.borrow().as_ref().map(|topology| topology.cluster);
-    transport::serve(listeners, routes, topology, own_cluster).await
+    transport::serve(listeners, door, routes, topology, own_cluster).await
 }
 
 struct Pulse(Arc<dyn NodeService>);
@@ -72,8 +74,8 @@ impl pulse_server::Pulse for Pulse {
 }
 
 /// Asks the master at `address` to get ready for a planned failover.
-pub async fn drain(address: &Address, cluster: ClusterId, epoch: Epoch) -> Result<(), Error> {
-    let link = Link::new(address, Affiliation::new(Some(cluster)))?;
+pub async fn drain(address: &Address, cluster: ClusterId, epoch: Epoch, dialer: &Dialer) -> Result<(), Error> {
+    let link = Link::new(address, Affiliation::new(Some(cluster), dialer))?;
     let request = proto::DrainRequest { epoch: epoch.0 };
     link.call(|c| async { PulseClient::new(c).drain(request).await }).await.map(drop)
 }
@@ -89,8 +91,9 @@ impl Heartbeats {
         address: &Address,
         cluster: ClusterId,
         interval: Duration,
+        dialer: &Dialer,
     ) -> Result<Heartbeats, Error> {
-        let link = Link::new(address, Affiliation::new(Some(cluster)))?;
+        let link = Link::new(address, Affiliation::new(Some(cluster), dialer))?;
         let interval_milliseconds = interval.as_millis().try_into().unwrap_or(u32::MAX);
         let request = proto::ListenRequest { interval_milliseconds };
         let reports = link.call(|c| async { PulseClient::new(c).listen(request).await }).await?;

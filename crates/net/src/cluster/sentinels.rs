@@ -23,6 +23,7 @@ use super::{
     Error, Exposure, FailoverRequest, InSyncChange, MigrationChange, Registration, RosterChange,
     SentinelStatus, ShardPlan, Status, TopologyWatch, View,
 };
+use crate::trust::Dialer;
 
 /// Long enough for a change to outlast an election.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,11 +57,11 @@ struct Roster {
 
 impl Sentinels {
     /// Talks only to `cluster` or, given none, to the first cluster that answers.
-    pub fn new(addresses: &[Address], cluster: Option<ClusterId>) -> Result<Sentinels, Error> {
+    pub fn new(addresses: &[Address], cluster: Option<ClusterId>, dialer: &Dialer) -> Result<Sentinels, Error> {
         if addresses.is_empty() {
             return Err(Error::NoSentinels);
         }
-        let affiliation = Affiliation::new(cluster);
+        let affiliation = Affiliation::new(cluster, dialer);
         let links = addresses.iter().map(|address| Link::new(address, affiliation.clone()));
         let links = links.map(|link| link.map(Arc::new)).collect::<Result<_, _>>()?;
         let roster = watch::Sender::new(Roster { version: Version(0), links });
@@ -75,8 +76,8 @@ impl Sentinels {
     }
 
     /// The copy of the topology that a node, proxy or sentinel holds, as members see it.
-    pub async fn topology_at(any_member: &Address) -> Result<Topology, Error> {
-        let link = Link::new(any_member, Affiliation::default())?;
+    pub async fn topology_at(any_member: &Address, dialer: &Dialer) -> Result<Topology, Error> {
+        let link = Link::new(any_member, Affiliation::new(None, dialer))?;
         let request = proto::GetTopologyRequest {};
         let call = link.call(|c| async { DirectoryClient::new(c).get_topology(request).await });
         let reply = timeout(QUERY_TIMEOUT, call).await.map_err(|_| Error::timed_out(any_member))?;
@@ -84,12 +85,12 @@ impl Sentinels {
     }
 
     /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
-    pub async fn discover(any_member: &Address) -> Result<(Sentinels, Topology), Error> {
-        let topology = Sentinels::topology_at(any_member).await?;
+    pub async fn discover(any_member: &Address, dialer: &Dialer) -> Result<(Sentinels, Topology), Error> {
+        let topology = Sentinels::topology_at(any_member, dialer).await?;
         let from = |side| {
             let seen = topology.seen_from(side).into_owned();
             let sentinels =
-                Sentinels::new(&seen.sentinels, Some(seen.cluster))?.as_of(seen.version);
+                Sentinels::new(&seen.sentinels, Some(seen.cluster), dialer)?.as_of(seen.version);
             Ok((Sentinels { side, ..sentinels }, seen))
         };
         if topology.external.is_empty() || topology.external.contains_key(any_member) {

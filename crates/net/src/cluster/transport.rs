@@ -1,17 +1,24 @@
 //! Dialling and serving gRPC, the same way for every member.
 //!
-//! Every call names the caller's cluster, and every server checks it, so an address that another
+//! A connection carries no call until both ends have proved that they have the secret.
+//!
+//! Every call also names the caller's cluster, and every server checks it, so an address that another
 //! cluster has taken over is refused rather than believed. A side that does not know its cluster
 //! yet passes the check: that is how it learns.
 
+use std::collections::VecDeque;
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::stream::{self, StreamExt};
+use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use skerry_protocol::{Address, AddressError, ClusterId};
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::Connected;
 use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, InterceptorLayer, Routes};
 use tonic::transport::{Channel, Endpoint, Server};
@@ -20,6 +27,8 @@ use tonic::{Code, Request, Response, Status};
 use super::wire::proto::directory_server::{self, DirectoryServer};
 use super::wire::{malformed, proto};
 use super::{Error, TopologyWatch};
+use crate::stream::Stream;
+use crate::trust::{Dialer, Door};
 use crate::{dial, process};
 
 const CLUSTER_HEADER: &str = "skerry-cluster";
@@ -29,6 +38,9 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server only has memory to win back, so it can afford to be slower.
 const SERVER_PING_INTERVAL: Duration = Duration::from_secs(30);
+/// The most connections to one port that have yet to prove themselves. A member takes a moment, so
+/// a newcomer displaces the oldest, and a crowd of silent strangers keeps no member out.
+const MOST_UNPROVEN: usize = 256;
 
 /// The way to one member. It connects on first use, and again after each failure.
 pub struct Link {
@@ -83,12 +95,12 @@ impl Link {
     }
 
     fn connect(&self) -> Channel {
-        let address = self.grpc.clone();
+        let (address, dialer) = (self.grpc.clone(), self.affiliation.dialer.clone());
         self.endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-            let address = address.clone();
+            let (address, dialer) = (address.clone(), dialer.clone());
             async move {
-                let stream = dial::dial(&address).await?;
-                dial::break_when_cut_off(&stream).map(|()| TokioIo::new(stream))
+                let stream = dialer.dial(&address, PING_TIMEOUT).await?;
+                dial::break_when_cut_off(stream.socket()).map(|()| TokioIo::new(stream))
             }
         }))
     }
@@ -112,22 +124,27 @@ impl Link {
     }
 }
 
-/// The cluster that a caller belongs to. It is learnt at most once, and clones share it.
-#[derive(Clone, Default)]
-pub struct Affiliation(Arc<OnceLock<ClusterId>>);
+/// The cluster that a caller belongs to, and its means of showing that.
+#[derive(Clone)]
+pub struct Affiliation {
+    /// It is learnt at most once, and clones share it.
+    cluster: Arc<OnceLock<ClusterId>>,
+    pub dialer: Dialer,
+}
 
 impl Affiliation {
-    pub fn new(cluster: Option<ClusterId>) -> Affiliation {
-        Affiliation(Arc::new(cluster.map_or_else(OnceLock::new, OnceLock::from)))
+    pub fn new(cluster: Option<ClusterId>, dialer: &Dialer) -> Affiliation {
+        let cluster = Arc::new(cluster.map_or_else(OnceLock::new, OnceLock::from));
+        Affiliation { cluster, dialer: dialer.clone() }
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
-        self.0.get().copied()
+        self.cluster.get().copied()
     }
 
     /// Joins `cluster` if in none yet, and says whether that is now the one.
     pub fn join(&self, cluster: ClusterId) -> bool {
-        *self.0.get_or_init(|| cluster) == cluster
+        *self.cluster.get_or_init(|| cluster) == cluster
     }
 }
 
@@ -160,19 +177,17 @@ pub fn admit(own: Option<ClusterId>, caller: Option<ClusterId>) -> tonic::Result
 /// Serves `routes`, and the directory that every member has, to callers from `own_cluster`.
 pub async fn serve(
     listeners: Vec<TcpListener>,
+    door: &Door,
     routes: Routes,
     topology: TopologyWatch,
     own_cluster: impl Fn() -> Option<ClusterId> + Clone + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
-    let mut incoming = stream::SelectAll::new();
+    let ((admitted, incoming), mut acceptors) = (mpsc::channel(1), JoinSet::new());
     for listener in listeners {
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let connections = stream::unfold(listener, |listener| async {
-            let (connection, _) = process::accept(&listener).await;
-            Some((std::io::Result::Ok(connection), listener))
-        });
-        incoming.push(connections.boxed());
+        acceptors.spawn(admit_members(listener, door.clone(), admitted.clone()));
     }
+    let incoming = ReceiverStream::new(incoming).map(std::io::Result::Ok);
     let gate = move |request: Request<()>| -> tonic::Result<Request<()>> {
         admit(own_cluster(), caller_cluster(&request)?)?;
         Ok(request)
@@ -184,6 +199,31 @@ pub async fn serve(
         .serve_with_incoming(incoming)
         .await
         .context("the gRPC server failed")
+}
+
+async fn admit_members(listener: tokio::net::TcpListener, door: Door, admitted: mpsc::Sender<Stream>) {
+    let mut unproven = VecDeque::<AbortHandle>::new();
+    loop {
+        let (socket, peer) = process::accept(&listener).await;
+        unproven.retain(|task| !task.is_finished());
+        if unproven.len() == MOST_UNPROVEN {
+            unproven.pop_front().inspect(AbortHandle::abort);
+        }
+        let (door, admitted) = (door.clone(), admitted.clone());
+        let task = tokio::spawn(async move {
+            if let Some(stream) = door.admit_member(socket, peer).await {
+                // This fails only if the server has stopped.
+                let _ = admitted.send(stream).await;
+            }
+        });
+        unproven.push_back(task.abort_handle());
+    }
+}
+
+impl Connected for Stream {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
 }
 
 struct Directory(TopologyWatch);

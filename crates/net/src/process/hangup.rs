@@ -4,21 +4,22 @@ use std::io;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
+
+use crate::stream::Stream;
 
 /// How long a closing connection waits for the client to close its own end.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Closing with input unread resets a connection, which can destroy the last replies on their way.
-pub async fn hang_up(mut stream: TcpStream) -> io::Result<()> {
-    stream.shutdown().await?;
+pub async fn hang_up(mut stream: Stream) -> io::Result<()> {
+    timeout(LINGER, stream.shutdown()).await??;
     let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     Ok(())
 }
 
 /// Tells a client that there is no room for it.
-pub async fn turn_away(mut stream: TcpStream) {
+pub async fn turn_away(mut stream: Stream) {
     let _ = stream.write_all(b"-ERR max number of clients reached\r\n").await;
     let _ = hang_up(stream).await;
 }

@@ -177,6 +177,11 @@ impl Provenance {
         self.file.as_ref().map(|(path, _)| path.as_path())
     }
 
+    /// Where the setting called `name` was given, if it was.
+    pub fn origin(&self, name: &str) -> Option<&Origin> {
+        self.origins.get(name)
+    }
+
     /// The error for a value that is well formed and cannot be used.
     pub fn blame(&self, name: &str, why: impl fmt::Display) -> Error {
         let place = self.origins.get(name).map(|origin| format!(" {origin}")).unwrap_or_default();

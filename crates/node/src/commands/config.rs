@@ -1,6 +1,7 @@
 //! `CONFIG`.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use skerry_engine::{Context, Outcome};
 use skerry_net::settings::{self, Loss, Settings};
@@ -48,7 +49,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     cx.review_interest();
     cx.review_memory_limit();
     cx.db.keyspace.packing = settings.packing();
-    call.node.protected_mode.set(settings.protected_mode);
+    call.node.is_protected.store(settings.protected_mode, Ordering::Relaxed);
     *call.node.request_limits.write() = settings.request_limits();
     call.node.log.configure(&settings);
     call.server.settings = settings;

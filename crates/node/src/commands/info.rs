@@ -46,7 +46,7 @@ pub(super) fn report(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) {
 fn server(view: &View<'_>, info: &mut Info) {
     let settings = &view.server.settings;
     let mode = if settings.cluster_enabled { "cluster" } else { "standalone" };
-    info.process(mode, settings.port, view.node.started.elapsed().as_secs())
+    info.process(mode, settings.announced_port(), view.node.started.elapsed().as_secs())
         .field("run_id", view.node.incarnation)
         .field("server_time_usec", since_unix_epoch().as_micros())
         .field("config_file", settings.provenance.file().unwrap_or("".as_ref()).display())

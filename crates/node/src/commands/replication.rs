@@ -7,7 +7,7 @@ use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, CommandError, Offset};
 
 use super::{Call, Errand};
-use crate::replication::{FeedRequest, LinkState};
+use crate::replication::{Credentials, FeedRequest, LinkState};
 use crate::rules::Role;
 
 pub(super) fn replica_of(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
@@ -45,6 +45,9 @@ pub(super) fn configure(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_
                 );
             }
             return Ok(());
+        }
+        if option.eq_ignore_ascii_case(Credentials::OPTION.as_bytes()) {
+            cx.require_member()?;
         }
         call.hello.set(option, value)?;
     }

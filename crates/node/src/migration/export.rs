@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, Exporter};
 use skerry_net::cluster::{AttemptOutcome, MigrationChange, Transfer};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::encode_request;
-use skerry_protocol::{Address, Migration, Offset, Topology};
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use skerry_protocol::{Migration, Offset, Topology};
+use tokio::io::BufReader;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
@@ -90,7 +90,7 @@ struct Export<'a> {
     follower: Option<FollowerId>,
 }
 
-struct Link(BufReader<TcpStream>);
+struct Link(BufReader<Stream>);
 
 /// The part of the log that has been read, on its way to the target.
 struct Tail {
@@ -148,10 +148,9 @@ impl<'a> Export<'a> {
         };
         let mut topology = self.node.topology.subscribe();
         let found = target(&*topology.wait_for(|it| target(it).is_some()).await?);
-        let (cluster, Address { host, port }) = found.expect("it was awaited");
-        let stream = timeout(PATIENCE, TcpStream::connect((&*host, port))).await?;
-        let stream = stream.with_context(|| format!("cannot reach {host}:{port}"))?;
-        stream.set_nodelay(true)?;
+        let (cluster, address) = found.expect("it was awaited");
+        let stream = self.node.dialer.dial(&address, PATIENCE).await;
+        let stream = stream.with_context(|| format!("cannot reach {address}"))?;
 
         let mut link = Link(BufReader::new(stream));
         let credentials =
@@ -241,7 +240,7 @@ impl<'a> Export<'a> {
 
 impl Link {
     async fn send(&mut self, bytes: &[u8]) -> Result<()> {
-        match timeout(PATIENCE, self.0.write_all(bytes)).await.context("the target has stalled")? {
+        match timeout(PATIENCE, send(&mut self.0, bytes)).await.context("the target has stalled")? {
             Ok(()) => Ok(()),
             // It says why before it hangs up.
             Err(error) => self.answer().await.and(Err(error.into())),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, ClientId};
@@ -10,7 +11,6 @@ use skerry_protocol::command::Flags;
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_protocol::{Attempt, Offset, SlotSet, Tenure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
@@ -35,7 +35,7 @@ struct NoRoom;
 /// Serves a source until the link ends. What has arrived stays until the attempt is over.
 pub(crate) async fn import(
     node: &Arc<Node>,
-    stream: &mut TcpStream,
+    stream: &mut Stream,
     client: ClientId,
     attempt: Attempt,
 ) {
@@ -69,9 +69,9 @@ struct Import<'a> {
 }
 
 impl<'a> Import<'a> {
-    async fn run(&mut self, stream: &mut TcpStream) -> Result<()> {
+    async fn run(&mut self, stream: &mut Stream) -> Result<()> {
         self.begin().await?;
-        stream.write_all(b"+OK\r\n").await?;
+        send(stream, b"+OK\r\n").await?;
         let mut batch = Batch::for_log(self.node.layout);
         loop {
             let (mut input, buffer) = (stream.take(READ_SIZE), batch.requests.buffer());
@@ -92,7 +92,7 @@ impl<'a> Import<'a> {
                 self.committed(Position { offset, ..end }).await?;
                 if let Some(question) = question {
                     self.answer(question).await?;
-                    stream.write_all(b"+OK\r\n").await?;
+                    send(stream, b"+OK\r\n").await?;
                 }
                 batch.consume(batch.len());
                 batch.fill()?;

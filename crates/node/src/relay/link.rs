@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use skerry_net::dial::dial;
+use skerry_net::stream::Stream;
+use skerry_net::trust::Dialer;
 use skerry_protocol::Address;
 use skerry_protocol::resp::encode_request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufStream};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -42,9 +42,9 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(address: Address, credentials: Credentials) -> Link {
+    pub(super) fn new(address: Address, credentials: Credentials, dialer: Dialer) -> Link {
         let ((queue, parcels), queued_bytes) = (unbounded_channel(), Arc::<AtomicUsize>::default());
-        let courier = Courier { address: address.clone(), credentials, stream: None };
+        let courier = Courier { address: address.clone(), credentials, dialer, stream: None };
         let task = tokio::spawn(courier.run(parcels, queued_bytes.clone()));
         Link { address, queue, queued_bytes, has_overflowed: false, task }
     }
@@ -71,8 +71,9 @@ impl Drop for Link {
 struct Courier {
     address: Address,
     credentials: Credentials,
+    dialer: Dialer,
     /// Set only while every request on it has been answered.
-    stream: Option<BufStream<TcpStream>>,
+    stream: Option<BufStream<Stream>>,
 }
 
 impl Courier {
@@ -110,8 +111,8 @@ impl Courier {
         Ok(())
     }
 
-    async fn connect(&self) -> Result<BufStream<TcpStream>> {
-        let stream = dial(&self.address).await?;
+    async fn connect(&self) -> Result<BufStream<Stream>> {
+        let stream = self.dialer.dial(&self.address, PATIENCE).await?;
         let (mut stream, mut hello) = (BufStream::new(stream), Vec::new());
         encode_request(
             &mut hello,
@@ -123,7 +124,7 @@ impl Courier {
 }
 
 /// Waits until `count` requests have been accepted.
-async fn confirm(stream: &mut BufStream<TcpStream>, count: usize) -> Result<()> {
+async fn confirm(stream: &mut BufStream<Stream>, count: usize) -> Result<()> {
     stream.flush().await?;
     let mut reply = String::new();
     for _ in 0..count {

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use link::{Link, Parcel};
 use parking_lot::Mutex;
+use skerry_net::trust::Dialer;
 use skerry_engine::Message;
 use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Epoch, Incarnation, Member, NodeId, Topology};
@@ -41,7 +42,7 @@ struct Peer {
 
 impl Relay {
     /// Keeps a link to every other node. What was meant for a run that is over is dropped.
-    pub(crate) fn observe(&self, topology: &Topology, me: Member) {
+    pub(crate) fn observe(&self, topology: &Topology, me: Member, dialer: &Dialer) {
         let peers = &mut self.0.lock().peers;
         peers.retain(|id, peer| {
             topology.nodes.get(id).is_some_and(|node| node.incarnation == peer.incarnation)
@@ -53,7 +54,7 @@ impl Relay {
             let peer = peers.entry(id).or_insert_with(|| Peer {
                 incarnation: node.incarnation,
                 is_sibling: false,
-                link: Link::new(node.address.clone(), credentials),
+                link: Link::new(node.address.clone(), credentials, dialer.clone()),
                 last_received: 0,
             });
             peer.is_sibling = shard.is_some_and(|shard| shard.nodes().any(|member| member == id));

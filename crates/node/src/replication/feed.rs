@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, ensure};
 use skerry_protocol::resp::{Args, Requests};
 use skerry_protocol::{Address, Member, Offset, ReplicationId};
 use skerry_rdb::Flavor;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{self, AsyncReadExt};
 use tokio::time::timeout;
 
 use super::ReplicaHello;
@@ -23,6 +22,9 @@ use crate::wire::Wire;
 const WRITE_SIZE: u64 = 256 * 1024;
 /// How often a replica that waits for its snapshot is sent a sign of life.
 const KEEPALIVE: Duration = Duration::from_secs(1);
+
+type ReadHalf<'a> = io::ReadHalf<&'a mut Stream>;
+type WriteHalf<'a> = io::WriteHalf<&'a mut Stream>;
 
 /// `PSYNC` or `SYNC`.
 #[derive(Debug)]
@@ -43,7 +45,7 @@ pub(crate) async fn feed(
     hello: &ReplicaHello,
     request: FeedRequest,
 ) {
-    let Ok(peer) = wire.stream.peer_addr() else { return };
+    let Ok(peer) = wire.stream.socket().peer_addr() else { return };
     let address = Address::new(hello.host.clone().unwrap_or(peer.ip().to_string()), hello.port);
     let mut feed = Feed { node, hello, request, address, follower: None };
     let ended = tokio::select! {
@@ -65,8 +67,8 @@ struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    async fn run(&mut self, stream: &mut TcpStream, input: &mut Requests) -> Result<()> {
-        let (mut reader, mut writer) = stream.split();
+    async fn run(&mut self, stream: &mut Stream, input: &mut Requests) -> Result<()> {
+        let (mut reader, mut writer) = io::split(stream);
         if !self.resume(&mut writer).await? {
             if self.hello.wants_snapshot_only {
                 return self.sync_in_full(&mut writer).await;
@@ -160,7 +162,7 @@ impl Feed<'_> {
         let (follower, mut bytes) = (self.follower(), Vec::new());
         loop {
             self.node.log.read(follower, &mut bytes, WRITE_SIZE).await?;
-            writer.write_all(&bytes).await?;
+            send(writer, &bytes).await?;
         }
     }
 
@@ -202,7 +204,7 @@ impl Feed<'_> {
     }
 
     async fn send(&self, writer: &mut WriteHalf<'_>, bytes: &[u8]) -> Result<()> {
-        Ok(timeout(self.request.timeout, writer.write_all(bytes))
+        Ok(timeout(self.request.timeout, send(writer, bytes))
             .await
             .context("it stopped reading")??)
     }

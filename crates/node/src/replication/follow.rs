@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, Bell, ClientId, ClientKind, Duty};
-use skerry_net::dial::{break_when_cut_off, dial};
+use skerry_net::dial::break_when_cut_off;
+use skerry_net::stream::send;
 use skerry_protocol::SlotSet;
 use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Address, Offset, ReplicationId};
 use skerry_store::Layout;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, interval, sleep, timeout};
 
@@ -106,29 +106,31 @@ struct Attempt<'a> {
     client: Option<ClientId>,
 }
 
-type Stream = BufReader<TcpStream>;
+type Stream = BufReader<skerry_net::stream::Stream>;
 
 impl<'a> Attempt<'a> {
     async fn run(&mut self, bell: Arc<Bell>) -> Result<std::convert::Infallible> {
         self.check_disk()?;
-        let stream = dial(&self.link.address).await?;
+        let patience = self.lock().await?.server.settings.repl_timeout.0;
+        let stream = self.node.dialer.dial(&self.link.address, patience).await?;
+        let socket = stream.socket();
         if self.link.credentials.is_some() {
-            break_when_cut_off(&stream)?;
+            break_when_cut_off(socket)?;
         }
-        let addresses = [stream.peer_addr()?, stream.local_addr()?];
+        let addresses = [socket.peer_addr()?, socket.local_addr()?];
         let mut stream = BufReader::with_capacity(MAX_LINE, stream);
 
-        let (handshake, patience, client) = {
+        let (handshake, client) = {
             let mut core = self.lock().await?;
             let client = core.engine.connect(ClientKind::Master, addresses, bell);
-            (self.handshake(&core), core.server.settings.repl_timeout.0, client)
+            (self.handshake(&core), client)
         };
         self.client = Some(client);
         let mut answer = String::new();
         for request in handshake {
             let mut bytes = Vec::new();
             encode_request(&mut bytes, &request);
-            stream.write_all(&bytes).await?;
+            send(&mut stream, &bytes).await?;
             answer = read_line(&mut stream, patience).await?;
             // Redis does not know this option of Valkey's.
             let is_optional = request[1] == "version";
@@ -166,7 +168,7 @@ impl<'a> Attempt<'a> {
 
     fn handshake(&self, core: &Core) -> Vec<Vec<String>> {
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
-        let port = core.server.settings.port.to_string();
+        let port = core.server.settings.announced_port().to_string();
         let mut hello =
             words(&["REPLCONF", "listening-port", &port, "capa", "eof", "capa", "psync2"]);
         if let (Some(credentials), Some(me)) = (self.link.credentials, &self.node.identity) {
@@ -283,7 +285,7 @@ impl<'a> Attempt<'a> {
             let acknowledgement =
                 log.acknowledgement(self.reign).context("this node's role changed")?;
             encode_acknowledgement(&mut message, acknowledgement);
-            stream.write_all(&message).await?;
+            send(stream, &message).await?;
         }
     }
 

@@ -84,6 +84,8 @@ bitflags::bitflags! {
         const ALLOW_BUSY = 1 << 15;
         /// Not a write, but may add to the log. `COMMAND` does not report it.
         const MAY_REPLICATE = 1 << 16;
+        /// Only for those who have proved that they have the cluster's secret. Nor is this reported.
+        const FOR_MEMBERS = 1 << 17;
     }
 
     /// ACL categories, in the order, and with the names, that `COMMAND` reports.

@@ -72,7 +72,7 @@ fn sections<'a>() -> [Section<View<'a>>; 11] {
 
 fn server(view: &View<'_>, info: &mut Info) {
     let (proxy, mode) = (view.proxy, if view.is_cluster() { "cluster" } else { "standalone" });
-    info.process(mode, proxy.settings.port, proxy.started.elapsed().as_secs())
+    info.process(mode, proxy.settings.trust().member_port(), proxy.started.elapsed().as_secs())
         .field("run_id", proxy.id);
 }
 

@@ -2,11 +2,12 @@
 
 use std::io;
 
+use skerry_net::stream::{Stream, send};
+use skerry_net::trust::Arrival;
 use skerry_net::process::hang_up;
 use skerry_protocol::Side;
 use skerry_protocol::resp::{RequestLimits, Requests};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 
 use super::Server;
 use super::commands::{Profile, Session};
@@ -18,15 +19,16 @@ const FLUSH_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection<'a> {
     server: &'a Server,
-    stream: TcpStream,
+    stream: Stream,
     requests: Requests,
     session: Session<'a>,
 }
 
 impl<'a> Connection<'a> {
-    pub(super) fn new(server: &'a Server, stream: TcpStream, profile: Profile, side: Side) -> Self {
-        let mut requests = Requests::default();
+    pub(super) fn new(server: &'a Server, arrival: Arrival, profile: Profile, side: Side) -> Self {
+        let (Arrival { stream, input, .. }, mut requests) = (arrival, Requests::default());
         requests.set_limits(LIMITS);
+        requests.buffer().extend(input);
         Connection { server, stream, requests, session: Session::new(server, profile, side) }
     }
 
@@ -62,6 +64,6 @@ impl<'a> Connection<'a> {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        self.stream.write_all(&std::mem::take(&mut self.session.reply.bytes)).await
+        send(&mut self.stream, &std::mem::take(&mut self.session.reply.bytes)).await
     }
 }

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
-use futures_util::future::{FutureExt, try_join_all};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use skerry_net::process;
@@ -44,6 +44,7 @@ struct Server {
     scripts: Arc<Scripts>,
     started: Instant,
     maxclients: usize,
+    is_protected: bool,
     seats: Arc<Semaphore>,
     last_client_id: AtomicU64,
     /// Each connection, as it was when it last had nothing to do.
@@ -51,7 +52,7 @@ struct Server {
 }
 
 pub(crate) fn listen(settings: &SentinelSettings) -> Result<Listeners> {
-    process::listen_on_both_sides(&settings.bind, settings.port, settings.external_address.as_ref())
+    process::listen_on_both_sides(&settings.bind, settings.trust().member_port(), settings.external_address.as_ref())
 }
 
 pub(crate) async fn serve(
@@ -59,6 +60,7 @@ pub(crate) async fn serve(
     scripts: Arc<Scripts>,
     listeners: Listeners,
     maxclients: usize,
+    is_protected: bool,
 ) -> Result<()> {
     let maxclients = room_for(maxclients);
     let server = Arc::new(Server {
@@ -66,6 +68,7 @@ pub(crate) async fn serve(
         scripts,
         started: Instant::now(),
         maxclients,
+        is_protected,
         seats: Arc::new(Semaphore::new(maxclients)),
         last_client_id: AtomicU64::new(0),
         profiles: Mutex::default(),
@@ -79,17 +82,25 @@ impl Server {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let doorstep = Arc::new(Semaphore::new(MOST_TURNED_AWAY));
         loop {
-            let (stream, peer) = process::accept(&listener).await;
+            let (socket, peer) = process::accept(&listener).await;
             let Ok(seat) = self.seats.clone().try_acquire_owned() else {
                 if let Ok(place) = doorstep.clone().try_acquire_owned() {
-                    tokio::spawn(process::turn_away(stream).map(|()| drop(place)));
+                    let door = self.sentinel.trust.door.clone();
+                    tokio::spawn(async move {
+                        if let Ok(stream) = door.secure(socket).await {
+                            process::turn_away(stream).await;
+                        }
+                        drop(place);
+                    });
                 }
                 continue;
             };
             let (server, id) =
                 (self.clone(), self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1);
             tokio::spawn(async move {
-                let connection = Connection::new(&server, stream, Profile::new(id, peer), side);
+                let door = &server.sentinel.trust.door;
+                let Some(arrival) = door.admit(socket, peer, server.is_protected).await else { return };
+                let connection = Connection::new(&server, arrival, Profile::new(id, peer), side);
                 if let Err(error) = connection.serve().await {
                     tracing::debug!("lost the client at {peer}: {error}");
                 }

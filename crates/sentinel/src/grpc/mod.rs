@@ -24,6 +24,6 @@ pub(crate) async fn serve(
         PeerServer::new(PeerService::new(sentinel.clone())).max_decoding_message_size(MAX_MESSAGE),
     );
     let affiliation = sentinel.affiliation.clone();
-    transport::serve(listeners, routes, sentinel.topology.clone(), move || affiliation.cluster())
+    transport::serve(listeners, &sentinel.trust.door, routes, sentinel.topology.clone(), move || affiliation.cluster())
         .await
 }

@@ -37,7 +37,7 @@ async fn two_empty_sentinels_neither_found_a_cluster_nor_make_a_majority() {
 
     let error = group.client.register(Node::new().registration()).await.unwrap_err();
     assert!(matches!(error, Error::Unavailable(_)), "{error}");
-    let error = Sentinels::discover(&group.addresses()[0]).await.err().unwrap();
+    let error = Sentinels::discover(&group.addresses()[0], &trust().dialer).await.err().unwrap();
     assert!(error.to_string().ends_with("it has not joined a cluster yet"), "{error}");
 }
 

@@ -9,6 +9,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use skerry_net::settings::SettingValue;
+use skerry_net::trust::{Secret, Trust};
 use skerry_net::cluster::{
     InSyncChange, NodeReport, NodeService, Registration, Sentinels, ShardPlan, Status, serve_member,
 };
@@ -65,6 +67,10 @@ impl Drop for Process {
     }
 }
 
+pub(super) fn trust() -> Trust {
+    Secret::parse("known to every member in these tests").unwrap().into()
+}
+
 pub(super) struct Group {
     running: [Option<Process>; 3],
     pub folders: [TempDir; 3],
@@ -75,7 +81,7 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn stopped() -> Group {
         let reservations = [(); 3].map(|()| Reservation::new());
-        let client = Sentinels::new(&reservations.each_ref().map(|r| r.address.clone()), None);
+        let client = Sentinels::new(&reservations.each_ref().map(|r| r.address.clone()), None, &trust().dialer);
         let folders = [(); 3].map(|()| TempDir::new().unwrap());
         Group { running: [None, None, None], folders, reservations, client: client.unwrap() }
     }
@@ -106,6 +112,7 @@ impl Group {
             port: self.reservations[index].address.port,
             dir: self.folders[index].path().into(),
             sentinels: self.addresses(),
+            cluster_secret: trust().dialer.secret,
             ..SentinelSettings::default()
         }
     }
@@ -203,7 +210,7 @@ impl Node {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let report = Arc::new(Reporter(report));
-            runtime.spawn(serve_member(listeners, watch::channel(None).1, Some(report)));
+            runtime.spawn(async { serve_member(listeners, &trust().door, watch::channel(None).1, Some(report)).await });
             let _ = runtime.block_on(stop);
         }));
     }

@@ -19,7 +19,7 @@ async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
     let group = Group::founded().await;
     let cluster = group.until(|_| true).await.topology.cluster;
     for address in group.addresses() {
-        let (client, topology) = Sentinels::discover(&address).await.unwrap();
+        let (client, topology) = Sentinels::discover(&address, &trust().dialer).await.unwrap();
         assert_eq!((topology.cluster, topology.sentinels), (cluster, group.addresses()));
         client.status().await.unwrap();
     }
@@ -28,7 +28,7 @@ async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
 #[tokio::test]
 async fn a_member_of_another_cluster_is_refused_with_the_reason() {
     let (group, node) = (Group::founded().await, Node::new());
-    let stranger = Sentinels::new(&group.addresses(), Some(ClusterId([0xab; 20]))).unwrap();
+    let stranger = Sentinels::new(&group.addresses(), Some(ClusterId([0xab; 20])), &trust().dialer).unwrap();
     let error = stranger.register(node.registration()).await.unwrap_err();
     assert!(matches!(&error, Error::ForeignCluster(why) if why.contains("abababab")), "{error}");
 }
@@ -163,7 +163,7 @@ async fn a_sentinel_that_missed_purged_entries_catches_up_from_a_snapshot_in_chu
     }
 
     let has_shard = async |address| {
-        eventually(async || match Sentinels::discover(address).await {
+        eventually(async || match Sentinels::discover(address, &trust().dialer).await {
             Ok((_, topology)) if topology.shard_of(node.member().node).is_some() => Ok(()),
             other => Err(other.err()),
         })

@@ -113,7 +113,7 @@ impl<'a> Follower<'a> {
         let (mut reader, mut stream) = (open()?, open()?);
         self.require_same_slots()?;
         let mut read = self.synchronize(&mut stream)?;
-        stream.stream.get_ref().set_read_timeout(Some(TICK))?;
+        stream.stream.get_ref().socket().set_read_timeout(Some(TICK))?;
         let (mut requests, mut last_heard, mut goal) = (Requests::default(), Instant::now(), None);
         requests.set_limits(RequestLimits::NONE);
         loop {

@@ -18,7 +18,7 @@ use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use self::follow::{Follower, Stage};
-use self::source::{Origin, Source};
+use self::source::{Origin, Source, SourceTlsArgs};
 use super::target::{Cluster, Holdings, require_database};
 use super::{Interrupts, TICK, on_thread, seconds_since};
 use crate::operator::OperatorArgs;
@@ -32,7 +32,8 @@ use crate::progress::{Progress, Unit};
 
 To cut over: wait until it has caught up, stop writing to the source, and press Enter or Ctrl-C.")]
 pub(crate) struct ImportArgs {
-    /// redis://[user:password@]host[:port] of a master, or of any node of a Redis Cluster
+    /// redis://[user:password@]host[:port] of a master, or of any node of a Redis Cluster. With
+    /// rediss://, it is reached by TLS
     #[arg(value_name = "URL")]
     source: String,
     /// The source's password, if the URL has none. The variable keeps it out of `ps`
@@ -46,6 +47,8 @@ pub(crate) struct ImportArgs {
     replace: bool,
     #[command(flatten)]
     operator: OperatorArgs,
+    #[command(flatten)]
+    source_tls: SourceTlsArgs,
 }
 
 /// What the followers of the source's masters share.
@@ -73,7 +76,7 @@ struct Report {
 
 pub(crate) async fn run(args: ImportArgs) -> Result<()> {
     let start = Instant::now();
-    let source = Source::parse(&args.source, args.password.as_deref())?;
+    let source = Source::parse(&args.source, args.password.as_deref(), &args.source_tls)?;
     let (cluster, inventory) = Cluster::connect(&args.operator).await?;
     let databases = inventory.databases();
     let room = inventory.0.iter().map(Holdings::room_once_empty).fold(0, u64::saturating_add);

@@ -1,21 +1,39 @@
 //! The Redis or Valkey that is imported: where it is, how to log in, and which masters it has.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use skerry_net::trust::Dialer;
+use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use skerry_protocol::resp::Value;
 use skerry_protocol::{Address, Slot, SlotRange, SlotSet};
 
-use crate::data::link::{Link, Refusal};
+use crate::connection::Pass;
+use crate::credentials::client_tls;
+use crate::data::link::Link;
 
 const DEFAULT_PORT: u16 = 6379;
 
 /// It has no `Debug`, and no error quotes the URL, so the password cannot be shown.
 pub(super) struct Source {
     pub(super) address: Address,
-    /// The words that follow `AUTH`.
-    login: Vec<Vec<u8>>,
+    pass: Pass,
+}
+
+/// For a source that is given as `rediss://`.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "TLS of the source")]
+pub(super) struct SourceTlsArgs {
+    /// The authorities that sign the source's certificates [default: the system's]
+    #[arg(long, value_name = "PATH")]
+    source_ca_cert_file: Option<PathBuf>,
+    /// The certificate to show to the source
+    #[arg(long, value_name = "PATH", requires = "source_key_file")]
+    source_cert_file: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PATH", requires = "source_cert_file")]
+    source_key_file: Option<PathBuf>,
 }
 
 /// One of the source's masters.
@@ -26,10 +44,15 @@ pub(super) struct Origin {
 }
 
 impl Source {
-    pub(super) fn parse(url: &str, password: Option<&str>) -> Result<Source> {
-        const FORM: &str = "the source must be given as redis://[user:password@]host[:port]";
-        ensure!(!url.starts_with("rediss://"), "TLS is not supported: use a tunnel, and redis://");
-        let rest = url.strip_prefix("redis://").context(FORM)?;
+    pub(super) fn parse(url: &str, password: Option<&str>, tls: &SourceTlsArgs) -> Result<Source> {
+        const FORM: &str = "the source must be given as redis[s]://[user:password@]host[:port]";
+        let SourceTlsArgs { source_ca_cert_file: ca, source_cert_file: cert, source_key_file: key } = tls;
+        let (tls, rest) = match url.split_once("://") {
+            Some(("rediss", rest)) => (Some(client_tls(ca, cert, key)?), rest),
+            Some(("redis", rest)) if ca.is_none() && cert.is_none() => (None, rest),
+            Some(("redis", _)) => bail!("certificates are for a source that is given as rediss://"),
+            _ => bail!(FORM),
+        };
         let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         let place = place.strip_suffix('/').unwrap_or(place);
         ensure!(!place.contains(['/', '?']), "{FORM}, with no database: all are imported");
@@ -44,22 +67,12 @@ impl Source {
         };
         ensure!(user.is_empty() || password.is_some(), "{FORM}: a user needs a password");
         let user = (!user.is_empty()).then(|| decode(user));
-        Ok(Source { address, login: user.into_iter().chain(password).collect() })
+        let login = user.into_iter().chain(password).collect();
+        Ok(Source { address, pass: Pass { dialer: Dialer { secret: None, tls }, login } })
     }
 
     pub(super) fn open(&self, address: &Address) -> Result<Link> {
-        let mut link = Link::open(address).with_context(|| format!("cannot reach {address}"))?;
-        if !self.login.is_empty() {
-            let words = [&b"AUTH"[..]].into_iter().chain(self.login.iter().map(Vec::as_slice));
-            // A refusal may quote the request.
-            link.call(&Vec::from_iter(words)).map_err(|error| {
-                match error.downcast::<Refusal>() {
-                    Ok(refusal) => anyhow!("{address} refused the password ({})", refusal.code()),
-                    Err(error) => error,
-                }
-            })?;
-        }
-        Ok(link)
+        Link::open_with(&self.pass, address).with_context(|| format!("cannot reach {address}"))
     }
 
     /// The masters, as the node at `address` knows them.
@@ -109,8 +122,8 @@ mod tests {
     use super::*;
 
     fn parse(url: &str, password: Option<&str>) -> Result<String> {
-        let Source { address, login } = Source::parse(url, password)?;
-        Ok(format!("{address} {}", String::from_utf8(login.join(&b' '))?))
+        let Source { address, pass } = Source::parse(url, password, &SourceTlsArgs::default())?;
+        Ok(format!("{address} {}", String::from_utf8(pass.login.join(&b' '))?))
     }
 
     #[test]

@@ -13,11 +13,13 @@ group! {
     /// Streams every command that the node runs from now on.
     Monitor("monitor", Exactly(1), ADMIN | NOSCRIPT | LOADING | STALE, "");
     /// Sent by `skerry hotkeys`: ends the sampling, and returns the busiest keys and slots.
-    Hottest("skerry.hottest", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI, "count");
+    Hottest("skerry.hottest", Exactly(2), FOR_MEMBERS | ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI,
+        "count");
     /// Sent by `skerry hotkeys`: takes a short step through the keys, and returns its largest.
-    Largest("skerry.largest", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI, "cursor count");
+    Largest("skerry.largest", Exactly(3), FOR_MEMBERS | ADMIN | NOSCRIPT | NO_MULTI, "cursor count");
     /// Sent by `skerry hotkeys`: starts to count uses of keys, while this connection lasts.
-    Sample("skerry.sample", Exactly(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI, "");
+    Sample("skerry.sample", Exactly(1), FOR_MEMBERS | ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI,
+        "");
     /// Reads the log of slow commands.
     SlowLog("slowlog", AtLeast(2), , "subcommand");
     /// Returns the latest entries: ten, or `count`, or all for -1.

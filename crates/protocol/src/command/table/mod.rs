@@ -201,7 +201,15 @@ const fn range(first: u8, last: i8, step: u8, access: KeyAccess) -> KeySpec {
 mod tests {
     use std::collections::BTreeSet;
 
-    use crate::command::all;
+    use crate::command::{Flags, all};
+
+    #[test]
+    fn skerrys_own_commands_are_for_members() {
+        for command in all().filter(|it| it.name != "skerry.member") {
+            let is_own = command.name.starts_with("skerry.");
+            assert_eq!(command.has(Flags::FOR_MEMBERS), is_own, "{}", command.name);
+        }
+    }
 
     #[test]
     fn names_and_indexes_are_unique() {

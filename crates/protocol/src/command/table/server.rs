@@ -53,13 +53,13 @@ group! {
     Shutdown("shutdown", AtLeast(1), ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY,
         "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]");
     /// Sent by `skerry check`: digests the data as it is at a mark that the master puts in its log.
-    Digest("skerry.digest", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI,
+    Digest("skerry.digest", Exactly(3), FOR_MEMBERS | ADMIN | NOSCRIPT | NO_MULTI,
         "<PREPARE | MARK | RESULT> name");
     /// Sent by another master: the keys of the slots that it is handing to this one follow.
-    Import("skerry.import", Exactly(3), ADMIN | NOSCRIPT | NO_MULTI | MAY_REPLICATE,
+    Import("skerry.import", Exactly(3), FOR_MEMBERS | ADMIN | NOSCRIPT | NO_MULTI | MAY_REPLICATE,
         "migration attempt");
     /// Sent by another node: a message that was published there.
-    Relay("skerry.relay", Exactly(4), ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
+    Relay("skerry.relay", Exactly(4), FOR_MEMBERS | ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
         "number channel message");
     /// An older name for REPLICAOF.
     SlaveOf("slaveof", Exactly(3), ADMIN | NOSCRIPT | STALE, "<host port | NO ONE>");
