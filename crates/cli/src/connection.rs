@@ -37,7 +37,11 @@ impl Pass {
     }
 
     /// For a thread that has no runtime. Opening, and each read or write, fails after `patience`.
-    pub(crate) fn open_blocking(&self, server: &Address, patience: Duration) -> Result<BlockingStream> {
+    pub(crate) fn open_blocking(
+        &self,
+        server: &Address,
+        patience: Duration,
+    ) -> Result<BlockingStream> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let opened = runtime.block_on(async { timeout(patience, self.open(server)).await });
         let stream = opened.map_err(std::io::Error::from)??.0.into_blocking()?;

@@ -80,7 +80,9 @@ impl MemberArgs {
 
     fn secret(&self) -> Result<Secret> {
         match self.file() {
-            Some(file) => Secret::read(&file).map_err(|it| anyhow!("{it:#}\n{HOW_TO_GIVE_THE_SECRET}")),
+            Some(file) => {
+                Secret::read(&file).map_err(|it| anyhow!("{it:#}\n{HOW_TO_GIVE_THE_SECRET}"))
+            }
             None => Secret::parse(&env::var(SECRET_VARIABLE).unwrap_or_default())
                 .map_err(|why| anyhow!("cannot use {SECRET_VARIABLE}: {why}")),
         }

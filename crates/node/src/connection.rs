@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use skerry_net::trust::{Arrival, Door};
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
 use skerry_net::process;
+use skerry_net::trust::{Arrival, Door};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{CommandError, Side};

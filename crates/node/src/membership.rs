@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use skerry_net::trust::{Door, Trust};
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,7 @@ use skerry_net::cluster::{
     serve_member,
 };
 use skerry_net::process::{self, DataFolder};
+use skerry_net::trust::{Door, Trust};
 use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
 use skerry_store::Layout;
 use tokio::runtime::Handle;
@@ -60,7 +60,11 @@ pub(crate) struct Membership {
 
 impl Membership {
     /// `None` for a standalone node.
-    pub(crate) fn open(settings: &NodeSettings, trust: &Trust, folder: &DataFolder) -> Result<Option<Membership>> {
+    pub(crate) fn open(
+        settings: &NodeSettings,
+        trust: &Trust,
+        folder: &DataFolder,
+    ) -> Result<Option<Membership>> {
         let Some(address) = settings.address().filter(|_| !settings.sentinels.is_empty()) else {
             return Ok(None);
         };
@@ -77,8 +81,8 @@ impl Membership {
         let member = Member { node: stored.node, incarnation: Incarnation::random() };
         let known: BTreeSet<_> =
             stored.sentinels.iter().chain(&settings.sentinels).cloned().collect();
-        let sentinels =
-            Sentinels::new(&Vec::from_iter(known), stored.cluster, &trust.dialer)?.as_of(stored.sentinels_version);
+        let sentinels = Sentinels::new(&Vec::from_iter(known), stored.cluster, &trust.dialer)?
+            .as_of(stored.sentinels_version);
         let external = settings.external_address.clone();
         let identity = Identity { member, address, external, sentinels };
         Ok(Some(Membership {
@@ -122,7 +126,8 @@ impl Membership {
                 handover::watch_health(&node, stall_timeout)
             )
         };
-        tokio::try_join!(serve_member(grpc, &door, topology.clone(), Some(service)), take_part).map(drop)
+        tokio::try_join!(serve_member(grpc, &door, topology.clone(), Some(service)), take_part)
+            .map(drop)
     }
 }
 

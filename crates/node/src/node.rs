@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use skerry_net::trust::Dialer;
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
+use skerry_net::trust::Dialer;
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
@@ -108,7 +108,12 @@ pub(crate) struct Holds {
 }
 
 impl Node {
-    pub(crate) fn new(settings: NodeSettings, identity: Option<Identity>, dialer: Dialer, bin: Bin) -> Node {
+    pub(crate) fn new(
+        settings: NodeSettings,
+        identity: Option<Identity>,
+        dialer: Dialer,
+        bin: Bin,
+    ) -> Node {
         let layout = settings.layout();
         let databases = if layout == Layout::BySlot { 1 } else { settings.databases.get() };
         let mut keyspace = Keyspace::new(layout, databases, bin);
@@ -133,7 +138,7 @@ impl Node {
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
             is_protected: settings.protected_mode.into(),
- dialer,
+            dialer,
             topology: watch::Sender::default(),
             key_count: AtomicU64::new(0),
             has_progressed: AtomicBool::new(false),

@@ -2,13 +2,13 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::{net, thread};
 use std::time::Duration;
+use std::{net, thread};
 
-use skerry_net::trust::Door;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use skerry_net::process::{self, DataFolder};
+use skerry_net::trust::Door;
 use skerry_protocol::Side;
 use skerry_store::Bin;
 use tokio::net::TcpListener;

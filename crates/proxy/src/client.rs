@@ -6,9 +6,9 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use skerry_net::trust::Arrival;
 use skerry_engine::{Batch, ClientId, ClientKind, Desk, Manner, Sender, cacheable_keys};
 use skerry_net::process::hang_up;
+use skerry_net::trust::Arrival;
 use skerry_protocol::Side;
 use skerry_protocol::command::{Command, CommandId};
 use skerry_protocol::resp::Args;
@@ -54,16 +54,13 @@ pub(crate) struct Client {
 struct Seat(Rc<Proxy>, ClientId);
 
 impl Client {
-    pub(crate) fn new(
-        proxy: Rc<Proxy>,
-        arrival: Arrival,
-        side: Side,
-    ) -> Client {
+    pub(crate) fn new(proxy: Rc<Proxy>, arrival: Arrival, side: Side) -> Client {
         let Arrival { stream, peer, local, is_member, input } = arrival;
         let mut wire = Wire::new(stream, &proxy.settings);
         wire.traffic[0] = input.len() as u64;
         wire.batch.requests.buffer().extend(input);
-        let id = proxy.front.borrow_mut().connect(ClientKind::Normal, [peer, local], wire.bell.clone());
+        let id =
+            proxy.front.borrow_mut().connect(ClientKind::Normal, [peer, local], wire.bell.clone());
         if is_member {
             proxy.front.borrow_mut().admit_member(id);
         }

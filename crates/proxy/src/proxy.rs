@@ -7,9 +7,9 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
-use skerry_net::trust::Trust;
 use skerry_engine::{Engine, Notice, Sender};
 use skerry_net::cluster::TopologyWatch;
+use skerry_net::trust::Trust;
 use skerry_protocol::{NodeId, Slot};
 use tokio::sync::Notify;
 use tokio::time::sleep;

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skerry_net::trust::{Dialer, Trust};
 use anyhow::Context;
 use futures_util::future::select_ok;
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
 use skerry_net::process;
+use skerry_net::trust::{Dialer, Trust};
 use skerry_protocol::{Address, Side, Topology};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
@@ -98,7 +98,8 @@ async fn follow_cluster(
     dialer: &Dialer,
     publisher: watch::Sender<Option<Arc<Topology>>>,
 ) -> anyhow::Result<()> {
-    let ((sentinels, first), _) = select_ok(members.iter().map(|m| Box::pin(discover(m, dialer)))).await?;
+    let ((sentinels, first), _) =
+        select_ok(members.iter().map(|m| Box::pin(discover(m, dialer)))).await?;
     tracing::info!("following cluster {:.8}", first.cluster);
     let mut version = first.version;
     publisher.send_replace(Some(Arc::new(first)));

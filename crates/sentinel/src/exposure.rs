@@ -21,7 +21,8 @@ pub(crate) async fn run(sentinel: &Sentinel) -> Result<()> {
     loop {
         let seen = topology.wait_for(|it| it.as_deref().is_some_and(is_outdated)).await?.clone();
         let seen = seen.expect("it was awaited");
-        let sentinels = Sentinels::new(&seen.sentinels, Some(seen.cluster), &sentinel.trust.dialer)?;
+        let sentinels =
+            Sentinels::new(&seen.sentinels, Some(seen.cluster), &sentinel.trust.dialer)?;
         if let Err(error) = sentinels.expose(own.clone()).await {
             tracing::debug!("cannot record the external address yet: {error}");
         }

@@ -30,12 +30,16 @@ pub(crate) async fn fail_over(
             return Ok(topology);
         }
         let asked = manual::to_probe(&topology, shard, request);
-        let answers = watcher::probe_all(&topology, asked, sentinel.down_after, &sentinel.trust.dialer).await;
+        let answers =
+            watcher::probe_all(&topology, asked, sentinel.down_after, &sentinel.trust.dialer).await;
         let change = manual::decide(&topology, shard, request, &answers)?;
         if matches!(change, Change::HandOver(_)) && topology.is_up(shard.master) {
             let master = &topology.nodes[&shard.master.node].address;
-            let drained =
-                timeout(DRAIN_TIMEOUT, drain(master, topology.cluster, shard.epoch, &sentinel.trust.dialer)).await;
+            let drained = timeout(
+                DRAIN_TIMEOUT,
+                drain(master, topology.cluster, shard.epoch, &sentinel.trust.dialer),
+            )
+            .await;
             if !matches!(drained, Ok(Ok(()))) {
                 tracing::warn!("{master} has not drained, so some of its clients will be cut off");
             }

@@ -122,6 +122,7 @@ async fn choose(
 ) -> Option<Result<Change, Wait>> {
     let shard = failover::masterless(topology).find(|shard| shard.name == name)?;
     let asked = failover::to_probe(topology, shard);
-    let answers = watcher::probe_all(topology, asked, sentinel.down_after, &sentinel.trust.dialer).await;
+    let answers =
+        watcher::probe_all(topology, asked, sentinel.down_after, &sentinel.trust.dialer).await;
     Some(failover::successor(topology, shard, &answers))
 }

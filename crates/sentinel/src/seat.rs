@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use skerry_net::trust::Dialer;
 use anyhow::{Context, Result};
 use futures_util::future::select_ok;
 use openraft::Instant as _;
 use openraft::async_runtime::watch::WatchReceiver;
 use skerry_net::cluster::{Error, Sentinels};
 use skerry_net::process::DataFolder;
+use skerry_net::trust::Dialer;
 use skerry_protocol::{Address, Topology};
 use tokio::time::sleep;
 
@@ -97,7 +97,8 @@ async fn find_group(sentinel: &Sentinel) -> Result<Option<Sentinels>> {
         let known = Vec::from_iter(known.collect::<BTreeSet<_>>());
         return Ok(Some(Sentinels::new(&known, sentinel.affiliation.cluster(), dialer)?));
     }
-    let listed = sentinel.founders.iter().map(|address| Box::pin(Sentinels::topology_at(address, dialer)));
+    let listed =
+        sentinel.founders.iter().map(|address| Box::pin(Sentinels::topology_at(address, dialer)));
     let found = match select_ok(listed).await {
         Ok((topology, _)) => Some(topology),
         Err(_) => claimant(sentinel).await,

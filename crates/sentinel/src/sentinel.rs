@@ -6,7 +6,6 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_net::trust::Trust;
 use anyhow::{Context, Result};
 use openraft::Instant;
 use openraft::async_runtime::watch::WatchReceiver;
@@ -14,6 +13,7 @@ use parking_lot::Mutex;
 use skerry_net::cluster::transport::Affiliation;
 use skerry_net::cluster::{NodeReport, TopologyWatch, View, unix_ms_now};
 use skerry_net::process::DataFolder;
+use skerry_net::trust::Trust;
 use skerry_protocol::{Address, ClusterId, NodeId, Topology};
 use tokio::sync::watch;
 
@@ -71,7 +71,8 @@ impl Sentinel {
         trust: Trust,
         folder: &DataFolder,
     ) -> Result<Arc<Sentinel>> {
-        let (store, Identity { id, run, cluster }) = seat::open_store(settings, &trust.dialer, folder).await?;
+        let (store, Identity { id, run, cluster }) =
+            seat::open_store(settings, &trust.dialer, folder).await?;
         let address = settings.address();
         let affiliation = Affiliation::new(cluster, &trust.dialer);
         let (raft, topology, history) =

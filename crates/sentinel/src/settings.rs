@@ -62,7 +62,10 @@ impl SentinelSettings {
 
     /// Checks what no one setting shows by itself.
     pub(crate) fn validate(&self) -> Result<()> {
-        ensure!(self.trust().member_port() != 0, "`port` cannot be 0: other members must know a sentinel's address");
+        ensure!(
+            self.trust().member_port() != 0,
+            "`port` cannot be 0: other members must know a sentinel's address"
+        );
         let host = &self.announce_host;
         ensure!(Address::is_host(host), "`announce-host` is {host:?}, which is not a host");
         if let Some(external) = &self.external_address {

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_net::trust::Dialer;
 use anyhow::Result;
 use futures_util::future::join_all;
 use skerry_net::cluster::{Error, Heartbeats};
+use skerry_net::trust::Dialer;
 use skerry_protocol::{Address, ClusterId, Member, Topology};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -61,8 +61,9 @@ pub(crate) async fn probe_all(
     limit: Duration,
     dialer: &Dialer,
 ) -> Answers {
-    let probe =
-        |member| async move { Some((member, Target::new(topology, member).probe(limit, dialer).await?)) };
+    let probe = |member| async move {
+        Some((member, Target::new(topology, member).probe(limit, dialer).await?))
+    };
     join_all(members.into_iter().map(probe)).await.into_iter().flatten().collect()
 }
 
@@ -80,8 +81,9 @@ impl Target {
 
     /// Asks for a report now, on a new connection. `None` if there is no answer within `limit`.
     async fn probe(&self, limit: Duration, dialer: &Dialer) -> Option<Answer> {
-        let ask =
-            async { Heartbeats::open(&self.address, self.cluster, limit, dialer).await?.receive().await };
+        let ask = async {
+            Heartbeats::open(&self.address, self.cluster, limit, dialer).await?.receive().await
+        };
         match time::timeout(limit, ask).await.ok()? {
             Ok(report) if report.member == self.member => Some(Answer::Report(report)),
             Ok(_) | Err(Error::NotListening(_) | Error::ForeignCluster(_)) => Some(Answer::Absent),
@@ -121,7 +123,8 @@ impl Target {
         loop {
             let connection = async {
                 let mut heartbeats =
-                    Heartbeats::open(&self.address, self.cluster, interval, &sentinel.trust.dialer).await?;
+                    Heartbeats::open(&self.address, self.cluster, interval, &sentinel.trust.dialer)
+                        .await?;
                 loop {
                     let report = heartbeats.receive().await?;
                     // Whoever else answers does not vouch for this run, which the name may lead to

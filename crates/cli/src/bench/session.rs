@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
+use anyhow::{Context, Result, bail, ensure};
 use skerry_net::stream::BlockingStream;
 use skerry_protocol::Address;
-use anyhow::{Context, Result, bail, ensure};
 use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
 
 use crate::connection::Pass;

@@ -42,9 +42,7 @@ impl Target {
 
     /// Masters and replicas.
     pub(super) fn servers(&self) -> impl Iterator<Item = &Address> {
-        self.masters
-            .iter()
-            .flat_map(|master| master.replicas.iter().chain([&master.address]))
+        self.masters.iter().flat_map(|master| master.replicas.iter().chain([&master.address]))
     }
 
     pub(super) fn open(&self, server: &Address) -> Result<Session> {

@@ -2,8 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use skerry_net::stream::BlockingStream;
 use anyhow::{Result, bail, ensure};
+use skerry_net::stream::BlockingStream;
 use skerry_protocol::Address;
 use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
 

@@ -91,10 +91,13 @@ impl Load {
     /// Fails with the master's reason if it takes no writes.
     pub(super) async fn start(&mut self) -> Result<()> {
         let (master, epoch) = self.shared.master_from(self.shared.shard.epoch).await;
-        let first_write = async { self.shared.write(&mut connect(&self.shared.pass, &master).await?, epoch).await };
+        let first_write = async {
+            self.shared.write(&mut connect(&self.shared.pass, &master).await?, epoch).await
+        };
         first_write.await.with_context(|| format!("cannot write to {master}"))?;
         for job in STRAGGLERS {
-            let (shared, connection) = (self.shared.clone(), connect(&self.shared.pass, &master).await?);
+            let (shared, connection) =
+                (self.shared.clone(), connect(&self.shared.pass, &master).await?);
             self.clients.spawn(async move { shared.straggle(job, connection).await });
         }
         for job in FOLLOWERS {
@@ -136,10 +139,11 @@ impl Load {
         // A write that arrived after the key was deleted would make it again.
         let _ = timeout(GRACE, clients.join_all()).await;
         let (master, _) = shared.master_from(shared.shard.epoch).await;
-        let bitmap = match connect(&shared.pass, &master).await?.require(&["GETDEL", &shared.key]).await? {
-            Value::Bulk(bitmap) => bitmap,
-            _ => Vec::new(),
-        };
+        let bitmap =
+            match connect(&shared.pass, &master).await?.require(&["GETDEL", &shared.key]).await? {
+                Value::Bulk(bitmap) => bitmap,
+                _ => Vec::new(),
+            };
         let is_set =
             |bit: usize| bitmap.get(bit / 8).is_some_and(|it| it & (0x80 >> (bit % 8)) > 0);
         let ledger = shared.ledger.borrow();

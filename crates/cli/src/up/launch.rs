@@ -8,9 +8,9 @@ use std::path::{self, Path};
 use anyhow::{Result, ensure};
 use skerry_net::process::{BindAddress, listen};
 use skerry_net::settings::{self, Assignment, Quirk, SettingValue, Settings, VARIABLE_PREFIX};
+use skerry_net::trust::{Dialer, Secret};
 use skerry_node::NodeSettings;
 use skerry_protocol::Address;
-use skerry_net::trust::{Dialer, Secret};
 use skerry_proxy::ProxySettings;
 use skerry_sentinel::{Script, SentinelSettings};
 
@@ -135,8 +135,8 @@ impl Launch {
 
         set(if self.has_tls() { "tls-port" } else { "port" }, &seat.port.to_string());
         if let Some(file) = &self.node.cluster_secret_file {
- set("cluster-secret-file", file);
-}
+            set("cluster-secret-file", file);
+        }
         if seat.role == Role::Proxy {
             set("cluster", &sentinels.join(","));
         } else {
@@ -158,7 +158,8 @@ impl Launch {
 
     /// The variables that tell `seat` the secrets.
     pub(super) fn variables(&self, seat: &Seat) -> Vec<(String, String)> {
-        let variable = |name: &str| VARIABLE_PREFIX.to_owned() + &name.replace('-', "_").to_uppercase();
+        let variable =
+            |name: &str| VARIABLE_PREFIX.to_owned() + &name.replace('-', "_").to_uppercase();
         let secrets = self.given_to(seat.role).filter(|(name, _)| is_secret(name));
         secrets.map(|(name, value)| (variable(name), value.clone())).collect()
     }

@@ -35,12 +35,14 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(mut_args = hide_if_decided_by_up)]
-#[command(after_help = "Settings are passed to every node. Those of passwords and TLS go to every \
+#[command(
+    after_help = "Settings are passed to every node. Those of passwords and TLS go to every \
     process, and TLS is on if it is given --tls-cert-file.\n\n\
     Examples:\n  \
     skerry up\n  \
     skerry up --dir cache --shards 4 --maxmemory 1gb --maxmemory-policy allkeys-lru\n  \
-    skerry up --unsharded --replicas 2")]
+    skerry up --unsharded --replicas 2"
+)]
 pub(crate) struct UpArgs {
     /// The folder for the data and the logs of every process
     #[arg(long, env = "SKERRY_DIR", default_value = DEFAULT_FOLDER)]
@@ -103,7 +105,10 @@ async fn serve(
     let proxy = cluster.launch.address(&cluster.layout.proxy());
     say(cluster.endpoints(&health));
     say(format!("\ndata and logs are in {}", cluster.folder.path().display()));
-    say(format!("to look at it: skerry status --cluster {proxy}{}", cluster.launch.operator_flags()));
+    say(format!(
+        "to look at it: skerry status --cluster {proxy}{}",
+        cluster.launch.operator_flags()
+    ));
     say(format!("ready in {:.2}s: connect to {proxy}", started.elapsed().as_secs_f64()));
     future::pending().await
 }
@@ -133,7 +138,8 @@ impl LocalCluster {
 
     /// Has no deadline: a shard that waits for an operator needs the rest to keep running.
     async fn wait_until_ready(&self) -> Result<Health> {
-        let sentinels = Sentinels::new(&self.launch.sentinels(self.layout), None, &as_member().dialer)?;
+        let sentinels =
+            Sentinels::new(&self.launch.sentinels(self.layout), None, &as_member().dialer)?;
         let mut last_notice = Instant::now();
         loop {
             match self.advance(&sentinels).await {

@@ -26,7 +26,9 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
         Hello => hello(cx, req)?,
         Auth => handshake::auth(req.args, cx.reply)?,
         // A proof that is offered in its proper place never gets this far.
-        Member => return Err("ERR only a cluster member takes this, and only as the first request".into()),
+        Member => {
+            return Err("ERR only a cluster member takes this, and only as the first request".into());
+        }
         Select => database::select(cx, req)?,
         ReadOnly | ReadWrite => {
             cx.require_sharded()?;

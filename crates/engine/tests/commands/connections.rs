@@ -113,7 +113,7 @@ fn slow_commands_are_logged() {
 
 #[test]
 fn an_http_request_runs_nothing() {
-    check("POST / HTTP/1.1 => (closed)\nSET a 1 => (closed)\nother> EXISTS a => 0");
+    check("POST / => (closed)\nSET a 1 => (closed)\nother> EXISTS a => 0");
 }
 
 #[test]

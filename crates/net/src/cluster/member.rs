@@ -74,7 +74,12 @@ impl pulse_server::Pulse for Pulse {
 }
 
 /// Asks the master at `address` to get ready for a planned failover.
-pub async fn drain(address: &Address, cluster: ClusterId, epoch: Epoch, dialer: &Dialer) -> Result<(), Error> {
+pub async fn drain(
+    address: &Address,
+    cluster: ClusterId,
+    epoch: Epoch,
+    dialer: &Dialer,
+) -> Result<(), Error> {
     let link = Link::new(address, Affiliation::new(Some(cluster), dialer))?;
     let request = proto::DrainRequest { epoch: epoch.0 };
     link.call(|c| async { PulseClient::new(c).drain(request).await }).await.map(drop)

@@ -57,7 +57,11 @@ struct Roster {
 
 impl Sentinels {
     /// Talks only to `cluster` or, given none, to the first cluster that answers.
-    pub fn new(addresses: &[Address], cluster: Option<ClusterId>, dialer: &Dialer) -> Result<Sentinels, Error> {
+    pub fn new(
+        addresses: &[Address],
+        cluster: Option<ClusterId>,
+        dialer: &Dialer,
+    ) -> Result<Sentinels, Error> {
         if addresses.is_empty() {
             return Err(Error::NoSentinels);
         }
@@ -85,7 +89,10 @@ impl Sentinels {
     }
 
     /// Finds the sentinels from the copy of the topology that a node, proxy or sentinel holds.
-    pub async fn discover(any_member: &Address, dialer: &Dialer) -> Result<(Sentinels, Topology), Error> {
+    pub async fn discover(
+        any_member: &Address,
+        dialer: &Dialer,
+    ) -> Result<(Sentinels, Topology), Error> {
         let topology = Sentinels::topology_at(any_member, dialer).await?;
         let from = |side| {
             let seen = topology.seen_from(side).into_owned();

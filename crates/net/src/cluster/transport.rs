@@ -18,9 +18,9 @@ use skerry_protocol::{Address, AddressError, ClusterId};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::server::Connected;
 use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, InterceptorLayer, Routes};
+use tonic::transport::server::Connected;
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Code, Request, Response, Status};
 
@@ -201,7 +201,11 @@ pub async fn serve(
         .context("the gRPC server failed")
 }
 
-async fn admit_members(listener: tokio::net::TcpListener, door: Door, admitted: mpsc::Sender<Stream>) {
+async fn admit_members(
+    listener: tokio::net::TcpListener,
+    door: Door,
+    admitted: mpsc::Sender<Stream>,
+) {
     let mut unproven = VecDeque::<AbortHandle>::new();
     loop {
         let (socket, peer) = process::accept(&listener).await;

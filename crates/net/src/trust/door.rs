@@ -24,7 +24,8 @@ const FIRST_WORD: Duration = Duration::from_secs(2);
 const DENIED: &[u8] = b"-DENIED Skerry is running in protected mode: the default user has no \
     password, so it accepts clients only from the loopback interface. Set 'requirepass' or, if the \
     network is trusted, 'protected-mode no'.\r\n";
-const MEMBERS_ONLY: &[u8] = b"-NOAUTH this port is for members of the cluster and their operator\r\n";
+const MEMBERS_ONLY: &[u8] =
+    b"-NOAUTH this port is for members of the cluster and their operator\r\n";
 
 #[derive(Clone, Default)]
 pub struct Door {

@@ -135,8 +135,9 @@ fn read_identity([chain, key]: Identity<'_>) -> Result<Arc<SingleCertAndKey>> {
     // The parser's own error may quote the file.
     let parsed = PrivateKeyDer::from_pem_slice(&bytes)
         .map_err(|_| anyhow!("{name} holds no unencrypted private key in PEM format"))?;
-    let identity = CertifiedKey::from_der(certificates, parsed, &provider()).with_context(|| {
-        format!("cannot use the key in {name} with the certificate in {}", chain.display())
-    })?;
+    let identity =
+        CertifiedKey::from_der(certificates, parsed, &provider()).with_context(|| {
+            format!("cannot use the key in {name} with the certificate in {}", chain.display())
+        })?;
     Ok(Arc::new(identity.into()))
 }

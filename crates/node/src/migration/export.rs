@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, Exporter};
 use skerry_net::cluster::{AttemptOutcome, MigrationChange, Transfer};
+use skerry_net::stream::{Stream, send};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Migration, Offset, Topology};

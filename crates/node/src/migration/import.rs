@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, ClientId};
+use skerry_net::stream::{Stream, send};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::{Args, encode_request};
 use skerry_protocol::{Attempt, Offset, SlotSet, Tenure};

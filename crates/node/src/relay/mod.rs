@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use link::{Link, Parcel};
 use parking_lot::Mutex;
-use skerry_net::trust::Dialer;
 use skerry_engine::Message;
+use skerry_net::trust::Dialer;
 use skerry_protocol::resp::encode_request;
 use skerry_protocol::{Epoch, Incarnation, Member, NodeId, Topology};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_net::stream::{Stream, send};
 use anyhow::{Context, Result, anyhow, ensure};
+use skerry_net::stream::{Stream, send};
 use skerry_protocol::resp::{Args, Requests};
 use skerry_protocol::{Address, Member, Offset, ReplicationId};
 use skerry_rdb::Flavor;

@@ -79,7 +79,8 @@ fn info(command: &Command, reply: &mut Reply) {
         Arity::AtLeast(count) => -i64::from(count),
     });
 
-    let mut flags = lower_names((command.flags - Flags::MAY_REPLICATE - Flags::FOR_MEMBERS).iter_names());
+    let mut flags =
+        lower_names((command.flags - Flags::MAY_REPLICATE - Flags::FOR_MEMBERS).iter_names());
     let (fixed_keys, movable) = fixed_keys(command);
     flags.extend(movable.then(|| "movablekeys".to_owned()));
     statuses(flags, reply);

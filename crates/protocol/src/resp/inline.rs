@@ -23,6 +23,12 @@ pub fn split_words(line: &[u8]) -> Option<Vec<Vec<u8>>> {
     Some(words)
 }
 
+/// A web page, or a service that fetches URLs, can be made to send a request whose body is commands.
+/// Its method may be one too, as `COPY` and `MOVE` are.
+pub(super) fn is_http_request_line(words: &[Vec<u8>]) -> bool {
+    matches!(words, [_, _, version] if version.starts_with(b"HTTP/"))
+}
+
 /// Adds the text up to the closing quote to `word`, and returns what follows that quote.
 fn unquote<'a>(quote: u8, mut text: &'a [u8], word: &mut Vec<u8>) -> Option<&'a [u8]> {
     loop {

@@ -68,7 +68,9 @@ impl Link {
     pub(crate) async fn run(self: Rc<Link>, proxy: Rc<Proxy>) {
         let (address, mut pause) = (&self.address, SHORTEST_REDIAL_PAUSE);
         loop {
-            match Line::open(&proxy.trust.dialer, address, self.lane.protocol(), Some(GREETING)).await {
+            match Line::open(&proxy.trust.dialer, address, self.lane.protocol(), Some(GREETING))
+                .await
+            {
                 Ok(line) => {
                     self.queue.replace(Some(Queue::new()));
                     proxy.link_connected(&self);

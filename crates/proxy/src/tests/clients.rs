@@ -92,7 +92,7 @@ fn bad_input_ends_its_connection_and_reaches_no_node() {
     client.send("GET a\n*2\r\n$3\r\nGET\r\n$x\r\nGET b");
     let replies = [(); 3].map(|()| client.receive());
     assert_eq!(replies, ["+GET a", "-ERR Protocol error: invalid bulk length", ""]);
-    assert_eq!(rig.connect().call("POST / HTTP/1.1\r\nHost: x\r\n\r\nSET a 1"), "");
+    assert_eq!(rig.connect().call("Host: x\r\n\r\nSET a 1"), "");
     assert_eq!(node.seen(), ["GET a"]);
 }
 

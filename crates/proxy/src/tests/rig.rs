@@ -36,7 +36,13 @@ impl Rig {
         let (topology, mut watch) = watch::channel(None);
         thread::spawn(move || {
             runtime().unwrap().block_on(async {
-                start(settings, Default::default(), vec![(listener, Default::default())], watch.clone()).unwrap();
+                start(
+                    settings,
+                    Default::default(),
+                    vec![(listener, Default::default())],
+                    watch.clone(),
+                )
+                .unwrap();
                 while watch.changed().await.is_ok() {}
             });
         });

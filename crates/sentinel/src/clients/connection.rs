@@ -2,9 +2,9 @@
 
 use std::io;
 
+use skerry_net::process::hang_up;
 use skerry_net::stream::{Stream, send};
 use skerry_net::trust::Arrival;
-use skerry_net::process::hang_up;
 use skerry_protocol::Side;
 use skerry_protocol::resp::{RequestLimits, Requests};
 use tokio::io::AsyncReadExt;

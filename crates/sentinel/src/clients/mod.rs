@@ -52,7 +52,11 @@ struct Server {
 }
 
 pub(crate) fn listen(settings: &SentinelSettings) -> Result<Listeners> {
-    process::listen_on_both_sides(&settings.bind, settings.trust().member_port(), settings.external_address.as_ref())
+    process::listen_on_both_sides(
+        &settings.bind,
+        settings.trust().member_port(),
+        settings.external_address.as_ref(),
+    )
 }
 
 pub(crate) async fn serve(
@@ -99,7 +103,9 @@ impl Server {
                 (self.clone(), self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1);
             tokio::spawn(async move {
                 let door = &server.sentinel.trust.door;
-                let Some(arrival) = door.admit(socket, peer, server.is_protected).await else { return };
+                let Some(arrival) = door.admit(socket, peer, server.is_protected).await else {
+                    return;
+                };
                 let connection = Connection::new(&server, arrival, Profile::new(id, peer), side);
                 if let Err(error) = connection.serve().await {
                     tracing::debug!("lost the client at {peer}: {error}");

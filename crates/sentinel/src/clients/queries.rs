@@ -108,7 +108,9 @@ async fn fail_over(
     let (shard, epoch) = (shard.name.clone(), shard.epoch);
     let request = FailoverRequest { shard, epoch, successor: None, force: false };
     let ask = async {
-        Sentinels::new(&topology.sentinels, Some(topology.cluster), &sentinel.trust.dialer)?.fail_over(request).await
+        Sentinels::new(&topology.sentinels, Some(topology.cluster), &sentinel.trust.dialer)?
+            .fail_over(request)
+            .await
     };
     let decided = ask.await.map_err(|error| match error {
         Error::Refused(reason) => format!("NOGOODSLAVE {reason}"),

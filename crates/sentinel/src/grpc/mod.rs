@@ -24,6 +24,12 @@ pub(crate) async fn serve(
         PeerServer::new(PeerService::new(sentinel.clone())).max_decoding_message_size(MAX_MESSAGE),
     );
     let affiliation = sentinel.affiliation.clone();
-    transport::serve(listeners, &sentinel.trust.door, routes, sentinel.topology.clone(), move || affiliation.cluster())
-        .await
+    transport::serve(
+        listeners,
+        &sentinel.trust.door,
+        routes,
+        sentinel.topology.clone(),
+        move || affiliation.cluster(),
+    )
+    .await
 }

@@ -5,7 +5,7 @@ use std::thread;
 use openraft::storage::RaftLogReader;
 use skerry_net::cluster::{Error, Sentinels};
 
-use super::harness::{Group, Node, eventually, followed};
+use super::harness::{Group, Node, eventually, followed, trust};
 use crate::SentinelSettings;
 use crate::raft::Store;
 

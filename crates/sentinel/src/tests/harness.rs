@@ -9,12 +9,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use skerry_net::settings::SettingValue;
-use skerry_net::trust::{Secret, Trust};
 use skerry_net::cluster::{
     InSyncChange, NodeReport, NodeService, Registration, Sentinels, ShardPlan, Status, serve_member,
 };
 use skerry_net::process;
+use skerry_net::settings::SettingValue;
+use skerry_net::trust::{Secret, Trust};
 use skerry_protocol::{Address, Epoch, Incarnation, Member, NodeId, Offset, SlotRange, Topology};
 use tempfile::TempDir;
 use tokio::sync::{oneshot, watch};
@@ -81,7 +81,11 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn stopped() -> Group {
         let reservations = [(); 3].map(|()| Reservation::new());
-        let client = Sentinels::new(&reservations.each_ref().map(|r| r.address.clone()), None, &trust().dialer);
+        let client = Sentinels::new(
+            &reservations.each_ref().map(|r| r.address.clone()),
+            None,
+            &trust().dialer,
+        );
         let folders = [(); 3].map(|()| TempDir::new().unwrap());
         Group { running: [None, None, None], folders, reservations, client: client.unwrap() }
     }
@@ -210,7 +214,9 @@ impl Node {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let report = Arc::new(Reporter(report));
-            runtime.spawn(async { serve_member(listeners, &trust().door, watch::channel(None).1, Some(report)).await });
+            runtime.spawn(async {
+                serve_member(listeners, &trust().door, watch::channel(None).1, Some(report)).await
+            });
             let _ = runtime.block_on(stop);
         }));
     }

@@ -11,7 +11,7 @@ use skerry_net::cluster::{Error, InSyncChange, Sentinels, ShardPlan};
 use skerry_protocol::{ClusterId, Epoch, Incarnation, Member, NodeId, Version};
 use tokio::sync::oneshot;
 
-use self::harness::{Group, Node, eventually, followed};
+use self::harness::{Group, Node, eventually, followed, trust};
 use crate::raft::{ENTRIES_PER_SNAPSHOT, SNAPSHOT_CHUNK_BYTES, Store};
 
 #[tokio::test]
@@ -28,7 +28,8 @@ async fn sentinels_found_one_cluster_that_any_of_them_leads_to() {
 #[tokio::test]
 async fn a_member_of_another_cluster_is_refused_with_the_reason() {
     let (group, node) = (Group::founded().await, Node::new());
-    let stranger = Sentinels::new(&group.addresses(), Some(ClusterId([0xab; 20])), &trust().dialer).unwrap();
+    let stranger =
+        Sentinels::new(&group.addresses(), Some(ClusterId([0xab; 20])), &trust().dialer).unwrap();
     let error = stranger.register(node.registration()).await.unwrap_err();
     assert!(matches!(&error, Error::ForeignCluster(why) if why.contains("abababab")), "{error}");
 }

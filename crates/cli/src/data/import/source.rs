@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use skerry_net::trust::Dialer;
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
+use skerry_net::trust::Dialer;
 use skerry_protocol::resp::Value;
 use skerry_protocol::{Address, Slot, SlotRange, SlotSet};
 
@@ -46,7 +46,8 @@ pub(super) struct Origin {
 impl Source {
     pub(super) fn parse(url: &str, password: Option<&str>, tls: &SourceTlsArgs) -> Result<Source> {
         const FORM: &str = "the source must be given as redis[s]://[user:password@]host[:port]";
-        let SourceTlsArgs { source_ca_cert_file: ca, source_cert_file: cert, source_key_file: key } = tls;
+        let SourceTlsArgs { source_ca_cert_file: ca, source_cert_file: cert, source_key_file: key } =
+            tls;
         let (tls, rest) = match url.split_once("://") {
             Some(("rediss", rest)) => (Some(client_tls(ca, cert, key)?), rest),
             Some(("redis", rest)) if ca.is_none() && cert.is_none() => (None, rest),

@@ -4,7 +4,7 @@
 //! follows the bytes that have arrived: a declared length or count reserves nothing.
 
 use super::args::{Args, Span, encode_with_spans};
-use super::inline::split_words;
+use super::inline::{is_http_request_line, split_words};
 use crate::number::parse_integer;
 
 /// The longest inline request, and the longest line that may still turn out to be a length.
@@ -71,6 +71,8 @@ pub enum ProtocolError {
     EndlessInline,
     #[error("ERR Protocol error: unbalanced quotes in request")]
     UnbalancedQuotes,
+    #[error("ERR Protocol error: this port does not speak HTTP")]
+    Http,
     #[error("ERR Protocol error: the request is larger than client-query-buffer-limit")]
     TooLarge,
 }
@@ -250,6 +252,9 @@ impl Requests {
             return Ok(false);
         };
         let words = split_words(&input[..line_len]).ok_or(ProtocolError::UnbalancedQuotes)?;
+        if is_http_request_line(&words) {
+            return Err(ProtocolError::Http);
+        }
         self.parsed += line_len + 1;
         if !words.is_empty() {
             let (start, first_span) = (self.rewritten.len(), self.spans.len() as u32);
