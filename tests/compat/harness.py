@@ -17,7 +17,7 @@ GRPC_PORT_OFFSET = 10_000
 BLOCK = 128
 BLOCKS = range(10_000, 19_984, BLOCK)
 # All that a process is given, so that no setting of the developer's reaches it.
-ENVIRONMENT = {"SKERRY_CLUSTER_SECRET": "the-secret-of-the-tests"}
+ENV = {"SKERRY_CLUSTER_SECRET": "the-secret-of-the-tests"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def running_cluster(skerry: Path, folder: Path, *flags: str) -> Iterator[Cluster
         # A node that is starved by the load generator must not be taken for dead.
         command += ["--down-after-milliseconds=10000", *flags]
         # Leaving this block closes its input, which stops it.
-        with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=log, stderr=log) as up:
+        with subprocess.Popen(
+            command, env=ENV, stdin=subprocess.PIPE, stdout=log, stderr=log
+        ) as up:
             deadline = time.monotonic() + PATIENCE_SECONDS
             while "\nready" not in output.read_text():
                 if up.poll() is not None or time.monotonic() > deadline:
@@ -97,7 +99,7 @@ def running_server(command: list[str], folder: Path) -> Iterator[int]:
     folder.mkdir(exist_ok=True)
     with claimed_ports() as port:
         flags = ["--bind", HOST, "--port", str(port), "--dir", str(folder), "--save", ""]
-        with subprocess.Popen([*command, *flags], env=ENVIRONMENT) as server:
+        with subprocess.Popen([*command, *flags], env=ENV) as server:
             try:
                 wait_until("the server listens", lambda: accepts(port))
                 yield port
@@ -111,7 +113,7 @@ def running_proxy(skerry: Path, cluster: Cluster, *flags: str) -> Iterator[int]:
     port = cluster.proxy + 90
     command = [str(skerry), "proxy", "--lifeline", f"--port={port}"]
     command += [f"--cluster={HOST}:{cluster.sentinels[0]}", *flags]
-    with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE):
+    with subprocess.Popen(command, env=ENV, stdin=subprocess.PIPE):
         wait_until("the proxy listens", lambda: accepts(port))
         yield port
 

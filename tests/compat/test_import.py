@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from differential import value
-from harness import HOST, PATIENCE_SECONDS, Cluster, redis_tool, running_cluster, wait_until
+from harness import ENV, HOST, PATIENCE_SECONDS, Cluster, redis_tool, running_cluster, wait_until
 from moving import LIBRARY, PEERS, Server, Starter, levelled
 from raw import RawClient, items, text
 
@@ -35,7 +35,7 @@ class Tool:
 
     def run(self, *words: str, status: int = 0) -> str:
         done = subprocess.run(
-            self.command(*words), capture_output=True, text=True, timeout=PATIENCE_SECONDS
+            self.command(*words), env=ENV, capture_output=True, text=True, timeout=PATIENCE_SECONDS
         )
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
@@ -46,7 +46,9 @@ class Tool:
         command = self.command("import", f"redis://{HOST}:{source.port}")
         with (
             (self.folder / "import.log").open("w") as log,
-            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+            subprocess.Popen(
+                command, env=ENV, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            ) as process,
         ):
             try:
                 wait_until("it catches up", lambda: "Caught up" in self.log() or process.poll())
@@ -160,7 +162,7 @@ def test_edits_are_made_once_while_the_cluster_changes(tool: Tool, start: Starte
         seed(source)
         with tool.following(source):
             for words in ("failover shard-1", "migrate --slots 0-16383 --to shard-2"):
-                with subprocess.Popen(tool.command(*words.split(), "--yes")) as change:
+                with subprocess.Popen(tool.command(*words.split(), "--yes"), env=ENV) as change:
                     while change.poll() is None:
                         run(source, "RPUSH long x; LPOP long; RPUSH long y; INCR key:7")
                 assert change.returncode == 0

@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from redis.cluster import RedisCluster
 from redis.retry import Retry
 
-from harness import ENVIRONMENT, HOST, PATIENCE_SECONDS, Cluster, running_server, wait_until
+from harness import ENV, HOST, PATIENCE_SECONDS, Cluster, running_server, wait_until
 
 COUNTERS = 64
 
@@ -71,7 +71,7 @@ def test_three_shards_become_four_and_three_again(
 
     def operate(*args: str) -> None:
         command = [skerry, *args, "--yes", f"--cluster={HOST}:{cluster.proxy}"]
-        subprocess.run(command, check=True, env=ENVIRONMENT, timeout=PATIENCE_SECONDS)
+        subprocess.run(command, check=True, env=ENV, timeout=PATIENCE_SECONDS)
 
     node = [skerry, "node", "--cluster-enabled=yes", "--down-after-milliseconds=10000"]
     node.append(f"--sentinels={HOST}:{cluster.sentinels[0]}")

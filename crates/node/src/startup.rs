@@ -30,9 +30,9 @@ const BRIEF_LOAD: Duration = Duration::from_secs(1);
 /// Runs a node until it is asked to stop.
 pub fn run(settings: NodeSettings) -> Result<()> {
     settings.validate()?;
+    let trust = settings.load_trust()?;
     service::start_log(&settings)?;
     let folder = DataFolder::open(&settings.dir)?;
-    let trust = settings.load_trust()?;
     let listeners = listen(&settings, &trust.door)?;
     let _pid_file = service::PidFile::write(&settings);
 
