@@ -104,6 +104,7 @@ def fill_hash(client: Client, fields: int) -> None:
 def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
     deployment = REDIS.cluster(site, NO_PERSISTENCE) if make == "redis" else skerry_cluster(site)
     skerry, entry = site.programs.skerry, f"--cluster={HOST}:{deployment.port}"
+    secret = f"--cluster-secret-file={site.folder}/data/cluster-secret"
     if args.hash:
         fill_hash(Client(deployment.port), args.hash)
     else:
@@ -120,7 +121,7 @@ def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
             if make == "redis":
                 return Client(target).ask(f"CLUSTER MIGRATION IMPORT {FIRST} {LAST}")
             where = (f"--slots={FIRST}-{LAST}", f"--to=shard-{shard}")
-            return output_of([skerry, "migrate", entry, *where, "--no-wait"])
+            return output_of([skerry, "migrate", entry, secret, *where, "--no-wait"])
 
         moving = args.hash or args.keys
         seconds, worst = timed(site, start, source, target)

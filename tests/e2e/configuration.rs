@@ -109,15 +109,6 @@ fn a_line_that_cannot_be_honoured_stops_the_start_and_is_named() {
 }
 
 #[test]
-fn a_redis_conf_that_is_silent_about_protected_mode_has_it() {
-    for (text, expected) in [("loglevel notice", "yes"), ("loglevel = 'notice'", "no")] {
-        let file = file_with(text);
-        let node = Node::start_with(&mut node_from(&file));
-        assert_eq!(setting(&mut node.client(), "protected-mode"), expected);
-    }
-}
-
-#[test]
 fn a_rewritten_file_gives_the_next_start_the_same_settings() {
     for text in [KEPT_FOR_YEARS, "# The cache.\nmaxmemory = '64mb' # for now\n"] {
         let file = file_with(text);

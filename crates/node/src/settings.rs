@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use skerry_engine::{ClientLimits, KeyspaceEvents, Limits, MemoryLimit};
-use skerry_net::trust::Trust;
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
+use skerry_net::trust::Trust;
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Counting, Layout, Order, Packing, Policy, Scope};
@@ -199,7 +199,7 @@ impl NodeSettings {
         let faults = [
             (self.announced_port() == 0, "port", "it cannot be 0 unless there is a `tls-port`"),
             (!is_member && self.port == self.tls_port, "tls-port", "it cannot be `port` too"),
-(!is_member && self.tls_cluster, "tls-cluster", "it needs `sentinels`"),
+            (!is_member && self.tls_cluster, "tls-cluster", "it needs `sentinels`"),
             (!is_sane(self.proto_max_bulk_len), "proto-max-bulk-len", size_fault),
             (!is_sane(self.client_query_buffer_limit), "client-query-buffer-limit", size_fault),
             (self.lua_memory_limit.0 < 1 << 20, "lua-memory-limit", "it must be at least 1mb"),
@@ -237,7 +237,9 @@ impl NodeSettings {
                 "it needs `sentinels`",
             ),
             (
-                self.external_address.as_ref().is_some_and(|it| [0, self.announced_port()].contains(&it.port)),
+                self.external_address
+                    .as_ref()
+                    .is_some_and(|it| [0, self.announced_port()].contains(&it.port)),
                 "external-address",
                 "it needs a port of its own, by which its clients are told apart",
             ),

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use skerry_engine::{Batch, Bell, Held};
+use skerry_net::stream::Stream;
 use skerry_protocol::resp::Reply;
 use tokio::io::{AsyncReadExt, AsyncWrite};
-use skerry_net::stream::Stream;
 
 use crate::ProxySettings;
 

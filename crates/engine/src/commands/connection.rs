@@ -27,7 +27,9 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
         Auth => handshake::auth(req.args, cx.reply)?,
         // A proof that is offered in its proper place never gets this far.
         Member => {
-            return Err("ERR only a cluster member takes this, and only as the first request".into());
+            return Err(
+                "ERR only a cluster member takes this, and only as the first request".into()
+            );
         }
         Select => database::select(cx, req)?,
         ReadOnly | ReadWrite => {
