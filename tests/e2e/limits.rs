@@ -1,6 +1,6 @@
 //! Past a limit one client is refused or closed, and the others go on.
 
-use crate::harness::{Client, Node, assert_contains, wait_until};
+use crate::harness::{Client, Cluster, Node, assert_contains, wait_for, wait_until};
 
 const NO_FILES: [&str; 4] = ["--appendonly", "no", "--save", ""];
 
@@ -88,4 +88,51 @@ fn a_short_request_cannot_ask_for_an_endless_reply() {
     check(format!("XCLAIM x g c 0{}", times("1")), true);
     check(format!("XREAD STREAMS{}{}", times("x"), times("0")), false);
     check(format!("MULTI\r\n{}EXEC", "GET s\r\n".repeat(1000)), true);
+}
+
+const FULL: &str = "-ERR max number of clients reached";
+
+#[test]
+fn a_full_node_turns_clients_away_and_lets_members_in() {
+    let cluster = Cluster::start(&["--shards", "1", "--maxclients", "3"]);
+    let (master, replica) = (cluster.shard(0)[0], cluster.shard(0)[1]);
+    let seated = || {
+        wait_for("a seat is free", || {
+            let mut client = Client::connect(master);
+            (client.say("PING") == "PONG").then_some(client)
+        })
+    };
+    let mut clients = [(); 3].map(|()| seated());
+    let _silent_crowd = [(); 200].map(|()| Client::connect(master));
+    assert_eq!(Client::connect(master).say("PING"), FULL);
+
+    let before = clients[0].info("sync_partial_ok");
+    assert_eq!(clients[0].say("CLIENT KILL TYPE replica"), "1");
+    wait_until("the replica is back", || clients[0].info("sync_partial_ok") != before);
+    cluster.wait_until_healthy();
+    assert_eq!(cluster.shard(0), [master, replica]);
+
+    assert_eq!(clients[0].say("CONFIG SET maxclients 4"), "OK");
+    assert_eq!(seated().say("SET a 1"), "OK");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn running_out_of_descriptors_is_survived() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let node = Node::start(&[]);
+    let mut client = node.client();
+    assert_eq!(client.say("SET a 1"), "OK");
+    let few = Rlimit { current: Some(64), maximum: Some(64) };
+    prlimit(Some(node.process.pid()), Resource::Nofile, few).unwrap();
+    let mut crowd = Vec::from_iter((0..100).map(|_| node.client()));
+    wait_until("it has run out", || node.process.stderr().contains("cannot accept connections"));
+
+    assert_eq!(client.pipeline(&["INCR a", "GET a"]), ["2", "2"]);
+    assert_contains(&client.say("SAVE"), "Too many open files");
+    let mut last = crowd.pop().unwrap();
+    drop(crowd);
+    assert_eq!(last.say("INCR a"), "3");
+    wait_until("it can save again", || client.say("SAVE") == "OK");
 }

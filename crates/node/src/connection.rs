@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
-use skerry_net::process;
 use skerry_net::trust::{Arrival, Door};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::RequestLimits;
@@ -32,11 +31,11 @@ const NOT_THE_MASTER: &str = "READONLY This node is no longer the master.";
 
 pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side, door: Door) {
     loop {
-        let (socket, peer) = process::accept(&listener).await;
+        let visitor = node.seats.accept(&listener).await;
         let (node, door) = (node.clone(), door.clone());
         tokio::spawn(async move {
             let is_protected = node.is_protected.load(Ordering::Relaxed);
-            if let Some(arrival) = door.admit(socket, peer, is_protected).await {
+            if let Some((arrival, _seat)) = visitor.enter(&door, is_protected).await {
                 serve(node, arrival, side).await;
             }
         });

@@ -28,7 +28,6 @@ const ABSENT: &[Absent] = &[
     Absent::warned("daemonize", no, "the node stays in the foreground"),
     Absent::warned("unixsocket", str::is_empty, "clients must connect by TCP"),
     Absent::warned("rdma-port", zero, "clients must connect by TCP"),
-    Absent::warned("maxclients", never, "only the limit on open files bounds the number of clients"),
     Absent::warned("syslog-enabled", no, "the log goes only to `logfile` or to standard error"),
     Absent::warned("hide-user-data-from-log", no, "a message in the log may name a key"),
     Absent::warned("shutdown-on-sigint... shutdown-on-sigterm...", |it| it == "default", "the signal acts as a plain SHUTDOWN"),

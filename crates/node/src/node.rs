@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
 use skerry_net::trust::Dialer;
+use skerry_net::trust::Seats;
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};
@@ -48,6 +49,7 @@ pub(crate) struct Node {
     /// Copies of what is in the core, for those that must not wait for it.
     pub(crate) request_limits: RwLock<RequestLimits>,
     pub(crate) is_protected: AtomicBool,
+    pub(crate) seats: Arc<Seats>,
     pub(crate) topology: watch::Sender<Arc<Topology>>,
     pub(crate) key_count: AtomicU64,
     /// Set by the housekeeping, which needs the engine, and cleared by whoever watches for a stall.
@@ -137,6 +139,7 @@ impl Node {
             layout,
             started: Instant::now(),
             request_limits: RwLock::new(settings.request_limits()),
+            seats: Seats::new(settings.maxclients),
             is_protected: settings.protected_mode.into(),
             dialer,
             topology: watch::Sender::default(),

@@ -89,6 +89,8 @@ skerry_net::server_settings! {
         proto_max_bulk_len: ByteSize = "512mb", live;
         /// The most input that one client may have waiting, from 1mb to 2gb.
         client_query_buffer_limit: ByteSize = "1gb", live;
+        /// The most clients that may be connected at once. Members do not count.
+        maxclients: NonZeroUsize = "65536", live;
         /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
         /// 0 for never.
         timeout: Seconds = "0", live;

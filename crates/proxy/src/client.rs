@@ -47,11 +47,11 @@ pub(crate) struct Client {
     pub(crate) overdue: bool,
     pub(crate) read_from: ReadFrom,
     pub(crate) watch: Option<Watch>,
-    _seat: Seat,
+    _registration: Registration,
 }
 
 /// Takes a client off the front's books when it is dropped.
-struct Seat(Rc<Proxy>, ClientId);
+struct Registration(Rc<Proxy>, ClientId);
 
 impl Client {
     pub(crate) fn new(proxy: Rc<Proxy>, arrival: Arrival, side: Side) -> Client {
@@ -65,7 +65,6 @@ impl Client {
             proxy.front.borrow_mut().admit_member(id);
         }
         let round = RefCell::new(Round::new(proxy.settings.reply_limit()));
-        proxy.clients.update(|count| count + 1);
         Client {
             id,
             side,
@@ -78,7 +77,7 @@ impl Client {
             overdue: false,
             read_from: proxy.settings.read_from,
             watch: None,
-            _seat: Seat(proxy.clone(), id),
+            _registration: Registration(proxy.clone(), id),
             proxy,
         }
     }
@@ -228,11 +227,10 @@ impl Client {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let Seat(proxy, client) = self;
+        let Registration(proxy, client) = self;
         proxy.front.borrow_mut().disconnect(*client);
         proxy.pass_on_interests();
-        proxy.clients.update(|count| count - 1);
     }
 }

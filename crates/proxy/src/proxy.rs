@@ -3,13 +3,14 @@
 //! Caches and waits rest on keys that some node has promised to tell of. Whenever that promise may
 //! have lapsed, caches are invalidated and waiting commands are tried again.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use skerry_engine::{Engine, Notice, Sender};
 use skerry_net::cluster::TopologyWatch;
-use skerry_net::trust::Trust;
+use skerry_net::trust::{Seats, Trust};
 use skerry_protocol::{NodeId, Slot};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -31,7 +32,7 @@ pub(crate) struct Proxy {
     /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes hands.
     pub(crate) rerouted: Notify,
     pub(crate) started: Instant,
-    pub(crate) clients: Cell<usize>,
+    pub(crate) seats: Arc<Seats>,
     /// A client's number plus this is known to nodes as the author of its writes. It is far from
     /// the numbers of their own clients, and from those of any other proxy.
     pub(crate) first_author: u64,
@@ -44,6 +45,7 @@ impl Proxy {
         front.services.clients.limits = settings.client_limits();
         Proxy {
             id: NodeId::random(),
+            seats: Seats::new(settings.maxclients),
             front: front.into(),
             settings,
             trust,
@@ -52,7 +54,6 @@ impl Proxy {
             waits: RefCell::default(),
             rerouted: Notify::new(),
             started: Instant::now(),
-            clients: Cell::new(0),
             first_author: fastrand::u64(Sender::AUTHORS.start..Sender::AUTHORS.end - (1 << 60)),
         }
     }

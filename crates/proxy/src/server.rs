@@ -1,7 +1,6 @@
 //! The process: it listens, follows the topology, and gives each client a task.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +9,9 @@ use anyhow::Context;
 use futures_util::future::select_ok;
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch, serve_member};
 use skerry_net::process;
-use skerry_net::trust::{Dialer, Trust};
+use skerry_net::trust::{Dialer, Trust, Visitor};
 use skerry_protocol::{Address, Side, Topology};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
@@ -72,17 +71,17 @@ pub(crate) fn start(
 
 async fn accept_clients(proxy: Rc<Proxy>, listener: TcpListener, side: Side) {
     loop {
-        let (socket, peer) = process::accept(&listener).await;
-        spawn_local(serve_client(proxy.clone(), socket, peer, side));
+        let visitor = proxy.seats.accept(&listener).await;
+        spawn_local(serve_client(proxy.clone(), visitor, side));
     }
 }
 
-async fn serve_client(proxy: Rc<Proxy>, socket: TcpStream, peer: SocketAddr, side: Side) {
+async fn serve_client(proxy: Rc<Proxy>, visitor: Visitor, side: Side) {
     let is_protected = proxy.settings.protected_mode;
-    let Some(arrival) = proxy.trust.door.admit(socket, peer, is_protected).await else { return };
-    if proxy.clients.get() >= proxy.settings.maxclients.get() {
-        return process::turn_away(arrival.stream).await;
-    }
+    let Some((arrival, _seat)) = visitor.enter(&proxy.trust.door, is_protected).await else {
+        return;
+    };
+    let peer = arrival.peer;
     match Client::new(proxy, arrival, side).serve().await {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::QuotaExceeded => {

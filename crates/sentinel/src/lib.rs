@@ -71,14 +71,8 @@ fn run_until(
     // Clients and scripts have a thread of their own, so that they cannot delay a failover.
     let front = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let serve = async |sentinel: Arc<Sentinel>| {
-        let (maxclients, is_protected) = (settings.maxclients.get(), settings.protected_mode);
-        let clients = clients::serve(
-            sentinel.clone(),
-            scripts.clone(),
-            client_ports,
-            maxclients,
-            is_protected,
-        );
+        let clients =
+            clients::serve(sentinel.clone(), scripts.clone(), client_ports, settings.clone());
         let (clients, scripts) = (front.spawn(clients), front.spawn(scripts.run(sentinel.clone())));
         tokio::try_join!(sentinel.serve(listeners), async { clients.await? }, async {
             scripts.await?

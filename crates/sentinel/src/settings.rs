@@ -43,7 +43,9 @@ skerry_net::server_settings! {
         /// How long a node may stay silent before this sentinel counts it as down.
         down_after_milliseconds: Millis = "500", fixed;
         /// The most clients at once.
-        maxclients: NonZeroUsize = "10000", fixed;
+        maxclients: NonZeroUsize = "65536", fixed;
+        /// After how many seconds of silence a client is closed, unless it is subscribed. 0 for never.
+        timeout: skerry_net::settings::Seconds = "0", fixed;
         /// A program to run for each warning, with the event's type and description.
         notification_script: Option<Script> = "", fixed;
         /// A program to run when a shard's master changes, with the shard and both addresses.

@@ -17,9 +17,3 @@ pub async fn hang_up(mut stream: Stream) -> io::Result<()> {
     let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     Ok(())
 }
-
-/// Tells a client that there is no room for it.
-pub async fn turn_away(mut stream: Stream) {
-    let _ = stream.write_all(b"-ERR max number of clients reached\r\n").await;
-    let _ = hang_up(stream).await;
-}

@@ -7,13 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
 use skerry_protocol::{Address, Side};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::TcpStream;
 
 use crate::settings::SettingValue;
 
 /// Room for the crowd that reconnects after a failover. The kernel may lower it.
 const BACKLOG: i32 = 16_384;
+
+/// After this long without traffic, the kernel asks whether a client's machine is still there.
+const QUIET: Duration = Duration::from_secs(240);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How long to leave a listener alone when the process is short of descriptors or memory.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
@@ -100,6 +104,9 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
     }
     // A restart must not wait for the last run's connections to time out.
     socket.set_reuse_address(true)?;
+    // Accepted connections inherit this.
+    socket
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET).with_interval(PROBE_INTERVAL))?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
@@ -160,12 +167,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn accepted_connections_send_without_delay() {
+    async fn accepted_connections_send_without_delay_and_are_kept_alive() {
         let listener = listen(&bind("127.0.0.1"), 0).unwrap().remove(0);
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (stream, peer) = accept(&listener).await;
         assert_eq!(peer, client.local_addr().unwrap());
         assert!(stream.nodelay().unwrap());
+        assert!(socket2::SockRef::from(&stream).keepalive().unwrap());
     }
 }

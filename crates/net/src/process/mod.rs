@@ -6,7 +6,7 @@ mod listener;
 mod logging;
 
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
-pub use hangup::{hang_up, turn_away};
+pub use hangup::hang_up;
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
 pub use logging::{LogFormat, LogLevel, Logging, report_fatal};
 use tokio::signal::unix::{SignalKind, signal};

@@ -79,7 +79,7 @@ impl Door {
     }
 
     /// `refusal` is what anyone but a member is told, if they are not to be let in.
-    async fn admit_or_refuse(
+    pub(super) async fn admit_or_refuse(
         &self,
         socket: TcpStream,
         peer: SocketAddr,

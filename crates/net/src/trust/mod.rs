@@ -6,6 +6,7 @@
 mod dialer;
 mod door;
 mod proof;
+mod seats;
 mod secret;
 mod settings;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tls;
 pub use dialer::Dialer;
 pub use door::{Arrival, Door};
 pub use proof::is_wrong_secret;
+pub use seats::{Seat, Seats, Visitor};
 pub use secret::Secret;
 pub use settings::TrustSettings;
 pub use tls::{ClientAuth, ClientTls, TlsVersion};

@@ -51,6 +51,7 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     cx.db.keyspace.packing = settings.packing();
     call.node.is_protected.store(settings.protected_mode, Ordering::Relaxed);
     *call.node.request_limits.write() = settings.request_limits();
+    call.node.seats.resize(settings.maxclients);
     call.node.log.configure(&settings);
     call.server.settings = settings;
     call.server.review_memory(cx.services);

@@ -55,7 +55,9 @@ fn server(view: &View<'_>, info: &mut Info) {
 
 fn clients(view: &View<'_>, info: &mut Info) {
     let others = view.services.clients.sessions().filter(|s| s.kind != ClientKind::Replica);
-    info.field("connected_clients", 1 + others.count()).fields(view.services.client_counts());
+    info.field("connected_clients", 1 + others.count())
+        .field("maxclients", view.node.seats.count())
+        .fields(view.services.client_counts());
 }
 
 fn persistence(view: &View<'_>, info: &mut Info) {
@@ -66,6 +68,7 @@ fn persistence(view: &View<'_>, info: &mut Info) {
 fn counters(view: &View<'_>, info: &mut Info) {
     let (stats, keys, syncs) = (&view.services.stats, &view.db.stats, view.node.log.state().syncs);
     info.fields(stats.totals())
+        .field("rejected_connections", view.node.seats.refusals())
         .field("sync_full", syncs.full)
         .field("sync_partial_ok", syncs.partial)
         .field("sync_partial_err", syncs.partial_refused)

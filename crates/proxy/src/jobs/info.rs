@@ -79,8 +79,8 @@ fn server(view: &View<'_>, info: &mut Info) {
 fn clients(view: &View<'_>, info: &mut Info) {
     let awaited = view.proxy.waits.borrow().key_counts();
     let counts = view.services.client_counts().into_iter();
-    info.field("connected_clients", view.proxy.clients.get())
-        .field("maxclients", view.proxy.settings.maxclients)
+    info.field("connected_clients", view.services.clients.sessions().count())
+        .field("maxclients", view.proxy.seats.count())
         .fields(counts.filter(|(name, _)| !name.starts_with("total_blocking_keys")))
         .fields(awaited);
 }
@@ -115,6 +115,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
     let summed =
         ["expired_keys", "expired_subkeys", "evicted_keys", "keyspace_hits", "keyspace_misses"];
     info.fields(view.services.stats.totals())
+        .field("rejected_connections", view.proxy.seats.refusals())
         .fields(summed.map(|name| (name, view.sum(name))))
         .fields(view.services.clients.closure_counts())
         .fields(view.services.topic_counts())

@@ -8,6 +8,7 @@ use skerry_net::trust::Arrival;
 use skerry_protocol::Side;
 use skerry_protocol::resp::{RequestLimits, Requests};
 use tokio::io::AsyncReadExt;
+use tokio::time::sleep;
 
 use super::Server;
 use super::commands::{Profile, Session};
@@ -52,7 +53,9 @@ impl<'a> Connection<'a> {
             }
             self.session.update_profile();
             self.flush().await?;
+            let idle_limit = self.server.idle_limit.filter(|_| !self.session.is_subscribed());
             tokio::select! {
+                () = sleep(idle_limit.unwrap_or_default()), if idle_limit.is_some() => break,
                 count = self.stream.read_buf(self.requests.buffer()) => if count? == 0 {
                     return Ok(());
                 },

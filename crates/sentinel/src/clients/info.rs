@@ -16,8 +16,8 @@ pub(super) fn sections<'a>() -> [Section<Asked<'a>>; 4] {
             info.field("run_id", run_id(sentinel.id));
         }),
         section("Clients", |(server, _), info| {
-            info.field("connected_clients", server.maxclients - server.seats.available_permits());
-            info.field("maxclients", server.maxclients);
+            info.field("connected_clients", server.seats.taken());
+            info.field("maxclients", server.seats.count());
         }),
         section("CPU", |_, info| info.cpu()),
         section("Sentinel", sentinel),
