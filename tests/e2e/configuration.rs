@@ -69,7 +69,6 @@ fn a_redis_conf_starts_a_node_which_says_once_what_has_no_effect() {
     assert_eq!(client.info("config_file"), file.path().to_str().unwrap());
     assert_eq!(client.call(&["CONFIG", "GET", "hz", "daemonize"]), "*0\r\n");
     assert_contains(&client.call(&["CONFIG", "SET", "hz", "5"]), "has no effect");
-    assert_contains(&client.call(&["CONFIG", "SET", "requirepass", "x"]), "has no passwords");
 
     let log = stop(&mut node);
     assert_contains(&log, "no effect here: dynamic-hz, hz, latency-");
@@ -84,10 +83,9 @@ fn a_line_that_cannot_be_honoured_stops_the_start_and_is_named() {
     let folder = TempDir::new().unwrap();
     for line in [
         "maxmemroy 1gb",
-        "requirepass hunter2",
+        "requirepass hunter2 twice",
         "masterauth hunter2 twice",
-        "user default on >hunter2 ~* +@all",
-        "aclfile users.acl",
+        "user default on hunter2 ~* +@all",
         "tls-port 6380",
         "rename-command FLUSHALL ''",
         "loadmodule search.so",
@@ -170,7 +168,7 @@ fn a_node_runs_as_a_system_service() {
 #[test]
 fn up_checks_the_settings_of_its_nodes_before_it_starts_anything() {
     let (ports, folder) = (Ports::claim(), TempDir::new().unwrap());
-    for [flag, value] in [["databases", "5000"], ["requirepass", "x"], ["pidfile", "x"]] {
+    for [flag, value] in [["databases", "5000"], ["pidfile", "x"]] {
         let mut up =
             skerry(&["up", "--port", &ports.first.to_string(), &format!("--{flag}"), value]);
         let complaint = Process::run(up.arg("--dir").arg(folder.path())).failure();

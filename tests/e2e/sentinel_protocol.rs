@@ -119,6 +119,7 @@ fn mistakes_and_excess_get_clear_errors() {
     let [mut client, mut garbled, mut greedy, mut extra] =
         [(); 4].map(|()| Client::connect(ports.first));
     assert_eq!(extra.receive().unwrap(), b"-ERR max number of clients reached\r\n");
+    wait_until("it knows its users", || !client.call(&["ROLE"]).starts_with("-LOADING"));
     for (request, answer) in [
         ("GET key", "-ERR unknown command 'GET'"),
         ("SENTINEL MASTER", "wrong number of arguments for 'sentinel|master'"),

@@ -85,6 +85,8 @@ fn flag<S>(setting: &Setting<S>) -> Arg {
         _ if setting.form == Secret::FORM => flag.allow_hyphen_values(true).hide(true),
         // The complaint about an unknown flag would show it.
         Some(Quirk::Secret) => flag.allow_hyphen_values(true),
+        // Rules begin with hyphens too, so a line is one argument.
+        Some(Quirk::Lines) => flag.num_args(1),
         _ => flag,
     };
     flag.visible_aliases(setting.aliases)

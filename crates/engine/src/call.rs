@@ -35,7 +35,10 @@ impl Context<'_> {
 
     /// Runs `answer`, and drops its reply if the client has asked for that.
     #[cold]
-    pub(crate) fn answer_silently(&mut self, answer: impl FnOnce(&mut Self)) {
+    pub(crate) fn answer_as_asked(&mut self, answer: impl FnOnce(&mut Self)) {
+        if self.session.replies == Replies::On {
+            return answer(self);
+        }
         let (start, before) = (self.reply.bytes.len(), self.session.replies);
         answer(self);
         let name = self.session.last_command.map_or("", |command| command.name);
@@ -90,6 +93,7 @@ impl Context<'_> {
 
     /// Runs a request that had blocked. It has been counted and shown already.
     pub(crate) fn call_again(&mut self, request: &Request<'_>) -> Outcome {
+        self.authorize_after_wait(request.command, request.args)?;
         let outcome = commands::dispatch_out_of_line(self, request, &mut NoHost);
         self.finish(request);
         outcome.inspect_err(|_| self.services.stats.of(request.command).failed += 1)

@@ -7,6 +7,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use skerry_access::Login;
 use skerry_protocol::resp::{Protocol, Reply};
 use skerry_store::Time;
 use slab::Slab;
@@ -60,11 +61,12 @@ impl Clients {
         kind: ClientKind,
         addresses: [SocketAddr; 2],
         doorbell: Arc<dyn Doorbell>,
+        login: Login,
         now: Time,
     ) -> ClientId {
         self.last_number += 1;
         let id = ClientId { number: self.last_number, index: self.clients.vacant_key() };
-        let session = Some(Box::new(Session::new(id, kind, addresses, now)));
+        let session = Some(Box::new(Session::new(id, kind, addresses, login, now)));
         let mailbox = Reply::default();
         self.clients.insert(Client {
             number: id.number,

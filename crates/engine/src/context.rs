@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use skerry_access::Chore;
 use skerry_protocol::command::{ClusterCommand, Command, Flags, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot, SlotSet};
@@ -20,7 +21,7 @@ use crate::tracking::Tracking;
 use crate::watches::Watches;
 use crate::{
     Bar, ClientId, ClientKind, Clients, Dataset, Duty, Flow, Gauge, KeyspaceEvents, MemoryLimit,
-    Message, Session, Stats,
+    Message, Session, Stats, Users,
 };
 
 /// A command either writes its reply, or returns an error having written and changed nothing.
@@ -45,6 +46,7 @@ pub struct Services {
     pub bar: Option<Bar>,
     pub limits: Limits,
     pub gauge: Gauge,
+    pub users: Users,
     /// No room could be made before the running request began.
     pub(crate) is_out_of_memory: bool,
     /// Set on a cluster member: what has been published here, until the host takes it to relay.
@@ -109,6 +111,7 @@ impl Services {
             bar: None,
             limits,
             gauge: |_| 0,
+            users: Users::default(),
             is_out_of_memory: false,
             outbox: None,
             awaited_mark: None,
@@ -274,6 +277,11 @@ pub trait Host {
     /// The error for a request that the node's [`Duty`] does not admit. `slot` is that of its
     /// keys, on a sharded node.
     fn refuse(&self, duty: &Duty, slot: Option<Slot>) -> CommandError;
+
+    /// Finishes an `ACL` command that needs a file or the sentinels.
+    fn tend_users(&mut self, _: Chore, _: &mut Context<'_>) -> Outcome {
+        Err("ERR there is nowhere to keep users".into())
+    }
 
     /// A script is taking long on this thread, so whatever else it serves should move to another.
     fn step_aside(&mut self) {}

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use skerry_protocol::command::{Flags, Unresolved, resolve};
+use skerry_protocol::command::{Flags, Unresolved, find, resolve};
 use skerry_protocol::handshake::is_http;
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot, excerpt};
@@ -40,7 +40,8 @@ impl Engine {
     ) -> ClientId {
         let now = self.services.now();
         self.services.stats.connections += 1;
-        self.services.clients.add(kind, addresses, doorbell, now)
+        let login = self.services.users.access.welcome();
+        self.services.clients.add(kind, addresses, doorbell, login, now)
     }
 
     /// Notes that a client has proved that it has the cluster's secret.
@@ -93,6 +94,7 @@ impl Engine {
         reply: &mut Reply,
         host: &mut dyn Host,
     ) -> Flow {
+        self.services.follow_users();
         let mut session = self.services.clients.check_out(client).expect("one batch at a time");
         self.begin(session.db);
         self.db.set_touching(!session.no_touch);
@@ -250,11 +252,12 @@ impl Context<'_> {
     #[inline(always)]
     fn is_ordinary(&self, request: &Request<'_>) -> bool {
         self.has_room_for(request)
+            && (self.session.is_exempt() || self.session.permits(request))
             && (self.session.replies == Replies::On) & !self.session.is_subscribed
             && !self.services.pause.is_on(self.db.now()) & self.services.held_slots.is_none()
     }
 
-    /// Answers a request that is faulty, paused, short of memory, from a subscriber, or to get no
+    /// Answers a request that is faulty, not allowed, paused, short of memory, from a subscriber, or to get no
     /// reply. Returns whether it did.
     #[cold]
     #[inline(never)]
@@ -265,6 +268,19 @@ impl Context<'_> {
         host: &mut dyn Host,
     ) -> bool {
         let request = batch.request(index);
+        if let Some(until) = request.as_ref().and_then(|request| self.awaits_users(request)) {
+            self.session.flow = Flow::Block(until);
+            return false;
+        }
+        // Even a request whose keys cross slots is told first that it is not allowed.
+        let args = batch.requests.get(index);
+        if !self.session.is_exempt()
+            && let Some(command) = find(args)
+            && let Err(refusal) = self.authorize(command, args)
+        {
+            self.answer_as_asked(|cx| cx.reject(Some(command), &refusal));
+            return true;
+        }
         let (pause, now) = (&self.services.pause, self.db.now());
         let paused = request.as_ref().and_then(|r| pause.holds(r.command, self.session, now));
         let is_held = request.as_ref().is_some_and(|it| self.services.must_hold(it, self.session));
@@ -281,7 +297,7 @@ impl Context<'_> {
         }
         // A client hears of the keys evicted for its request before it has the reply.
         self.services.clients.collect_mail(self.session.id, self.reply);
-        let mut answer = |cx: &mut Self| match &request {
+        self.answer_as_asked(|cx| match &request {
             Some(request) => match cx
                 .admit_growth(request)
                 .and_then(|()| cx.admit_from_subscriber(request.command))
@@ -301,12 +317,7 @@ impl Context<'_> {
                 };
                 cx.reject(cx.session.last_command, &batch.fault(index));
             }
-        };
-        if self.session.replies == Replies::On {
-            answer(self)
-        } else {
-            self.answer_silently(answer)
-        }
+        });
         self.services.is_out_of_memory = false;
         true
     }

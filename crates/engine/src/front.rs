@@ -4,6 +4,7 @@
 //! subscriptions, tracking and the queueing of transactions. So they behave as on a node, by the same
 //! code. The proxy takes out, at a [`Desk`], the requests that have to run where the data is.
 
+use skerry_access::Login;
 use skerry_protocol::SlotSet;
 use skerry_protocol::command::{Command, CommandId, Flags, TransactionCommand};
 use skerry_protocol::resp::{Args, OwnedArgs, Reply, Requests, encode_request};
@@ -15,8 +16,8 @@ use crate::proxies::Interest;
 use crate::session::{Buffers, Caller, Replies};
 use crate::subscriptions::Topic;
 use crate::{
-    Batch, ClientId, Clock, Context, Duty, Engine, Flow, Host, Limits, Notice, Published, Request,
-    Sender,
+    Batch, ClientId, Clock, Context, Duty, Engine, Flow, Host, Limits, Notice, Outcome, Published,
+    Request, Sender,
 };
 
 /// One visit of one client to the front.
@@ -54,6 +55,7 @@ impl Engine {
         host: &mut dyn Host,
         work: impl FnOnce(&mut Desk<'_>) -> R,
     ) -> R {
+        self.services.follow_users();
         let mut session = self.services.clients.check_out(client).expect("one visit at a time");
         self.begin(session.db);
         session.buffers = Buffers::of(input, reply);
@@ -157,7 +159,9 @@ impl Desk<'_> {
         let is_held = cx.services.pause.is_on(cx.db.now())
             && cx.services.pause.holds(command, session, cx.db.now()).is_some();
         let is_admitted = || {
-            (!session.is_subscribed || cx.admit_from_subscriber(command).is_ok())
+            (session.is_exempt()
+                || session.permits(&request) && cx.awaits_users(&request).is_none())
+                && (!session.is_subscribed || cx.admit_from_subscriber(command).is_ok())
                 && cx.admit(&request, self.host).is_ok()
         };
         (is_in_turn && !is_held && is_admitted()).then_some(command)
@@ -172,6 +176,27 @@ impl Desk<'_> {
             self.cx.services.clients.collect_mail(self.cx.session.id, self.cx.reply);
         }
         is_answered
+    }
+
+    /// Whether the client has yet to sign in.
+    #[inline]
+    pub fn is_anonymous(&self) -> bool {
+        self.cx.session.as_user().is_some_and(Login::is_anonymous)
+    }
+
+    /// Whether a request that was queued in a transaction is still allowed.
+    pub fn authorize_queued(&mut self, args: Args<'_>) -> Outcome {
+        let request = Request::resolve(args, self.cx.db).expect("it resolved when it was queued");
+        self.cx.session.caller = Caller::Transaction;
+        let outcome = self.cx.authorize_again(&request);
+        self.cx.session.caller = Caller::Client;
+        outcome.inspect_err(|error| self.cx.services.stats.count_error(error.as_str()))
+    }
+
+    /// Whether one that has been blocked is.
+    pub fn authorize_blocked(&mut self, command: &'static Command, args: Args<'_>) -> Outcome {
+        let outcome = self.cx.authorize_after_wait(command, args);
+        outcome.inspect_err(|error| self.cx.services.stats.count_error(error.as_str()))
     }
 
     /// Runs here a request that was queued in a transaction.
@@ -203,6 +228,8 @@ impl Desk<'_> {
             db: db.selected,
             author: if session.is_tracking && no_loop() { author } else { 0 },
             no_touch: session.no_touch,
+            user: (!session.is_exempt())
+                .then(|| (session.login.user().shared_name(), services.users.revision)),
             ..Sender::default()
         }
     }

@@ -6,6 +6,7 @@
 
 pub mod parse;
 
+mod access;
 mod batch;
 mod bell;
 mod blocking;
@@ -39,6 +40,7 @@ mod subscriptions;
 mod tracking;
 mod watches;
 
+pub use access::{Standing, Users};
 pub use batch::Batch;
 pub use bell::Bell;
 pub use client_limits::{ClientLimits, Held, OutputLimit};

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use skerry_protocol::command::{CommandId, ConnectionCommand, Flags, ServerCommand};
+use skerry_protocol::command::{AclCommand, CommandId, ConnectionCommand, Flags, ServerCommand};
 
 use crate::hot_keys::Sampler;
 use crate::session::Caller;
@@ -81,6 +81,10 @@ pub(crate) fn redacted<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a [u
             CommandId::Connection(ConnectionCommand::Hello) => {
                 at > 2 && (is_auth(at - 1) || is_auth(at - 2))
             }
+            CommandId::Acl(AclCommand::SetUser | AclCommand::GetUser | AclCommand::DelUser) => {
+                at > 1
+            }
+            CommandId::Acl(AclCommand::DryRun) => at > 3,
             CommandId::Server(ServerCommand::ConfigSet) => {
                 let is_password = |name: &str| args[at - 1].eq_ignore_ascii_case(name.as_bytes());
                 at > 2 && ["masterauth", "primaryauth", "requirepass"].into_iter().any(is_password)

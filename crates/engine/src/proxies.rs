@@ -6,6 +6,7 @@
 //! as RESP3 pushes whatever the protocol.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_protocol::command::ProxyCommand;
@@ -70,6 +71,8 @@ pub struct Sender {
     pub watched: usize,
     pub no_touch: bool,
     pub accepts_stale: bool,
+    /// Its user, if that is restricted, and the revision of the catalog that the proxy has.
+    pub user: Option<(Arc<str>, u64)>,
 }
 
 impl Sender {
@@ -78,11 +81,13 @@ impl Sender {
     pub const WATCHERS: Range<u64> = 1 << 63..u64::MAX;
 
     pub fn request(&self) -> OwnedArgs {
-        let Sender { db, author, watcher, watched, no_touch, accepts_stale } = *self;
+        let Sender { db, author, watcher, watched, no_touch, accepts_stale, ref user } = *self;
         let numbers =
             [db as u64, author, watcher, watched as u64, no_touch.into(), accepts_stale.into()];
         let words = std::iter::once("SKERRY.AS".to_owned()).chain(numbers.map(|n| n.to_string()));
-        OwnedArgs::new(&words.collect::<Vec<_>>())
+        let user =
+            user.iter().flat_map(|(name, revision)| [name.to_string(), revision.to_string()]);
+        OwnedArgs::new(&words.chain(user).collect::<Vec<_>>())
     }
 }
 
@@ -96,6 +101,12 @@ fn adopt(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     (session.author, session.watcher) = (or_own(at(2)?), or_own(at(3)?));
     session.watched = at(4)? as usize;
     (session.no_touch, session.accepts_stale) = (at(5)? != 0, at(6)? != 0);
+    let user = match req.len() {
+        7 => None,
+        9 => Some((str::from_utf8(&req[7]).or(Err(CommandError::SYNTAX))?, at(8)?)),
+        _ => return Err(CommandError::SYNTAX),
+    };
+    session.act_for(user, &cx.services.users);
     cx.db.set_touching(!session.no_touch);
     Ok(())
 }

@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
+use skerry_access::Login;
 use skerry_protocol::command::Command;
 use skerry_protocol::handshake::ClientNames;
 use skerry_protocol::resp::{Reply, Requests};
 use skerry_store::Time;
 
 use crate::ClientId;
+use crate::access::Principal;
 use crate::commands::Transaction;
 
 #[derive(Debug)]
@@ -19,6 +21,11 @@ pub struct Session {
     pub flow: Flow,
     /// It has proved that it has the cluster's secret, so it is no user, and may do anything.
     pub is_member: bool,
+    pub(crate) login: Login,
+    /// On a proxy's connection, the restricted user whose requests these are.
+    pub(crate) principal: Option<Principal>,
+    /// The proxy knows of a change to the users that this node has yet to hear of.
+    pub(crate) is_ahead: bool,
     pub(crate) opened: Time,
     pub(crate) last_active: Time,
     pub(crate) last_command: Option<&'static Command>,
@@ -120,6 +127,7 @@ impl Session {
         id: ClientId,
         kind: ClientKind,
         [peer, local]: [SocketAddr; 2],
+        login: Login,
         now: Time,
     ) -> Self {
         Session {
@@ -129,6 +137,9 @@ impl Session {
             local,
             flow: Flow::Continue,
             is_member: false,
+            login,
+            principal: None,
+            is_ahead: false,
             opened: now,
             last_active: now,
             last_command: None,

@@ -31,6 +31,14 @@ pub struct CommandStats {
     pub failed: u64,
 }
 
+impl CommandStats {
+    /// Counts a call as rejected after all.
+    pub(crate) fn withdraw(&mut self) {
+        self.nanos -= self.nanos.checked_div(self.calls).unwrap_or(0);
+        (self.calls, self.rejected) = (self.calls.saturating_sub(1), self.rejected + 1);
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct KeyStats {
     pub hits: u64,

@@ -7,3 +7,4 @@ pub mod process;
 pub mod settings;
 pub mod stream;
 pub mod trust;
+pub mod users;

@@ -74,14 +74,16 @@ async fn wait_or_answer(
 /// Sends replies, reads requests and answers a batch of them, waiting one tick at most.
 async fn answer(node: &Node, wire: &mut Wire, missed: &mut Missed) -> io::Result<Answered> {
     let limits = *node.request_limits.read();
-    wire.batch.requests.set_limits(limits);
+    wire.set_limits(limits);
     if let Err(error) = wire.batch.fill() {
         wire.reply.error(error.to_string());
         return Ok(Answered::Close);
     }
     let event = wire.wait(!wire.batch.is_empty(), limits.request as usize);
     Ok(match timeout(ScriptWatch::TICK, event).await.ok().transpose()? {
-        Some(Event::Input) => node.scripts.answer(&mut wire.batch, &mut wire.reply, missed),
+        Some(Event::Input) => {
+            node.scripts.answer(&mut wire.batch, &mut wire.reply, missed, &mut wire.standing)
+        }
         Some(Event::End) => Answered::Close,
         // Mail is collected anyway, once the engine is free.
         Some(Event::Bell) | None => Answered::Continue,

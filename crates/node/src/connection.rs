@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed};
+use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed, Standing};
 use skerry_net::trust::{Arrival, Door};
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::RequestLimits;
@@ -34,7 +34,8 @@ pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side, d
         let visitor = node.seats.accept(&listener).await;
         let (node, door) = (node.clone(), door.clone());
         tokio::spawn(async move {
-            let is_protected = node.is_protected.load(Ordering::Relaxed);
+            let is_protected =
+                node.is_protected.load(Ordering::Relaxed) && !node.access.needs_password();
             if let Some((arrival, _seat)) = visitor.enter(&door, is_protected).await {
                 serve(node, arrival, side).await;
             }
@@ -44,7 +45,8 @@ pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener, side: Side, d
 
 async fn serve(node: Arc<Node>, arrival: Arrival, side: Side) {
     let Arrival { stream, peer, local, is_member, input } = arrival;
-    let (mut wire, mut missed) = (Wire::new(stream, node.layout), None);
+    let standing = Standing { login: node.access.welcome(), is_member };
+    let (mut wire, mut missed) = (Wire::new(stream, node.layout, standing), None);
     wire.batch.requests.buffer().extend(input);
     let client = match busy::lock(&node, &mut wire, &mut missed).await {
         Ok(mut core) => {
@@ -150,7 +152,7 @@ impl Connection {
                 Event::Bell => {}
                 Event::Input => {
                     let limits = self.request_limits();
-                    self.wire.batch.requests.set_limits(limits);
+                    self.wire.set_limits(limits);
                     if let Err(error) = self.wire.batch.fill() {
                         self.wire.reply.error(error.to_string());
                         return Ok(());
@@ -246,6 +248,7 @@ impl Connection {
         let flow = core.engine.run(*client, &mut wire.batch, &mut wire.reply, &mut call);
         let mut errand = call.errand;
         *is_proxy = core.engine.services.clients.is_proxy(*client);
+        core.engine.services.clients.update_standing(*client, &mut wire.standing);
         node.log_effects(core);
         let has_logged = core.server.position.offset != before.0;
         let awaits_commit = tells_of_data && (has_logged || wire.reply.bytes.len() != before.1);
@@ -319,6 +322,12 @@ impl Connection {
                     }
                     _ => return Ok(Flow::Close),
                 }
+                Ok(Flow::Continue)
+            }
+            Errand::ShareUsers(sharing) => {
+                sharing.run(&self.node, &mut self.wire.reply).await;
+                // The engine has yet to learn that the wait is over.
+                self.wire.bell.ring();
                 Ok(Flow::Continue)
             }
             Errand::Import(attempt) => {

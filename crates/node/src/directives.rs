@@ -9,9 +9,6 @@ pub(crate) const REDIS_CONF: Dialect = Dialect { absent: ABSENT, implied: &[] };
 /// Each row is some names, the values that are harmless, and what is said of any other value.
 #[rustfmt::skip]
 const ABSENT: &[Absent] = &[
-    Absent::refused("requirepass", str::is_empty, "Skerry has no passwords, so anyone could connect"),
-    Absent::refused("aclfile", str::is_empty, "Skerry has no users, so anyone could do anything"),
-    Absent::refused("user...", is_open_default_user, "Skerry has no users, so anyone could do anything"),
     Absent::refused("tls-key-file-pass tls-client-key-file-pass", str::is_empty, "a private key must be unencrypted, in a file that only this user can read"),
     Absent::refused("tls-ca-cert-dir", str::is_empty, "the authorities must all be in `tls-ca-cert-file`"),
     Absent::refused("rename-command...", never, "every command would stay available under its own name"),
@@ -54,7 +51,7 @@ const ABSENT: &[Absent] = &[
     Absent::ignored("tls-dh-params-file tls-prefer-server-ciphers tls-session-caching tls-session-cache-size
         tls-session-cache-timeout max-new-tls-connections-per-cycle"),
     // Guards of things that a node does not have, or always guards.
-    Absent::ignored("acllog-max-len acl-pubsub-default enable-protected-configs enable-debug-command
+    Absent::ignored("enable-protected-configs enable-debug-command
         enable-module-command sanitize-dump-payload lua-enable-insecure-api lua-enable-deprecated-api
         lua-replicate-commands"),
     // Files.
@@ -106,18 +103,6 @@ fn zero(value: &str) -> bool {
     value == "0"
 }
 
-/// Whether a `user` line lets anyone do anything, as the one that `CONFIG REWRITE` adds does.
-fn is_open_default_user(rules: &str) -> bool {
-    const NEEDED: [&[&str]; 4] =
-        [&["on"], &["nopass"], &["~*", "allkeys"], &["+@all", "allcommands"]];
-    const OPTIONAL: [&str; 5] =
-        ["&*", "allchannels", "alldbs", "sanitize-payload", "skip-sanitize-payload"];
-    let words = Vec::from_iter(rules.split_whitespace());
-    let ["default", rules @ ..] = &words[..] else { return false };
-    let is_known = |rule| OPTIONAL.contains(rule) || NEEDED.iter().any(|any| any.contains(rule));
-    rules.iter().all(is_known) && NEEDED.iter().all(|any| rules.iter().any(|it| any.contains(it)))
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -138,14 +123,9 @@ mod tests {
 
     #[test]
     fn a_directive_is_judged_by_its_value() {
-        for (name, harmless, harmful) in [
-            ("requirepass", "", "secret"),
-            ("slave-read-only", "YES", "no"),
-            ("user", "default on nopass ~* +@all", "default on >secret ~* +@all"),
-            ("user", "default on nopass allkeys allcommands", "default on nopass ~* +@all -keys"),
-            ("user", "default on nopass ~* &* alldbs +@all", "default on nopass ~*"),
-            ("user", "default on nopass sanitize-payload ~* &* +@all", "ann on nopass ~* +@all"),
-        ] {
+        for (name, harmless, harmful) in
+            [("slave-read-only", "YES", "no"), ("daemonize", "no", "yes")]
+        {
             let directive = REDIS_CONF.find(name).unwrap();
             assert_eq!(directive.loss(harmless), Loss::Nothing, "{name} {harmless}");
             assert_ne!(directive.loss(harmful), Loss::Nothing, "{name} {harmful}");

@@ -16,6 +16,7 @@ use skerry_net::cluster::{
 };
 use skerry_net::process::{self, DataFolder};
 use skerry_net::trust::{Door, Trust};
+use skerry_net::users;
 use skerry_protocol::{Address, ClusterId, Epoch, Incarnation, Member, NodeId, Topology, Version};
 use skerry_store::Layout;
 use tokio::runtime::Handle;
@@ -114,6 +115,8 @@ impl Membership {
         let (proposer, proposals) = watch::channel(None);
         let service = Arc::new(Service { node: node.clone(), me, io: io.clone() });
         io.spawn(obey(node.clone(), me, topology.clone(), proposer));
+        let (access, catalogs) = (node.access.clone(), topology.clone());
+        tokio::spawn(async move { users::follow(&access, catalogs).await });
         let take_part = async {
             loaded.await;
             let cluster = register(&node, &identity).await;
@@ -250,6 +253,8 @@ async fn obey(
         let core = &mut *node.lock().await;
         if latest.version > core.server.topology.version {
             node.topology.send_replace(latest.clone());
+            node.access.follow(&latest.catalog);
+            core.engine.services.follow_users();
             take_role(&node, core, me, &latest);
             if let (Role::Master(shard), Layout::BySlot) = (Role::of(me, &latest), node.layout) {
                 migration::follow_topology(&node, core, &latest, shard);

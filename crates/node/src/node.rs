@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use skerry_access::Access;
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
 use skerry_net::trust::Dialer;
@@ -40,6 +41,7 @@ pub(crate) struct Node {
     core: Mutex<Core>,
     pub(crate) log: Log,
     pub(crate) relay: Relay,
+    pub(crate) access: Arc<Access>,
     pub(crate) dialer: Dialer,
     /// `None` on a standalone node.
     pub(crate) identity: Option<Identity>,
@@ -114,6 +116,7 @@ impl Node {
         settings: NodeSettings,
         identity: Option<Identity>,
         dialer: Dialer,
+        access: Arc<Access>,
         bin: Bin,
     ) -> Node {
         let layout = settings.layout();
@@ -127,6 +130,7 @@ impl Node {
             Box::new(since_unix_epoch),
         );
         engine.services.clients.limits = settings.client_limits();
+        engine.services.users.access = access.clone();
         engine.services.gauge = memory::counted;
         engine.services.outbox = identity.is_some().then(Vec::new);
         let incarnation =
@@ -134,6 +138,7 @@ impl Node {
         Node {
             log: Log::new(&settings, incarnation),
             relay: Relay::default(),
+            access,
             incarnation,
             identity,
             layout,

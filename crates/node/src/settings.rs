@@ -8,6 +8,7 @@ use skerry_engine::{ClientLimits, KeyspaceEvents, Limits, MemoryLimit};
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds, SettingValue};
 use skerry_net::trust::Trust;
+use skerry_net::users::{PubSubDefault, UserLines, UserSettings};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::{Counting, Layout, Order, Packing, Policy, Scope};
@@ -27,6 +28,17 @@ skerry_net::server_settings! {
         /// Whether clients from other machines are turned away while the default user has no
         /// password.
         protected_mode: bool = "yes", live;
+        /// The password of the user `default`.
+        requirepass: Option<String> = "", live + Secret;
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
+        /// give an array.
+        user: UserLines = "", fixed + Lines;
+        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data folder.
+        aclfile: Option<PathBuf> = "", fixed;
+        /// How many entries `ACL LOG` keeps.
+        acllog_max_len: usize = "128", live;
+        /// Whether a new user may use every channel, or none.
+        acl_pubsub_default: PubSubDefault = "resetchannels", live;
         /// The data folder. One process uses it at a time.
         dir: PathBuf = ".", fixed;
         /// How much to log.
@@ -267,6 +279,16 @@ impl NodeSettings {
     pub(crate) fn load_trust(&self) -> anyhow::Result<Trust> {
         let trust = self.trust();
         if self.sentinels.is_empty() { trust.for_standalone() } else { trust.for_member() }
+    }
+
+    pub(crate) fn users(&self) -> UserSettings {
+        UserSettings {
+            requirepass: self.requirepass.clone(),
+            aclfile: self.aclfile.as_ref().map(|path| self.dir.join(path)),
+            lines: self.user.clone(),
+            log_len: self.acllog_max_len,
+            channels: self.acl_pubsub_default,
+        }
     }
 
     pub(crate) fn layout(&self) -> Layout {

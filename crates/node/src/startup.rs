@@ -33,6 +33,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     let trust = settings.load_trust()?;
     service::start_log(&settings)?;
     let folder = DataFolder::open(&settings.dir)?;
+    let access = settings.users().open(!settings.sentinels.is_empty())?;
     let listeners = listen(&settings, &trust.door)?;
     let _pid_file = service::PidFile::write(&settings);
 
@@ -56,7 +57,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         Membership::open(&settings, &trust, &folder)?
     };
     let identity = membership.as_ref().map(Membership::identity);
-    let node = Arc::new(Node::new(settings.clone(), identity, trust.dialer, bin));
+    let node = Arc::new(Node::new(settings.clone(), identity, trust.dialer, access, bin));
     let syncing = node.clone();
     thread::Builder::new().name("sync".into()).spawn(move || syncing.log.keep_syncing())?;
     let listeners = {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use skerry_engine::{Batch, Bell, Held};
+use skerry_engine::{Batch, Bell, Held, Standing};
 use skerry_net::stream::{Stream, send};
-use skerry_protocol::resp::Reply;
+use skerry_protocol::resp::{Reply, RequestLimits};
 use skerry_store::Layout;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
@@ -32,6 +32,8 @@ pub(crate) struct Wire {
     pub(crate) batch: Batch,
     pub(crate) reply: Reply,
     pub(crate) bell: Arc<Bell>,
+    /// As of its last batch.
+    pub(crate) standing: Standing,
     /// How much of `reply` has been sent.
     sent: usize,
     /// The client has closed its side.
@@ -49,10 +51,28 @@ pub(crate) enum Event {
 }
 
 impl Wire {
-    pub(crate) fn new(stream: Stream, layout: Layout) -> Wire {
+    pub(crate) fn new(stream: Stream, layout: Layout, standing: Standing) -> Wire {
         let (batch, reply) = (Batch::new(layout), Reply::default());
         let uncounted = Uncounted::new(Buffers::Client);
-        Wire { stream, batch, reply, bell: Arc::default(), sent: 0, at_end: false, uncounted }
+        Wire {
+            stream,
+            batch,
+            reply,
+            bell: Arc::default(),
+            standing,
+            sent: 0,
+            at_end: false,
+            uncounted,
+        }
+    }
+
+    /// Has its input read within `limits`, or tighter ones if it has yet to sign in.
+    #[inline]
+    pub(crate) fn set_limits(&mut self, limits: RequestLimits) {
+        match self.standing.is_anonymous() {
+            true => self.batch.requests.expect_credentials(),
+            false => self.batch.requests.set_limits(limits),
+        }
     }
 
     /// To be called when either buffer may have grown or shrunk.
@@ -137,6 +157,9 @@ impl Wire {
     fn receive(&mut self, cx: &mut Context<'_>, input_limit: usize) -> Poll<io::Result<()>> {
         // Asking first spares an idle connection a buffer.
         std::task::ready!(self.stream.poll_read_ready(cx))?;
+        let is_anonymous = self.standing.is_anonymous();
+        let input_limit =
+            if is_anonymous { RequestLimits::ANONYMOUS.request as usize } else { input_limit };
         if self.batch.requests.buffered() > input_limit {
             let why = "its unanswered requests exceed client-query-buffer-limit";
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::QuotaExceeded, why)));

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::resp::Args;
+
 /// The text of an error reply. Its first word is its code.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -31,6 +33,15 @@ impl CommandError {
 
     pub fn wrong_arity(command: &str) -> Self {
         format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    /// For a subcommand with more arguments than it can use.
+    pub fn subcommand_syntax(args: Args<'_>) -> Self {
+        let (name, container) = (excerpt(&args[1]), excerpt(&args[0]).to_uppercase());
+        format!(
+            "ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."
+        )
+        .into()
     }
 
     /// For a RESP2 subscriber, which could not tell the command's reply from a message.

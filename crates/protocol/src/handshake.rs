@@ -55,65 +55,60 @@ pub struct Greeting {
     pub role: Option<&'static str>,
 }
 
-/// Runs `HELLO`: checks every option, then sets the name and `reply`'s protocol, and answers.
-pub fn hello(
-    args: Args<'_>,
-    names: &mut ClientNames,
-    greeting: Greeting,
-    reply: &mut Reply,
-) -> Result<(), CommandError> {
-    let protocol = match args.get(1).map(parse_integer) {
-        None => reply.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
-        Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
-    };
-    let (mut options, mut name) = (args.from(2), None);
-    while let Some(option) = options.next() {
-        if option.eq_ignore_ascii_case(b"auth")
-            && let (Some(user), Some(_password)) = (options.next(), options.next())
-        {
-            log_in(user)?;
-        } else if option.eq_ignore_ascii_case(b"setname") && options.len() > 0 {
-            name = options.next();
-        } else {
-            return Err(format!("ERR Syntax error in HELLO option '{}'", excerpt(option)).into());
+/// A `HELLO` whose options are sound. Its credentials are checked before it is answered.
+pub struct Hello<'a> {
+    /// A user's name and password.
+    pub credentials: Option<[&'a [u8]; 2]>,
+    protocol: Option<Protocol>,
+    name: Option<String>,
+}
+
+impl<'a> Hello<'a> {
+    pub fn parse(args: Args<'a>) -> Result<Hello<'a>, CommandError> {
+        let protocol = match args.get(1).map(parse_integer) {
+            None => None,
+            Some(Some(2)) => Some(Protocol::Resp2),
+            Some(Some(3)) => Some(Protocol::Resp3),
+            Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
+            Some(None) => {
+                return Err("ERR Protocol version is not an integer or out of range".into());
+            }
+        };
+        let (mut options, mut hello) =
+            (args.from(2), Hello { credentials: None, protocol, name: None });
+        while let Some(option) = options.next() {
+            if option.eq_ignore_ascii_case(b"auth")
+                && let (Some(user), Some(password)) = (options.next(), options.next())
+            {
+                hello.credentials = Some([user, password]);
+            } else if option.eq_ignore_ascii_case(b"setname")
+                && let Some(name) = options.next()
+            {
+                hello.name = Some(printable(name, "Client names")?);
+            } else {
+                let option = excerpt(option);
+                return Err(format!("ERR Syntax error in HELLO option '{option}'").into());
+            }
         }
-    }
-    if let Some(name) = name {
-        names.set_name(name)?;
+        Ok(hello)
     }
 
-    reply.protocol = protocol;
-    reply.map(6 + usize::from(greeting.role.is_some()));
-    // Clients turn features on only for a server that calls itself Redis.
-    reply.field("server").bulk("redis");
-    reply.field("version").bulk(REDIS_VERSION);
-    reply.field("proto").integer(protocol as i64);
-    reply.field("id").integer(greeting.client_id as i64);
-    reply.field("mode").bulk(greeting.mode);
-    greeting.role.inspect(|role| reply.field("role").bulk(role));
-    reply.field("modules").array(0);
-    Ok(())
-}
-
-/// Runs `AUTH`.
-pub fn auth(args: Args<'_>, reply: &mut Reply) -> Result<(), CommandError> {
-    match args.len() {
-        2 => Err("ERR AUTH <password> called without any password configured for the default \
-                  user. Are you sure your configuration is correct?"
-            .into()),
-        3 => log_in(&args[1]).map(|()| reply.ok()),
-        _ => Err(CommandError::SYNTAX),
-    }
-}
-
-/// The one user, `default`, has no password, so any will do.
-fn log_in(user: &[u8]) -> Result<(), CommandError> {
-    match user {
-        b"default" => Ok(()),
-        _ => Err("WRONGPASS invalid username-password pair or user is disabled.".into()),
+    /// Sets the name and `reply`'s protocol, and answers.
+    pub fn answer(self, names: &mut ClientNames, greeting: Greeting, reply: &mut Reply) {
+        if let Some(name) = self.name {
+            names.name = name;
+        }
+        reply.protocol = self.protocol.unwrap_or(reply.protocol);
+        let version = reply.protocol as i64;
+        reply.map(6 + usize::from(greeting.role.is_some()));
+        // Clients turn features on only for a server that calls itself Redis.
+        reply.field("server").bulk("redis");
+        reply.field("version").bulk(REDIS_VERSION);
+        reply.field("proto").integer(version);
+        reply.field("id").integer(greeting.client_id as i64);
+        reply.field("mode").bulk(greeting.mode);
+        greeting.role.inspect(|role| reply.field("role").bulk(role));
+        reply.field("modules").array(0);
     }
 }
 

@@ -57,6 +57,7 @@ impl Client {
     pub(crate) fn new(proxy: Rc<Proxy>, arrival: Arrival, side: Side) -> Client {
         let Arrival { stream, peer, local, is_member, input } = arrival;
         let mut wire = Wire::new(stream, &proxy.settings);
+        wire.set_anonymous(!is_member && proxy.access.welcome().is_anonymous(), &proxy.settings);
         wire.traffic[0] = input.len() as u64;
         wire.batch.requests.buffer().extend(input);
         let id =
@@ -189,7 +190,10 @@ impl Client {
         let mut host = Visit { proxy: &self.proxy, side: self.side };
         let input = (&batch.requests, std::mem::take(traffic));
         let mut front = self.proxy.front.borrow_mut();
-        front.at_desk(self.id, input, reply, &mut host, |desk| work(desk, batch))
+        let work = |desk: &mut Desk<'_>| (work(desk, batch), desk.is_anonymous());
+        let (result, is_anonymous) = front.at_desk(self.id, input, reply, &mut host, work);
+        self.wire.set_anonymous(is_anonymous, &self.proxy.settings);
+        result
     }
 
     /// Remembers what the proxy must of a request that is about to be sent.

@@ -1,5 +1,6 @@
 //! The front's answers to commands about the process and the cluster.
 
+use skerry_access::Chore;
 use skerry_engine::{Context, Duty, Host, HostCommand, Outcome};
 use skerry_net::cluster::describe;
 use skerry_net::info;
@@ -30,6 +31,15 @@ impl Host for Visit<'_> {
             HostCommand::Cluster(command) => self.describe_cluster(command, cx, args)?,
         }
         Ok(())
+    }
+
+    fn tend_users(&mut self, chore: Chore, cx: &mut Context<'_>) -> Outcome {
+        let (settings, access) = (self.proxy.settings.users(), &self.proxy.access);
+        match chore {
+            Chore::Load => settings.load(access, cx.reply),
+            Chore::Save => settings.save(access, cx.reply),
+            Chore::Share(_) => unreachable!("that is a job, and not for the front"),
+        }
     }
 
     /// Only in `redirect` mode does the front refuse anything.

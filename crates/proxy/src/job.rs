@@ -2,8 +2,8 @@
 
 use skerry_protocol::Slot;
 use skerry_protocol::command::{
-    Command, CommandId, ConnectionCommand, CrossSlot, DiagnosticCommand, Flags, KeyCommand, Merge,
-    Route, ScriptCommand, ServerCommand, StreamCommand, TransactionCommand,
+    AclCommand, Command, CommandId, ConnectionCommand, CrossSlot, DiagnosticCommand, Flags,
+    KeyCommand, Merge, Route, ScriptCommand, ServerCommand, StreamCommand, TransactionCommand,
 };
 use skerry_protocol::resp::Args;
 
@@ -35,6 +35,7 @@ pub(crate) enum Job {
     Exec,
     Info,
     ConfigGet,
+    EditUsers,
     /// It is refused.
     ForOneNode,
 }
@@ -62,7 +63,7 @@ impl Job {
         use CommandId::*;
         use ConnectionCommand::{ReadOnly, ReadWrite, Select};
         use ScriptCommand::{FunctionKill, FunctionStats, ScriptKill};
-        use ServerCommand::{BgRewriteAof, BgSave, ConfigGet, LastSave, Save};
+        use ServerCommand::{BgRewriteAof, BgSave, ConfigGet, ConfigSet, LastSave, Save};
 
         match (command.id, command.route) {
             (Connection(Select), _) if &args[1] != b"0" => Job::Select,
@@ -71,6 +72,13 @@ impl Job {
             (Transaction(TransactionCommand::Exec), _) => Job::Exec,
             (Server(ServerCommand::Info), _) => Job::Info,
             (Server(ConfigGet), _) => Job::ConfigGet,
+            (Acl(AclCommand::SetUser | AclCommand::DelUser), _) => Job::EditUsers,
+            (Server(ConfigSet), _)
+                if args.len() == 4 && args[2].eq_ignore_ascii_case(b"requirepass") =>
+            {
+                Job::EditUsers
+            }
+            (Acl(_), _) => Job::Local,
             (Connection(_) | Client(_) | Transaction(_) | Introspection(_) | Cluster(_), _) => {
                 Job::Local
             }

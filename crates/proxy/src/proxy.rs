@@ -3,13 +3,14 @@
 //! Caches and waits rest on keys that some node has promised to tell of. Whenever that promise may
 //! have lapsed, caches are invalidated and waiting commands are tried again.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use skerry_access::Access;
 use skerry_engine::{Engine, Notice, Sender};
-use skerry_net::cluster::TopologyWatch;
+use skerry_net::cluster::{Sentinels, TopologyWatch};
 use skerry_net::trust::{Seats, Trust};
 use skerry_protocol::{NodeId, Slot};
 use tokio::sync::Notify;
@@ -25,6 +26,9 @@ pub(crate) struct Proxy {
     pub(crate) settings: ProxySettings,
     pub(crate) trust: Trust,
     pub(crate) id: NodeId,
+    pub(crate) access: Arc<Access>,
+    /// Set once they have been found.
+    pub(crate) sentinels: OnceCell<Sentinels>,
     pub(crate) front: RefCell<Engine>,
     pub(crate) router: RefCell<Router>,
     pub(crate) scripts: RefCell<Scripts>,
@@ -39,12 +43,16 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    pub(crate) fn new(settings: ProxySettings, trust: Trust) -> Proxy {
+    pub(crate) fn new(settings: ProxySettings, trust: Trust, access: Arc<Access>) -> Proxy {
         let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let mut front = Engine::front(settings.layout(), settings.engine_limits(), clock);
         front.services.clients.limits = settings.client_limits();
+        front.services.users.access = access.clone();
+        front.services.users.patience = settings.shard_timeout.0;
         Proxy {
             id: NodeId::random(),
+            access,
+            sentinels: OnceCell::new(),
             seats: Seats::new(settings.maxclients),
             front: front.into(),
             settings,
@@ -62,6 +70,8 @@ impl Proxy {
         topology.mark_changed();
         while topology.changed().await.is_ok() {
             let Some(topology) = topology.borrow_and_update().clone() else { continue };
+            self.access.follow(&topology.catalog);
+            self.front.borrow_mut().services.follow_users();
             let moved = self.router.borrow_mut().follow(topology, &self);
             if !moved.is_empty() {
                 self.front.borrow_mut().services.invalidate_everything();

@@ -38,11 +38,10 @@ pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
 
     runtime()?.block_on(async {
         let (publisher, topology) = watch::channel(None);
-        let members = settings.cluster.clone();
-        start(settings, trust.clone(), listeners, topology.clone())?;
+        let proxy = start(settings, trust.clone(), listeners, topology.clone())?;
         tokio::select! {
             () = process::stop_requested() => Ok(()),
-            ended = follow_cluster(&members, &trust.dialer, publisher) => ended,
+            ended = follow_cluster(&proxy, publisher) => ended,
             ended = serve_member(grpc_listeners, &trust.door, topology, None) => ended,
         }
     })
@@ -59,14 +58,15 @@ pub(crate) fn start(
     trust: Trust,
     listeners: Vec<(std::net::TcpListener, Side)>,
     topology: TopologyWatch,
-) -> anyhow::Result<()> {
-    let proxy = Rc::new(Proxy::new(settings, trust));
+) -> anyhow::Result<Rc<Proxy>> {
+    let access = settings.users().open(true)?;
+    let proxy = Rc::new(Proxy::new(settings, trust, access));
     for (listener, side) in listeners {
         spawn_local(accept_clients(proxy.clone(), TcpListener::from_std(listener)?, side));
     }
     spawn_local(proxy.clone().keep_watch());
-    spawn_local(proxy.route_by(topology));
-    Ok(())
+    spawn_local(proxy.clone().route_by(topology));
+    Ok(proxy)
 }
 
 async fn accept_clients(proxy: Rc<Proxy>, listener: TcpListener, side: Side) {
@@ -77,7 +77,7 @@ async fn accept_clients(proxy: Rc<Proxy>, listener: TcpListener, side: Side) {
 }
 
 async fn serve_client(proxy: Rc<Proxy>, visitor: Visitor, side: Side) {
-    let is_protected = proxy.settings.protected_mode;
+    let is_protected = proxy.settings.protected_mode && !proxy.access.needs_password();
     let Some((arrival, _seat)) = visitor.enter(&proxy.trust.door, is_protected).await else {
         return;
     };
@@ -91,15 +91,16 @@ async fn serve_client(proxy: Rc<Proxy>, visitor: Visitor, side: Side) {
     }
 }
 
-/// Publishes the copy of the topology that one of `members` has, then the sentinels' newer ones.
+/// Publishes the copy of the topology that a member has, then the sentinels' newer ones.
 async fn follow_cluster(
-    members: &[Address],
-    dialer: &Dialer,
+    proxy: &Proxy,
     publisher: watch::Sender<Option<Arc<Topology>>>,
 ) -> anyhow::Result<()> {
+    let (members, dialer) = (&proxy.settings.cluster, &proxy.trust.dialer);
     let ((sentinels, first), _) =
         select_ok(members.iter().map(|m| Box::pin(discover(m, dialer)))).await?;
     tracing::info!("following cluster {:.8}", first.cluster);
+    let sentinels = proxy.sentinels.get_or_init(|| sentinels);
     let mut version = first.version;
     publisher.send_replace(Some(Arc::new(first)));
     let mut latest = sentinels.follow();

@@ -1,11 +1,13 @@
 //! What an operator can set.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use skerry_engine::{ClientLimits, Limits, OutputLimit};
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::{ByteSize, Millis, Seconds};
+use skerry_net::users::{PubSubDefault, UserLines, UserSettings};
 use skerry_protocol::Address;
 use skerry_protocol::resp::RequestLimits;
 use skerry_store::Layout;
@@ -54,6 +56,17 @@ skerry_net::server_settings! {
         /// How long a request waits for a shard that is failing over, or silent, before it gets
         /// an error.
         shard_timeout: Millis = "5000", fixed;
+        /// The password of the user `default`.
+        requirepass: Option<String> = "", fixed + Secret;
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
+        /// give an array.
+        user: UserLines = "", fixed + Lines;
+        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`.
+        aclfile: Option<PathBuf> = "", fixed;
+        /// How many entries `ACL LOG` keeps.
+        acllog_max_len: usize = "128", fixed;
+        /// Whether a new user may use every channel, or none.
+        acl_pubsub_default: PubSubDefault = "resetchannels", fixed;
         /// The most clients that may be connected at once.
         maxclients: NonZeroUsize = "65536", fixed;
         /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
@@ -104,6 +117,16 @@ impl ProxySettings {
         RequestLimits {
             argument: self.proto_max_bulk_len.0.try_into().unwrap_or(usize::MAX),
             request: self.client_query_buffer_limit.0.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    pub(crate) fn users(&self) -> UserSettings {
+        UserSettings {
+            requirepass: self.requirepass.clone(),
+            aclfile: self.aclfile.clone(),
+            lines: self.user.clone(),
+            log_len: self.acllog_max_len,
+            channels: self.acl_pubsub_default,
         }
     }
 

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 
 use skerry_engine::{Batch, Bell, Held};
 use skerry_net::stream::Stream;
-use skerry_protocol::resp::Reply;
+use skerry_protocol::resp::{Reply, RequestLimits};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use crate::ProxySettings;
@@ -35,6 +35,7 @@ pub(crate) struct Wire {
     /// The client has closed its side.
     at_end: bool,
     input_limit: usize,
+    is_anonymous: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +60,22 @@ impl Wire {
             has_rung: false,
             at_end: false,
             input_limit: limits.request as usize,
+            is_anonymous: false,
+        }
+    }
+
+    /// Until a client has signed in, little of its input is taken.
+    #[inline]
+    pub(crate) fn set_anonymous(&mut self, is_anonymous: bool, settings: &ProxySettings) {
+        if std::mem::replace(&mut self.is_anonymous, is_anonymous) == is_anonymous {
+            return;
+        }
+        let limits =
+            if is_anonymous { RequestLimits::ANONYMOUS } else { settings.request_limits() };
+        self.input_limit = limits.request as usize;
+        match is_anonymous {
+            true => self.batch.requests.expect_credentials(),
+            false => self.batch.requests.set_limits(limits),
         }
     }
 

@@ -10,10 +10,12 @@ use anyhow::{Context, Result};
 use openraft::Instant;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
+use skerry_access::Access;
 use skerry_net::cluster::transport::Affiliation;
 use skerry_net::cluster::{NodeReport, TopologyWatch, View, unix_ms_now};
 use skerry_net::process::DataFolder;
 use skerry_net::trust::Trust;
+use skerry_net::users::UserSettings;
 use skerry_protocol::{Address, ClusterId, NodeId, Topology};
 use tokio::sync::watch;
 
@@ -33,6 +35,8 @@ pub(crate) struct Sentinel {
     pub external: Option<Address>,
     pub founders: Vec<Address>,
     pub down_after: Duration,
+    pub access: Arc<Access>,
+    pub users: UserSettings,
     /// Set only once the cluster's id is on disk.
     pub affiliation: Affiliation,
     pub trust: Trust,
@@ -71,6 +75,8 @@ impl Sentinel {
         trust: Trust,
         folder: &DataFolder,
     ) -> Result<Arc<Sentinel>> {
+        let users = settings.users();
+        let access = users.open(true)?;
         let (store, Identity { id, run, cluster }) =
             seat::open_store(settings, &trust.dialer, folder).await?;
         let address = settings.address();
@@ -85,6 +91,8 @@ impl Sentinel {
             external: settings.external_address.clone(),
             founders: settings.founders(),
             down_after: settings.down_after_milliseconds.0,
+            access,
+            users,
             affiliation,
             trust,
             raft,

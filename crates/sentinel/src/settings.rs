@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use skerry_net::process::{BindAddress, LogFormat, LogLevel};
 use skerry_net::settings::Millis;
+use skerry_net::users::{PubSubDefault, UserLines, UserSettings};
 use skerry_protocol::Address;
 
 use crate::Script;
@@ -42,6 +43,17 @@ skerry_net::server_settings! {
         external_address: Option<Address> = "", fixed;
         /// How long a node may stay silent before this sentinel counts it as down.
         down_after_milliseconds: Millis = "500", fixed;
+        /// The password of the user `default`.
+        requirepass: Option<String> = "", fixed + Secret;
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
+        /// give an array.
+        user: UserLines = "", fixed + Lines;
+        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data folder.
+        aclfile: Option<PathBuf> = "", fixed;
+        /// How many entries `ACL LOG` keeps.
+        acllog_max_len: usize = "128", fixed;
+        /// Whether a new user may use every channel, or none.
+        acl_pubsub_default: PubSubDefault = "resetchannels", fixed;
         /// The most clients at once.
         maxclients: NonZeroUsize = "65536", fixed;
         /// After how many seconds of silence a client is closed, unless it is subscribed. 0 for never.
@@ -56,6 +68,16 @@ skerry_net::server_settings! {
 impl SentinelSettings {
     pub(crate) fn address(&self) -> Address {
         Address::new(&self.announce_host, self.trust().member_port())
+    }
+
+    pub(crate) fn users(&self) -> UserSettings {
+        UserSettings {
+            requirepass: self.requirepass.clone(),
+            aclfile: self.aclfile.as_ref().map(|path| self.dir.join(path)),
+            lines: self.user.clone(),
+            log_len: self.acllog_max_len,
+            channels: self.acl_pubsub_default,
+        }
     }
 
     pub(crate) fn founders(&self) -> Vec<Address> {

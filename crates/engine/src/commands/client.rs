@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use skerry_access::Users;
 use skerry_protocol::command::{ClientCommand, reply_help};
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::{CommandError, excerpt};
@@ -143,9 +144,9 @@ type Filter<'a> = Box<dyn Fn(&Session) -> bool + 'a>;
 fn kill(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let (now, is_old_form) = (cx.db.now(), req.len() == 3);
     let (mut filters, mut spares_caller) = (Vec::<Filter<'_>>::new(), !is_old_form);
-    let mut options = req.from(2);
+    let (mut options, users) = (req.from(2), cx.services.users.access.users());
     if is_old_form {
-        filters.push(filter(b"addr", operand(&mut options)?, now)?);
+        filters.push(filter(b"addr", operand(&mut options)?, now, &users)?);
     }
     while let Some(option) = options.next() {
         match (&*keyword(option), operand(&mut options)?) {
@@ -154,7 +155,7 @@ fn kill(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
                 b"no" => spares_caller = false,
                 _ => return Err(CommandError::SYNTAX),
             },
-            (name, value) => filters.push(filter(name, value, now)?),
+            (name, value) => filters.push(filter(name, value, now, &users)?),
         }
     }
 
@@ -175,7 +176,7 @@ fn kill(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     Ok(())
 }
 
-fn filter<'a>(name: &[u8], value: &'a [u8], now: Time) -> Outcome<Filter<'a>> {
+fn filter<'a>(name: &[u8], value: &'a [u8], now: Time, users: &Users) -> Outcome<Filter<'a>> {
     Ok(match name {
         b"id" => {
             let id = parse_integer(value).filter(|&id| id > 0);
@@ -193,7 +194,9 @@ fn filter<'a>(name: &[u8], value: &'a [u8], now: Time) -> Outcome<Filter<'a>> {
         }
         b"addr" => Box::new(move |session| session.peer.to_string().as_bytes() == value),
         b"laddr" => Box::new(move |session| session.local.to_string().as_bytes() == value),
-        b"user" if value == b"default" => Box::new(|_| true),
+        b"user" if users.get(value).is_some() => {
+            Box::new(move |session| user_name(session).is_some_and(|it| it.as_bytes() == value))
+        }
         b"user" => return Err(format!("ERR No such user '{}'", excerpt(value)).into()),
         _ => return Err(CommandError::SYNTAX),
     })
@@ -218,8 +221,15 @@ fn type_name(session: &Session) -> &'static str {
     }
 }
 
+fn user_name(session: &Session) -> Option<&str> {
+    session.as_user().map(|login| login.user().name())
+}
+
 /// A line for each session.
-fn describe<'a>(cx: &Context<'_>, sessions: impl IntoIterator<Item = &'a Session>) -> String {
+pub(crate) fn describe<'a>(
+    cx: &Context<'_>,
+    sessions: impl IntoIterator<Item = &'a Session>,
+) -> String {
     let mut text = String::new();
     sessions.into_iter().for_each(|it| describe_one(it, cx.services, cx.db.now(), &mut text));
     text
@@ -255,7 +265,7 @@ fn describe_one(session: &Session, services: &Services, now: Time, text: &mut St
         ("omem", &mail),
         ("tot-mem", &(buffers.input_capacity + buffers.output_capacity + queued + mail)),
         ("cmd", &session.last_command.map_or("NULL", |command| command.name)),
-        ("user", &"default"),
+        ("user", &user_name(session).unwrap_or("(superuser)")),
         ("redir", &tracking::redirection(services.tracking.of(*id))),
         ("resp", &(services.clients.protocol(*id) as u8)),
         ("lib-name", &names.library),

@@ -2,7 +2,7 @@
 
 use skerry_protocol::CommandError;
 use skerry_protocol::command::ConnectionCommand;
-use skerry_protocol::handshake::{self, Greeting};
+use skerry_protocol::handshake::{Greeting, Hello};
 use skerry_protocol::resp::Protocol;
 use skerry_store::Layout;
 
@@ -23,8 +23,11 @@ pub(super) fn run(command: ConnectionCommand, cx: &mut Context<'_>, req: &Reques
             _ => return Err(CommandError::wrong_arity(req.command.name)),
         },
         Echo => cx.reply.bulk(&req[1]),
-        Hello => hello(cx, req)?,
-        Auth => handshake::auth(req.args, cx.reply)?,
+        ConnectionCommand::Hello => hello(cx, req)?,
+        Auth => {
+            cx.session.login = cx.services.users.access.auth(req.args, || cx.scene())?;
+            cx.reply.ok();
+        }
         // A proof that is offered in its proper place never gets this far.
         Member => {
             return Err(
@@ -77,13 +80,19 @@ impl Context<'_> {
 
 fn hello(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let greeting = cx.greeting(cx.session.id.number);
-    handshake::hello(req.args, &mut cx.session.names, greeting, cx.reply)?;
+    let hello = Hello::parse(req.args)?;
+    if hello.credentials.is_some() || !cx.session.is_member {
+        cx.session.login =
+            cx.services.users.access.greet(&hello, &cx.session.login, || cx.scene())?;
+    }
+    hello.answer(&mut cx.session.names, greeting, cx.reply);
     cx.services.clients.set_protocol(cx.session.id, cx.reply.protocol);
     Ok(())
 }
 
 fn reset(cx: &mut Context<'_>) {
     cx.db.selected = 0;
+    cx.session.login = cx.services.users.access.welcome();
     cx.session.names.name.clear();
     cx.session.accepts_stale = false;
     (cx.session.no_touch, cx.session.no_evict) = (false, false);

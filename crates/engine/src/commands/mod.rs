@@ -1,5 +1,6 @@
 //! The commands, one file for each subject.
 
+mod acl;
 mod bitfield;
 mod bitmap;
 mod bloom;
@@ -30,9 +31,10 @@ mod string;
 mod tracking;
 mod transaction;
 
+pub(crate) use client::describe as describe_clients;
+use skerry_protocol::CommandError;
 use skerry_protocol::command::{CommandId, Flags, StringCommand, reply_command};
 use skerry_protocol::resp::Reply;
-use skerry_protocol::{CommandError, excerpt};
 pub use transaction::aborted;
 pub(crate) use transaction::{Transaction, is_never_queued};
 
@@ -78,6 +80,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Diagnostic(command) => diagnostic::run(command, cx, req),
         CommandId::Connection(command) => connection::run(command, cx, req),
         CommandId::Client(command) => client::run(command, cx, req),
+        CommandId::Acl(command) => acl::run(command, cx, req, host),
         CommandId::Introspection(command) => reply_command(command, req.args, cx.reply),
         CommandId::Server(command) => host.serve(HostCommand::Server(command), cx, req.args),
         CommandId::Cluster(command) => host.serve(HostCommand::Cluster(command), cx, req.args),
@@ -102,9 +105,5 @@ fn admit_internal(cx: &Context<'_>, req: &Request<'_>) -> Outcome {
 
 /// For a subcommand with more arguments than it can use.
 pub(crate) fn subcommand_syntax(req: &Request<'_>) -> CommandError {
-    let (name, container) = (excerpt(&req[1]), excerpt(&req[0]).to_uppercase());
-    format!(
-        "ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."
-    )
-    .into()
+    CommandError::subcommand_syntax(req.args)
 }

@@ -198,7 +198,8 @@ fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
             cx.db.raw().look_ahead(queued.hashes(), index);
             let request = queued.request(index).expect("it resolved before it was queued");
             let start = cx.reply.bytes.len();
-            if let Err(error) = cx.call(&request, host) {
+            if let Err(error) = cx.authorize_again(&request).and_then(|()| cx.call(&request, host))
+            {
                 cx.fail(&error);
             }
             // It has run all the same, and a reply no longer than the error is as cheap to keep.

@@ -144,13 +144,14 @@ fn set_replication(lua: &Lua, args: Arguments) -> Result<()> {
     }
 }
 
-/// Every client may run every command.
 fn check_command(_: &Lua, args: Arguments) -> Result<bool> {
     let words = words(args.iter()).or_else(fail)?;
-    // No name is this long, and a script could pass one large string a great many times.
-    let heads: Vec<_> = words.iter().map(|w| w.as_ref().get(..64).unwrap_or(w.as_ref())).collect();
-    match resolve(OwnedArgs::new(&heads).args()) {
-        Ok(_) => Ok(true),
+    if with_run(|run| run.admit_size(&words)).is_err() {
+        return fail("Too large a command passed to redis.acl_check_cmd()");
+    }
+    let request = OwnedArgs::new(&words);
+    match resolve(request.args()) {
+        Ok(it) => Ok(with_run(|run| run.cx.session.objection(it, request.args()).is_none())),
         Err(Unresolved::Unknown(_)) => fail("Invalid command passed to redis.acl_check_cmd()"),
         Err(Unresolved::WrongArity(_)) => fail("Wrong number of args for redis.acl_check_cmd()"),
     }

@@ -212,10 +212,7 @@ impl Run<'_> {
     /// Runs a command. Its reply is then all that `cx.reply` holds.
     #[inline]
     pub(super) fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Outcome {
-        let size: usize = words.iter().map(|word| word.as_ref().len() + 16).sum();
-        if size > self.cx.services.limits.transaction_len {
-            return Err("ERR the command is larger than client-query-buffer-limit".into());
-        }
+        self.admit_size(words)?;
         let mut buffer = std::mem::take(&mut self.state.request);
         buffer.set(words);
         self.cx.reply.bytes.clear();
@@ -230,12 +227,23 @@ impl Run<'_> {
         outcome
     }
 
+    /// A script could pass one large string a great many times.
+    #[inline]
+    pub(super) fn admit_size(&self, words: &[impl AsRef<[u8]>]) -> Outcome {
+        let size: usize = words.iter().map(|word| word.as_ref().len() + 16).sum();
+        if size > self.cx.services.limits.transaction_len {
+            return Err("ERR the command is larger than client-query-buffer-limit".into());
+        }
+        Ok(())
+    }
+
     #[inline]
     fn admit(&mut self, request: &Request<'_>) -> Outcome {
         let (command, duty) = (request.command, &self.cx.services.duty);
         if command.has(Flags::NOSCRIPT) {
             return Err("ERR This Redis command is not allowed from script".into());
         }
+        self.cx.authorize_in_script(request)?;
         if self.state.is_read_only && command.has(Flags::WRITE | Flags::MAY_REPLICATE) {
             return Err("ERR Write commands are not allowed from read-only scripts.".into());
         }
@@ -301,6 +309,8 @@ impl Run<'_> {
                 counts: Counts::of(&services.scripts.libraries),
                 // Only the engine gives clients their numbers.
                 greeting: self.cx.greeting(0),
+                access: services.users.access.clone(),
+                started: state.started,
                 elapsed,
                 has_written: state.has_written,
                 is_killed: false,

@@ -3,24 +3,25 @@
 //! A script pays nothing for being watched. Another thread calls [`ScriptWatch::tick`], which makes
 //! the interpreter look at the clock once, at its next loop or call.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use mlua::InterruptHandle;
 use parking_lot::Mutex;
+use skerry_access::{Access, Login, Place, Scene};
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{
     CommandId, ConnectionCommand, ScriptCommand, ServerCommand, TransactionCommand,
 };
-use skerry_protocol::handshake::{self, ClientNames, Greeting};
+use skerry_protocol::handshake::{ClientNames, Greeting, Hello};
 use skerry_protocol::resp::{OwnedArgs, Protocol, Reply};
 
 use super::library::Libraries;
 use super::vm::Origin;
 use crate::commands::aborted;
 use crate::parse::keyword;
-use crate::{Batch, ClientId, Context, Engine, Outcome, Request};
+use crate::{Batch, ClientId, Context, Engine, Flow, Outcome, Request, Standing};
 
 const UNKILLABLE: &str = "UNKILLABLE Sorry the script already executed write commands against the \
     dataset. You can either wait the script termination or kill the server in a hard way using \
@@ -41,6 +42,9 @@ pub(super) struct Busy {
     pub(super) request: OwnedArgs,
     pub(super) counts: Counts,
     pub(super) greeting: Greeting,
+    pub(super) access: Arc<Access>,
+    /// Since the Unix epoch.
+    pub(super) started: Duration,
     pub(super) elapsed: Duration,
     pub(super) has_written: bool,
     pub(super) is_killed: bool,
@@ -49,7 +53,8 @@ pub(super) struct Busy {
 /// What has become of a client's session while the engine could not be told.
 #[derive(Debug, Default)]
 pub struct Missed {
-    /// As `HELLO` has set them.
+    /// As `AUTH` and `HELLO` have set them.
+    login: Option<Login>,
     protocol: Option<Protocol>,
     names: ClientNames,
     /// What has happened to its transaction, in this order.
@@ -73,6 +78,12 @@ impl Engine {
         missed.protocol.inspect(|&protocol| services.clients.set_protocol(client, protocol));
         if !missed.names.name.is_empty() {
             session.names.name = missed.names.name;
+        }
+        if let Some(login) = missed.login {
+            match services.users.access.renew(&login) {
+                Some(login) => session.login = login,
+                None => session.flow = Flow::Close,
+            }
         }
         services.clients.check_in(session);
     }
@@ -108,7 +119,13 @@ impl ScriptWatch {
     }
 
     /// Answers and consumes requests for as long as a script is busy.
-    pub fn answer(&self, batch: &mut Batch, reply: &mut Reply, missed: &mut Missed) -> Answered {
+    pub fn answer(
+        &self,
+        batch: &mut Batch,
+        reply: &mut Reply,
+        missed: &mut Missed,
+        standing: &mut Standing,
+    ) -> Answered {
         let mut busy = self.busy.lock();
         let (mut count, mut next) = (0, Answered::Continue);
         while let Some(busy) = busy.as_mut().filter(|busy| !busy.is_killed)
@@ -117,7 +134,7 @@ impl ScriptWatch {
         {
             missed.was_spoiled = true;
             let request = batch.request(count).ok_or_else(|| batch.fault(count));
-            match request.and_then(|request| busy.answer(&request, reply, missed)) {
+            match request.and_then(|request| busy.answer(&request, reply, missed, standing)) {
                 Ok(answered) => next = answered,
                 Err(error) => reply.error(error.as_str()),
             }
@@ -168,10 +185,25 @@ impl Busy {
         req: &Request<'_>,
         reply: &mut Reply,
         missed: &mut Missed,
+        standing: &mut Standing,
     ) -> Outcome<Answered> {
         use ScriptCommand::{FunctionKill, FunctionStats, ScriptKill};
         use TransactionCommand::{Discard, Exec, Multi};
 
+        let Standing { login, is_member } = standing;
+        if !*is_member {
+            let Some(renewed) = self.access.renew(login) else { return Ok(Answered::Close) };
+            *login = renewed;
+            if let Err(refusal) = login.check(req.command, req.args) {
+                let scene = || self.scene(req, login);
+                return Err(self.access.refuse(
+                    login.user(),
+                    refusal,
+                    (req.command, req.args),
+                    scene,
+                ));
+            }
+        }
         match (req.command.id, self.origin) {
             (CommandId::Script(ScriptKill), Origin::Script)
             | (CommandId::Script(FunctionKill), Origin::Function) => {
@@ -191,9 +223,18 @@ impl Busy {
             }
             // Some clients must get through their handshake before they can send a kill.
             (CommandId::Connection(ConnectionCommand::Hello), _) => {
-                handshake::hello(req.args, &mut missed.names, self.greeting, reply)?;
+                let hello = Hello::parse(req.args)?;
+                if hello.credentials.is_some() || !*is_member {
+                    *login = self.access.greet(&hello, login, || self.scene(req, login))?;
+                    missed.login = Some(login.clone());
+                }
+                hello.answer(&mut missed.names, self.greeting, reply);
                 missed.protocol = Some(reply.protocol);
                 return Ok(Answered::Continue);
+            }
+            (CommandId::Connection(ConnectionCommand::Auth), _) => {
+                *login = self.access.auth(req.args, || self.scene(req, login))?;
+                missed.login = Some(login.clone());
             }
             (CommandId::Connection(ConnectionCommand::Quit), _) => {
                 reply.ok();
@@ -212,6 +253,12 @@ impl Busy {
         }
         reply.ok();
         Ok(Answered::Continue)
+    }
+
+    /// Only the engine knows more of the client.
+    fn scene(&self, req: &Request<'_>, login: &Login) -> Scene {
+        let client = format!("cmd={} user={}", req.command.name, login.user().name());
+        Scene { now: self.started + self.elapsed, place: Place::TopLevel, client }
     }
 
     fn refusal(&self) -> CommandError {

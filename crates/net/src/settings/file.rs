@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use skerry_protocol::resp::split_words;
 use toml::{Spanned, Value};
 
-use super::{Assignment, Origin, Setting, SettingValue};
+use super::{Assignment, Origin, Quirk, Setting, SettingValue};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -82,6 +82,13 @@ impl File {
         let (name, values) = words.split_first().expect("the line is not blank");
         ensure!(name.bytes().all(is_in_name), "expected a name, a space and a value {origin}");
         ensure!(!values.is_empty(), "the directive {origin} has no value");
+        // Once the words are joined, the rest of such a password would be read as further rules.
+        let is_spaced_password =
+            |it: &String| it.starts_with('>') && it.contains(char::is_whitespace);
+        ensure!(
+            values.len() == 1 || !values.iter().any(is_spaced_password),
+            "a password {origin} has a space: give `#` and its SHA-256 instead"
+        );
         let mut assignment = Assignment::new(name, &values.join(" "), origin);
         assignment.has_several_words = values.len() > 1;
         Ok(Statement { assignment, span: start..start + text.len() })
@@ -130,6 +137,7 @@ impl Format {
             Ok(number) if setting.form != String::FORM && number.to_string() == text => {
                 number.into()
             }
+            _ if setting.quirk == Some(Quirk::Lines) => Vec::from_iter(text.lines()).into(),
             _ if setting.form == bool::FORM => Value::Boolean(bool::parse(&text) == Ok(true)),
             _ => Value::String(text),
         };
@@ -159,7 +167,7 @@ fn as_typed(value: &Value) -> Option<String> {
         Value::Boolean(yes) => Some(yes.render()),
         Value::Integer(_) | Value::Float(_) | Value::Datetime(_) => Some(value.to_string()),
         Value::Array(items) => {
-            items.iter().map(as_typed).collect::<Option<Vec<_>>>().map(|words| words.join(" "))
+            items.iter().map(as_typed).collect::<Option<Vec<_>>>().map(|words| words.join("\n"))
         }
         Value::Table(_) => None,
     }

@@ -16,9 +16,11 @@ mod value;
 use std::collections::BTreeMap;
 
 pub use dialect::{Absent, Dialect, Directive, Loss};
+pub(crate) use rewrite::replace_file;
 pub use rewrite::rewrite;
 use skerry_protocol::glob;
 pub use source::{Assignment, Origin, Provenance, VARIABLE_PREFIX, load, resolve};
+pub(crate) use value::as_arguments;
 pub use value::{ByteSize, Millis, Seconds, SettingValue};
 
 /// The settings of one role. Implemented by [`settings!`](crate::settings!).
@@ -38,7 +40,7 @@ pub trait Settings: Clone + Default + 'static {
         let found = |row: &'static Setting<Self>| {
             row.names().filter(is_wanted).map(|name| (name, (row.get)(self)))
         };
-        Self::TABLE.iter().flat_map(found).collect()
+        Self::TABLE.iter().filter(|row| row.quirk != Some(Quirk::Lines)).flat_map(found).collect()
     }
 
     /// The setting with this name or alias, in any letter case.
@@ -76,6 +78,9 @@ pub enum Quirk {
     Secret,
     /// Its lines in a `redis.conf`, and its flags, add up. An empty one clears those before it.
     Repeated,
+    /// It is a list of lines, to which every source adds. An empty one clears those before it. Its
+    /// value appears in no error, and `CONFIG GET` leaves it out.
+    Lines,
     /// A rewritten file never has it.
     OneStart,
 }

@@ -120,9 +120,16 @@ impl Assignment {
             && !value.is_empty()
             && origin.is_read_as_redis_does()
             && earlier.is_some_and(Origin::is_read_as_redis_does);
-        let whole = if adds { &format!("{} {value}", (setting.get)(settings)) } else { value };
+        let whole = match setting.quirk {
+            Some(Quirk::Lines) if !value.is_empty() => {
+                &format!("{}\n{value}", (setting.get)(settings))
+            }
+            _ if adds => &format!("{} {value}", (setting.get)(settings)),
+            _ => value,
+        };
         (setting.set)(settings, whole).map_err(|why| match setting.quirk {
             Some(Quirk::Secret) => anyhow!("invalid value for `{name}` {origin}"),
+            Some(Quirk::Lines) => anyhow!("invalid value for `{name}` {origin}: {why}"),
             _ => anyhow!("invalid value {value:?} for `{name}` {origin}: {why}"),
         })?;
         settings.provenance_mut().origins.insert(setting.name(), origin.clone());

@@ -33,7 +33,7 @@ pub trait SettingValue: Sized {
     }
 }
 
-fn as_arguments(text: &str, several_words: bool) -> String {
+pub(crate) fn as_arguments(text: &str, several_words: bool) -> String {
     let is_plain = |c: char| match c {
         ' ' => several_words,
         _ => !c.is_ascii_control() && !"\"'\\".contains(c),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
+use skerry_access::Edit;
 use skerry_engine::{Context, Outcome};
 use skerry_net::settings::{self, Loss, Settings};
 use skerry_protocol::resp::Args;
@@ -43,7 +44,21 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
         settings.provenance.forget(&row.name());
     }
     settings.check().map_err(|(name, why)| refusal(name, why))?;
+    let access = &call.node.access;
+    let is_password_new = settings.requirepass != call.server.settings.requirepass;
+    if is_password_new && access.is_member() {
+        return Err(refusal("requirepass", "it is for the whole cluster, so set it by itself"));
+    }
 
+    access.configure(settings.users().options());
+    let is_password_set =
+        is_password_new || seen.contains("requirepass") && settings.requirepass.is_some();
+    if is_password_set && !access.is_member() {
+        // The setting is text, and a password need not be.
+        let given = args.pairs_from(2).find(|(name, _)| name.eq_ignore_ascii_case(b"requirepass"));
+        access.edit(&Edit::require_password(given.unwrap_or_default().1))?;
+        cx.follow_users();
+    }
     cx.services.limits = settings.engine_limits();
     cx.services.clients.limits = settings.client_limits();
     cx.review_interest();
@@ -80,6 +95,7 @@ pub(super) fn reset_stats(call: &Call<'_>, cx: &mut Context<'_>) {
     let changes = cx.db.stats.changes;
     (cx.services.stats, cx.db.stats, call.node.log.state().syncs) = Default::default();
     cx.db.stats.changes = changes;
+    call.node.access.reset_denials();
     cx.reply.ok();
 }
 
@@ -87,7 +103,10 @@ pub(super) fn rewrite(call: &Call<'_>, cx: &mut Context<'_>) -> Outcome {
     if call.server.settings.provenance.file().is_none() {
         return Err("ERR The server is running without a config file".into());
     }
-    settings::rewrite(&call.server.settings).map_err(|error| {
+    let (mut in_force, mut users) = (call.server.settings.clone(), call.server.settings.users());
+    users.describe(&call.node.access);
+    (in_force.requirepass, in_force.user) = (users.requirepass, users.lines);
+    settings::rewrite(&in_force).map_err(|error| {
         tracing::warn!("{error:#}");
         format!("ERR Rewriting config file: {error:#}")
     })?;

@@ -79,7 +79,8 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .field("keyspace_hits", keys.hits)
         .field("keyspace_misses", keys.misses)
         .fields(view.services.clients.closure_counts())
-        .fields(view.services.topic_counts());
+        .fields(view.services.topic_counts())
+        .fields(view.node.access.denials());
 }
 
 fn replication(view: &View<'_>, info: &mut Info) {

@@ -7,10 +7,12 @@ mod info;
 mod persistence;
 mod relay;
 mod replication;
+mod users;
 mod wait;
 
 use std::sync::Arc;
 
+use skerry_access::Chore;
 use skerry_engine::parse::count;
 use skerry_engine::{Context, Duty, Flow, Host, HostCommand, Outcome};
 use skerry_net::cluster::describe;
@@ -20,6 +22,7 @@ use skerry_protocol::resp::Args;
 use skerry_protocol::{Address, Attempt, CommandError, Side, Slot};
 
 pub(crate) use digest::Digesting;
+pub(crate) use users::Sharing;
 pub(crate) use wait::Wanted;
 
 use crate::node::{Node, Server};
@@ -36,7 +39,6 @@ pub(crate) struct Call<'a> {
 }
 
 /// What a command has left for its connection to do once the batch is over.
-#[derive(Debug)]
 pub(crate) enum Errand {
     /// Follow this master, or none.
     Follow(Option<Address>),
@@ -46,6 +48,8 @@ pub(crate) enum Errand {
     Await { done: Done, failure: &'static str },
     /// Reply to `WAIT` or `WAITAOF`.
     Wait { wanted: Wanted, deadline: skerry_store::Time },
+    /// Have the sentinels record a change to the users, and reply.
+    ShareUsers(Box<Sharing>),
     /// Take in the slots of a migration.
     Import(Attempt),
     /// Become a replication link.
@@ -81,6 +85,9 @@ impl Call<'_> {
                 cx.reply.ok();
             }
             ConfigGet => config::get(self, cx, args),
+            ConfigSet if users::sets_shared_password(self, args) => {
+                users::share_password(self, cx, &args[3])?;
+            }
             ConfigSet => persistence::configure(self, cx, args)?,
             ConfigRewrite => config::rewrite(self, cx)?,
             ConfigResetStat => config::reset_stats(self, cx),
@@ -116,6 +123,10 @@ impl Host for Call<'_> {
             HostCommand::Server(command) => self.serve_own(command, cx, args),
             HostCommand::Cluster(command) => cluster::run(command, self, cx, args),
         }
+    }
+
+    fn tend_users(&mut self, chore: Chore, cx: &mut Context<'_>) -> Outcome {
+        users::tend(self, cx, chore)
     }
 
     fn step_aside(&mut self) {

@@ -6,6 +6,7 @@ use crate::resp::Args;
 
 /// What sentinels have in common with nodes.
 const SHARED: &[&str] = &[
+    "acl",
     "auth",
     "client",
     "command",

@@ -57,6 +57,7 @@ impl Client {
         }
         if command.id == CommandId::Server(ServerCommand::ConfigResetStat) {
             self.proxy.front.borrow_mut().services.stats = Default::default();
+            self.proxy.access.reset_denials();
         }
         let nodes = {
             let router = self.proxy.router.borrow();

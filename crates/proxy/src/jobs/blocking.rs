@@ -19,7 +19,7 @@ impl Client {
     pub(super) async fn block(
         &mut self,
         slot: Option<Slot>,
-        command: &Command,
+        command: &'static Command,
         args: Args<'_>,
     ) -> Answer {
         let started = self.proxy.front.borrow().services.now();
@@ -49,6 +49,9 @@ impl Client {
                 // A client that has been killed learns it at its next visit to the front.
                 self.wire.bell.ring();
                 return Ok(Vec::new());
+            }
+            if let Err(refusal) = self.at_desk(|desk, _| desk.authorize_blocked(command, args)) {
+                return Ok(error(refusal));
             }
         }
     }

@@ -119,6 +119,7 @@ fn counters(view: &View<'_>, info: &mut Info) {
         .fields(summed.map(|name| (name, view.sum(name))))
         .fields(view.services.clients.closure_counts())
         .fields(view.services.topic_counts())
+        .fields(view.proxy.access.denials())
         .field("shards", view.proxy.router.borrow().shards().count())
         .field("shards_reporting", view.masters.len());
 }

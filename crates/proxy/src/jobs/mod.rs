@@ -6,6 +6,7 @@ mod fan_out;
 mod info;
 mod merge;
 mod transaction;
+mod users;
 
 use std::io;
 
@@ -36,7 +37,12 @@ impl Client {
     ) -> Answer {
         if !matches!(
             job,
-            Job::Local | Job::ForOneNode | Job::Info | Job::Exec | Job::ReadFrom { .. }
+            Job::Local
+                | Job::EditUsers
+                | Job::ForOneNode
+                | Job::Info
+                | Job::Exec
+                | Job::ReadFrom { .. }
         ) {
             if !self.await_shards().await {
                 return Ok(error(Failure::TimedOut));
@@ -62,6 +68,7 @@ impl Client {
             }
             Job::Watch => self.watch(args).await,
             Job::Exec => Box::pin(self.exec()).await,
+            Job::EditUsers => Ok(self.edit_users(command, args).await),
             Job::Info => self.info(args).await,
             Job::ConfigGet => self.config_get(args).await,
         }

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use skerry_engine::Sender;
-use skerry_protocol::Slot;
 use skerry_protocol::command::{Command, CrossSlot, Flags, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, elements, replies};
+use skerry_protocol::{CommandError, Slot};
 
 use super::merge::first_error;
 use super::{Answer, OK, error};
@@ -41,6 +41,8 @@ struct Queued<'a> {
     job: Job,
     /// It runs in the shard's transaction. The others are about no key, and are done after that.
     is_remote: bool,
+    /// Set if its user may no longer make it.
+    refusal: Option<CommandError>,
 }
 
 impl Client {
@@ -75,7 +77,10 @@ impl Client {
         // If there are none, whatever needs one fails by itself.
         self.await_shards().await;
         let is_unsharded = self.is_unsharded();
-        let queued: Vec<_> = requests.iter().map(|args| Queued::new(args, is_unsharded)).collect();
+        let queued: Vec<_> = self.at_desk(|desk, _| {
+            let review = |args| Queued::new(args, desk.authorize_queued(args).err(), is_unsharded);
+            requests.iter().map(review).collect()
+        });
         let slots = queued.iter().filter_map(|it| it.slot().transpose());
         let slots: Result<BTreeSet<_>, _> = slots.chain(watched.iter().copied().map(Ok)).collect();
         let slot = match slots {
@@ -85,7 +90,10 @@ impl Client {
         };
 
         // A script that the transaction loads can then be handed to the shard ahead of it.
-        queued.iter().filter(|it| !it.is_remote).for_each(|it| self.take_note(it.command, it.args));
+        queued
+            .iter()
+            .filter(|it| !it.is_remote && it.refusal.is_none())
+            .for_each(|it| self.take_note(it.command, it.args));
         let mut answer = b"*0\r\n".to_vec();
         let remote = || queued.iter().filter(|it| it.is_remote).map(|it| it.args);
         if remote().next().is_some() || !watched.is_empty() {
@@ -112,8 +120,11 @@ impl Client {
         });
         let (mut reply, mut results) = (self.blank(), elements(answer));
         reply.array(queued.len());
-        for &Queued { args, command, job, is_remote } in queued {
-            if !is_remote {
+        for &Queued { args, command, job, is_remote, ref refusal } in queued {
+            if let Some(refusal) = refusal {
+                reply.error(refusal.as_str());
+                continue;
+            } else if !is_remote {
                 reply.bytes.append(&mut self.perform(job, command, args).await?);
                 continue;
             }
@@ -129,17 +140,17 @@ impl Client {
 }
 
 impl<'a> Queued<'a> {
-    fn new(args: Args<'a>, is_unsharded: bool) -> Queued<'a> {
+    fn new(args: Args<'a>, refusal: Option<CommandError>, is_unsharded: bool) -> Queued<'a> {
         let command = resolve(args).expect("it resolved when it was queued");
-        let job = Job::of(command, args, is_unsharded);
+        let job = if refusal.is_some() { Job::Local } else { Job::of(command, args, is_unsharded) };
         let is_remote = match job {
             Job::Forward(_) | Job::Block(_) => true,
             // There `WAIT` does not wait.
             Job::Masters(_) => command.has(Flags::BLOCKING),
             Job::Code(_) => is_unsharded && command.may_write(),
-            _ => is_unsharded && is_select(command),
+            _ => is_unsharded && is_select(command) && refusal.is_none(),
         };
-        Queued { args, command, job, is_remote }
+        Queued { args, command, job, is_remote, refusal }
     }
 
     fn slot(&self) -> Result<Option<Slot>, CrossSlot> {

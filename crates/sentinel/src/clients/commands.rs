@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 use std::{fmt, io};
 
+use skerry_access::Login;
 use skerry_net::info::Info;
 use skerry_protocol::command::{
     ClientCommand, Command, CommandId, ConnectionCommand, PubSubCommand, ServerCommand, Unresolved,
@@ -20,10 +21,12 @@ use crate::notices;
 pub(super) struct Session<'a> {
     pub reply: Reply,
     pub is_closing: bool,
-    server: &'a Server,
+    /// It has proved that it has the cluster's secret.
+    pub is_member: bool,
+    pub server: &'a Server,
     side: Side,
-    profile: Profile,
-    subscriptions: Subscriptions,
+    pub profile: Profile,
+    pub subscriptions: Subscriptions,
     /// The number of the last event that it has been offered. The history is its queue.
     seen: u64,
 }
@@ -33,16 +36,26 @@ pub(super) struct Session<'a> {
 pub(super) struct Profile {
     id: u64,
     peer: SocketAddr,
-    opened: Instant,
+    pub opened: Instant,
+    pub login: Login,
     names: ClientNames,
     protocol: Protocol,
     subscriptions: [usize; 2],
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(server: &'a Server, profile: Profile, side: Side) -> Self {
+    pub(super) fn new(server: &'a Server, profile: Profile, side: Side, is_member: bool) -> Self {
         let (reply, subscriptions) = Default::default();
-        Session { reply, is_closing: false, server, side, profile, subscriptions, seen: 0 }
+        Session {
+            reply,
+            is_closing: false,
+            is_member,
+            server,
+            side,
+            profile,
+            subscriptions,
+            seen: 0,
+        }
     }
 
     pub(super) fn is_subscribed(&self) -> bool {
@@ -93,9 +106,11 @@ impl<'a> Session<'a> {
         use ConnectionCommand::{Auth, Hello, Ping, Quit, Reset};
         use PubSubCommand::{PSubscribe, PUnsubscribe, Subscribe, Unsubscribe};
 
+        self.authorize(command, args).await?;
         let expects_only_messages = self.is_subscribed() && !self.reply.is_resp3();
         let Session { reply, server, subscriptions, profile, .. } = self;
-        let Profile { id, names, .. } = profile;
+        let Profile { id, names, login, .. } = profile;
+        let access = &server.sentinel.access;
         match command.id {
             PubSub(Subscribe) => subscriptions.subscribe(Topic::Channel, args, reply)?,
             PubSub(PSubscribe) => subscriptions.subscribe(Topic::Pattern, args, reply)?,
@@ -115,13 +130,23 @@ impl<'a> Session<'a> {
             }
             Connection(Reset) => {
                 (names.name, *subscriptions, reply.protocol) = Default::default();
+                *login = access.welcome();
                 reply.status("RESET");
             }
             _ if expects_only_messages => return Err(CommandError::while_subscribed(command.name)),
-            Connection(Auth) => handshake::auth(args, reply)?,
+            Connection(Auth) => {
+                self.profile.login = access.auth(args, || self.scene())?;
+                self.reply.ok();
+            }
+            CommandId::Acl(which) => self.acl(which, args).await?,
             Connection(Hello) => {
                 let greeting = Greeting { client_id: *id, mode: "sentinel", role: None };
-                handshake::hello(args, names, greeting, reply)?;
+                let hello = handshake::Hello::parse(args)?;
+                if hello.credentials.is_some() || !self.is_member {
+                    self.profile.login =
+                        access.greet(&hello, &self.profile.login, || self.scene())?;
+                }
+                hello.answer(&mut self.profile.names, greeting, &mut self.reply);
             }
             Client(Help) => reply_help(&args[0], reply),
             Client(Id) => reply.integer(*id as i64),
@@ -159,22 +184,23 @@ impl<'a> Session<'a> {
 }
 
 impl Profile {
-    pub(super) fn new(id: u64, peer: SocketAddr) -> Profile {
+    pub(super) fn new(id: u64, peer: SocketAddr, login: Login) -> Profile {
         let (names, protocol, subscriptions) = Default::default();
-        Profile { id, peer, opened: Instant::now(), names, protocol, subscriptions }
+        Profile { id, peer, opened: Instant::now(), login, names, protocol, subscriptions }
     }
 }
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Profile { id, peer, opened, names, protocol, subscriptions: [sub, psub] } = self;
+        let Profile { id, peer, opened, login, names, protocol, subscriptions: [sub, psub] } = self;
         let ClientNames { name, library, library_version } = names;
         let (age, resp) = (opened.elapsed().as_secs(), *protocol as u8);
+        let user = login.user().name();
         let flags = if sub + psub > 0 { 'P' } else { 'N' };
         writeln!(
             f,
             "id={id} addr={peer} name={name} age={age} flags={flags} db=0 sub={sub} psub={psub} \
-             user=default resp={resp} lib-name={library} lib-ver={library_version}"
+             user={user} resp={resp} lib-name={library} lib-ver={library_version}"
         )
     }
 }

@@ -27,15 +27,26 @@ pub(super) struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub(super) fn new(server: &'a Server, arrival: Arrival, profile: Profile, side: Side) -> Self {
-        let (Arrival { stream, input, .. }, mut requests) = (arrival, Requests::default());
+        let (Arrival { stream, input, is_member, .. }, mut requests) =
+            (arrival, Requests::default());
         requests.set_limits(LIMITS);
         requests.buffer().extend(input);
-        Connection { server, stream, requests, session: Session::new(server, profile, side) }
+        Connection {
+            server,
+            stream,
+            requests,
+            session: Session::new(server, profile, side, is_member),
+        }
     }
 
     pub(super) async fn serve(mut self) -> io::Result<()> {
         let mut history = self.server.sentinel.history.clone();
-        while !self.session.is_closing {
+        let mut topology = self.server.sentinel.topology.clone();
+        loop {
+            self.session.follow_users();
+            if self.session.is_closing {
+                break;
+            }
             self.session.deliver_events()?;
             if self.session.reply.bytes.len() >= FLUSH_BYTES {
                 self.flush().await?;
@@ -59,6 +70,7 @@ impl<'a> Connection<'a> {
                 count = self.stream.read_buf(self.requests.buffer()) => if count? == 0 {
                     return Ok(());
                 },
+                Ok(()) = topology.changed() => {}
                 Ok(()) = history.changed(), if self.session.is_subscribed() => {}
             }
         }

@@ -8,7 +8,7 @@ use super::outlook::{Outlook, run_id};
 
 type Asked<'a> = (&'a Server, Side);
 
-pub(super) fn sections<'a>() -> [Section<Asked<'a>>; 4] {
+pub(super) fn sections<'a>() -> [Section<Asked<'a>>; 5] {
     let section = |title, write| Section::<Asked<'a>> { title, by_default: true, write };
     [
         section("Server", |(Server { sentinel, started, .. }, _), info| {
@@ -19,6 +19,7 @@ pub(super) fn sections<'a>() -> [Section<Asked<'a>>; 4] {
             info.field("connected_clients", server.seats.taken());
             info.field("maxclients", server.seats.count());
         }),
+        section("Stats", |(server, _), info| _ = info.fields(server.sentinel.access.denials())),
         section("CPU", |_, info| info.cpu()),
         section("Sentinel", sentinel),
     ]

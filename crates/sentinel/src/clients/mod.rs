@@ -3,6 +3,7 @@
 //! Each answer comes from this sentinel's own copy of the topology, so clients find their master
 //! even while the sentinels have no leader.
 
+mod access;
 mod commands;
 mod connection;
 mod info;
@@ -19,8 +20,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use skerry_net::process;
 use skerry_net::trust::Seats;
+use skerry_net::{process, users};
 use skerry_protocol::Side;
 
 use self::commands::Profile;
@@ -70,6 +71,8 @@ pub(crate) async fn serve(
         last_client_id: AtomicU64::new(0),
         profiles: Mutex::default(),
     });
+    let sentinel = server.sentinel.clone();
+    tokio::spawn(async move { users::follow(&sentinel.access, sentinel.topology.clone()).await });
     try_join_all(listeners.into_iter().map(|(it, side)| server.clone().accept(it, side))).await?;
     Ok(())
 }
@@ -83,11 +86,13 @@ impl Server {
                 (self.clone(), self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1);
             tokio::spawn(async move {
                 let door = &server.sentinel.trust.door;
-                let Some((arrival, _seat)) = visitor.enter(door, server.is_protected).await else {
+                let is_protected = server.is_protected && !server.sentinel.access.needs_password();
+                let Some((arrival, _seat)) = visitor.enter(door, is_protected).await else {
                     return;
                 };
                 let peer = arrival.peer;
-                let connection = Connection::new(&server, arrival, Profile::new(id, peer), side);
+                let profile = Profile::new(id, peer, server.sentinel.access.welcome());
+                let connection = Connection::new(&server, arrival, profile, side);
                 if let Err(error) = connection.serve().await {
                     tracing::debug!("lost the client at {peer}: {error}");
                 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use skerry_access::User;
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, glob};
 
@@ -27,6 +28,12 @@ impl Subscriptions {
 
     pub(super) fn total(&self) -> usize {
         self.0.iter().map(BTreeSet::len).sum()
+    }
+
+    pub(super) fn are_allowed(&self, user: &User) -> bool {
+        let [channels, patterns] = &self.0;
+        channels.iter().all(|name| user.may_listen(name, false))
+            && patterns.iter().all(|name| user.may_listen(name, true))
     }
 
     pub(super) fn subscribe(

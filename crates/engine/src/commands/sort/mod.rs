@@ -30,7 +30,8 @@ const VALUE_OVERHEAD: usize = 8;
 
 pub(super) fn run(command: SortCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let slot = cx.is_sharded().then(|| req.slot());
-    let mut options = Options::parse(req, command == SortCommand::Sort, slot)?;
+    let mut options =
+        Options::parse(req, command == SortCommand::Sort, slot, cx.session.may_read_any_key(req))?;
     let source = cx.db.read(req.key(1)).map(|_| req.key(1));
     let db = &*cx.db;
     let record = source.and_then(|key| db.raw().find(key));

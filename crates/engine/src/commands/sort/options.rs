@@ -26,12 +26,17 @@ impl<'a> Options<'a> {
         req: &Request<'a>,
         may_store: bool,
         slot: Option<Slot>,
+        may_read_any_key: bool,
     ) -> Outcome<Options<'a>> {
         let confined = |pattern: Pattern<'a>, option: &str| match slot {
             Some(slot) if !pattern.stays_in(slot) => Err(CommandError::from(format!(
                 "ERR {option} option of SORT denied in Cluster mode when keys formed by the \
                  pattern may be in different slots."
             ))),
+            _ if !may_read_any_key && matches!(pattern, Pattern::Key { .. }) => Err(format!(
+                "ERR {option} option of SORT denied due to insufficient ACL permissions."
+            )
+            .into()),
             _ => Ok(pattern),
         };
         let mut options = Options {

@@ -6,7 +6,7 @@ group! {
 
     /// Accepted from cluster clients. No slot is ever half moved, so it changes nothing.
     Asking("asking", Exactly(1), FAST, "");
-    /// Logs in. There is one user, `default`, and it has no password.
+    /// Signs in as a user, or as `default`.
     Auth("auth", AtLeast(2), NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | ALLOW_BUSY,
         "[username] password");
     /// Returns its argument.

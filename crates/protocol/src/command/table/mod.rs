@@ -102,6 +102,7 @@ macro_rules! groups {
 /// The most rows in one group.
 const ROWS: usize = 64;
 
+mod acl;
 mod bitmap;
 mod bloom;
 mod client;
@@ -147,6 +148,7 @@ groups! {
     Diagnostic(diagnostic::DiagnosticCommand),
     Connection(connection::ConnectionCommand),
     Client(client::ClientCommand),
+    Acl(acl::AclCommand),
     Introspection(introspection::IntrospectionCommand),
     Server(server::ServerCommand),
     Cluster(cluster::ClusterCommand),

@@ -13,10 +13,13 @@ const MAX_LINE: usize = 64 * 1024;
 const MIN_ROOM: usize = 2 * 1024;
 /// The room offered to a sender that keeps filling it.
 const MAX_ROOM: usize = 128 * 1024;
+/// The most arguments from a client that has yet to sign in.
+const MAX_ANONYMOUS_COUNT: i64 = 10;
 
 #[derive(Debug, Default)]
 pub struct Requests {
     limits: RequestLimits,
+    is_anonymous: bool,
     bytes: Vec<u8>,
     /// Bytes before this belong to requests that have been consumed.
     consumed: usize,
@@ -44,6 +47,8 @@ impl RequestLimits {
     /// For requests that have been accepted once already.
     pub const NONE: RequestLimits =
         RequestLimits { argument: u32::MAX as usize, request: u32::MAX };
+    /// For a client that has yet to sign in.
+    pub const ANONYMOUS: RequestLimits = RequestLimits { argument: 16 << 10, request: 1 << 20 };
 }
 
 impl Default for RequestLimits {
@@ -59,6 +64,10 @@ pub enum ProtocolError {
     InvalidCount,
     #[error("ERR Protocol error: invalid bulk length")]
     InvalidLength,
+    #[error("ERR Protocol error: unauthenticated multibulk length")]
+    AnonymousCount,
+    #[error("ERR Protocol error: unauthenticated bulk length")]
+    AnonymousLength,
     #[error("ERR Protocol error: too big mbulk count string")]
     EndlessCount,
     #[error("ERR Protocol error: too big bulk count string")]
@@ -99,7 +108,12 @@ struct Progress {
 
 impl Requests {
     pub fn set_limits(&mut self, limits: RequestLimits) {
-        self.limits = limits;
+        (self.limits, self.is_anonymous) = (limits, false);
+    }
+
+    /// Takes no more than it needs to sign in, until limits are next set.
+    pub fn expect_credentials(&mut self) {
+        (self.limits, self.is_anonymous) = (RequestLimits::ANONYMOUS, true);
     }
 
     /// The buffer to append received bytes to, with room to spare. Only append.
@@ -202,7 +216,9 @@ impl Requests {
     /// Returns whether the array was complete.
     #[inline]
     fn parse_array(&mut self) -> Result<bool, ProtocolError> {
-        use ProtocolError::{EndlessCount, InvalidCount};
+        use ProtocolError::{
+            AnonymousCount, AnonymousLength, EndlessCount, InvalidCount, InvalidLength,
+        };
 
         let input = &self.bytes[self.parsed..];
         let mut progress = match self.progress.take() {
@@ -214,6 +230,8 @@ impl Requests {
                 if count <= 0 {
                     self.parsed += len;
                     return Ok(true);
+                } else if self.is_anonymous && count > MAX_ANONYMOUS_COUNT {
+                    return Err(AnonymousCount);
                 }
                 let arg_count = i32::try_from(count).map_err(|_| InvalidCount)? as u32;
                 Progress { len, arg_count, args_left: arg_count }
@@ -228,7 +246,10 @@ impl Requests {
                 }
                 stopped => {
                     self.progress = Some(progress);
-                    return stopped.map(|_| false);
+                    return match stopped {
+                        Err(InvalidLength) if self.is_anonymous => Err(AnonymousLength),
+                        stopped => stopped.map(|_| false),
+                    };
                 }
             }
         }
