@@ -24,6 +24,7 @@ mod limits;
 mod linearizability;
 mod migration;
 mod migration_faults;
+mod monitoring;
 mod node;
 mod nodes;
 mod operator;

@@ -69,11 +69,15 @@ impl Stats {
     pub fn totals(&self) -> [(&'static str, u64); 5] {
         [
             ("total_connections_received", self.connections),
-            ("total_commands_processed", self.commands().map(|(_, it)| it.calls).sum()),
+            ("total_commands_processed", self.calls()),
             ("total_net_input_bytes", self.input_bytes),
             ("total_net_output_bytes", self.output_bytes),
             ("total_error_replies", self.error_replies),
         ]
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.commands.iter().map(|it| it.calls).sum()
     }
 
     /// The fields of `INFO commandstats`.

@@ -3,8 +3,6 @@
 use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeVal;
 use skerry_protocol::command::{ServerCommand, reply_help};
 use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
 use skerry_protocol::resp::{Args, Reply};
@@ -95,10 +93,9 @@ impl Info {
 
     /// The CPU section.
     pub fn cpu(&mut self) {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).expect("a process may ask about itself");
-        let seconds = |time: TimeVal| format!("{}.{:06}", time.tv_sec(), time.tv_usec());
-        self.field("used_cpu_sys", seconds(usage.system_time()));
-        self.field("used_cpu_user", seconds(usage.user_time()));
+        let [system, user] =
+            crate::process::cpu_times().map(|it| format!("{:.6}", it.as_secs_f64()));
+        self.field("used_cpu_sys", system).field("used_cpu_user", user);
     }
 
     pub fn into_text(self) -> String {

@@ -2,7 +2,9 @@
 
 pub mod cluster;
 pub mod dial;
+pub mod http;
 pub mod info;
+pub mod metrics;
 pub mod process;
 pub mod settings;
 pub mod stream;

@@ -165,6 +165,7 @@ impl Connection {
                 }
             }
 
+            let timed = (event == Event::Input).then(|| self.node.latency.start()).flatten();
             if self.node.log.is_far_ahead() && self.wire.batch.is_about_data() {
                 Box::pin(self.let_commit_catch_up()).await?;
             }
@@ -180,6 +181,7 @@ impl Connection {
                 // As with a commit that fails, the outcome is unknown.
                 sharing.await?.map_err(io::Error::other)?;
             }
+            self.node.latency.stop(timed);
             if executed.outruns_snapshot {
                 Box::pin(self.node.let_snapshot_catch_up()).await;
             }

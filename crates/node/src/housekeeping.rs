@@ -24,6 +24,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             core.engine.review_clients();
             node.has_progressed.store(true, Ordering::Relaxed);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
+            node.take_checkup(core);
             if last_ping.elapsed() >= core.server.settings.repl_ping_replica_period.0 {
                 last_ping = Instant::now();
                 replication::ping_replicas(&node, core);

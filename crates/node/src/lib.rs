@@ -17,6 +17,7 @@ mod log;
 mod membership;
 mod memory;
 mod migration;
+mod monitoring;
 mod node;
 mod persistence;
 mod relay;

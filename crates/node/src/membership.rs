@@ -11,9 +11,10 @@ use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use skerry_net::cluster::{
-    Error, InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch,
+    Error, InSyncChange, NodeReport, NodeService, Registration, Sentinels, TopologyWatch, Vitals,
     serve_member,
 };
+use skerry_net::http;
 use skerry_net::process::{self, DataFolder};
 use skerry_net::trust::{Door, Trust};
 use skerry_net::users;
@@ -107,6 +108,7 @@ impl Membership {
         node: Arc<Node>,
         folder: &DataFolder,
         io: &Handle,
+        http: Option<http::Server>,
         loaded: impl Future<Output = ()>,
     ) -> Result<()> {
         let Membership { mut stored, identity, grpc, door, stall_timeout } = self;
@@ -129,8 +131,11 @@ impl Membership {
                 handover::watch_health(&node, stall_timeout)
             )
         };
-        tokio::try_join!(serve_member(grpc, &door, topology.clone(), Some(service)), take_part)
-            .map(drop)
+        tokio::try_join!(
+            serve_member(grpc, &door, http, topology.clone(), Some(service)),
+            take_part
+        )
+        .map(drop)
     }
 }
 
@@ -143,6 +148,10 @@ struct Service {
 impl NodeService for Service {
     fn report(&self) -> NodeReport {
         self.node.log.report(self.me, self.node.key_count.load(Ordering::Relaxed))
+    }
+
+    fn vitals(&self) -> Vitals {
+        self.node.vitals()
     }
 
     fn drain(&self, epoch: Epoch) -> BoxFuture<'static, Result<()>> {

@@ -11,6 +11,7 @@ use std::time::Instant;
 use cap::Cap;
 use skerry_engine::{Dataset, Services};
 use skerry_net::info::Info;
+use skerry_net::process::resident_bytes;
 use skerry_net::settings::SettingValue;
 use skerry_store::Keyspace;
 use tikv_jemalloc_ctl::{epoch, stats};
@@ -84,6 +85,11 @@ impl Buffers {
 pub(crate) fn counted(_: &Keyspace) -> usize {
     let asked_for = ALLOCATOR.allocated().saturating_sub(uncounted());
     asked_for + asked_for / WHOLE * ROUNDING.load(Relaxed)
+}
+
+/// `used_memory`.
+pub(crate) fn used(keyspace: &Keyspace) -> usize {
+    counted(keyspace) + uncounted()
 }
 
 fn uncounted() -> usize {
@@ -197,18 +203,12 @@ pub(crate) fn purge() {
     IS_PURGING.store(false, Relaxed);
 }
 
-/// What the system says is resident, where it has `/proc`.
-fn resident_set() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.split_whitespace().next()?.parse::<usize>().ok()? * 1024)
-}
-
 /// The section of `INFO`.
 pub(crate) fn report(server: &Server, db: &Dataset, services: &Services, info: &mut Info) {
     let heap = Heap::measure();
-    let used = counted(&db.keyspace) + uncounted();
-    let (resident, peak) = (resident_set().unwrap_or(heap.resident), server.memory.peak.max(used));
+    let used = used(&db.keyspace);
+    let (resident, peak) =
+        (resident_bytes().unwrap_or(heap.resident), server.memory.peak.max(used));
     let ratio = |more: usize, less: usize| format!("{:.2}", more as f64 / less as f64);
     for (name, bytes) in [
         ("used_memory", used),

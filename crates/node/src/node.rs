@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use skerry_access::Access;
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
+use skerry_net::metrics::LatencyMeter;
 use skerry_net::trust::Dialer;
 use skerry_net::trust::Seats;
 use skerry_protocol::resp::RequestLimits;
@@ -25,6 +26,7 @@ use crate::commands::Digesting;
 use crate::log::{Log, Position, Reign};
 use crate::memory;
 use crate::migration::Moving;
+use crate::monitoring::Checkup;
 use crate::persistence::{Chores, Files};
 use crate::relay::Relay;
 use crate::replication::MasterLink;
@@ -54,12 +56,14 @@ pub(crate) struct Node {
     pub(crate) seats: Arc<Seats>,
     pub(crate) topology: watch::Sender<Arc<Topology>>,
     pub(crate) key_count: AtomicU64,
+    pub(crate) checkup: Mutex<Checkup>,
     /// Set by the housekeeping, which needs the engine, and cleared by whoever watches for a stall.
     pub(crate) has_progressed: AtomicBool,
     /// Held while a snapshot is taken, since only one can be. It is taken before the core.
     pub(crate) files: Arc<tokio::sync::Mutex<Files>>,
     pub(crate) scripts: Arc<ScriptWatch>,
     pub(crate) upcoming: Upcoming,
+    pub(crate) latency: LatencyMeter,
     /// Ends the process.
     pub(crate) shutdown: Notify,
     pub(crate) shutdown_aborted: Notify,
@@ -149,10 +153,12 @@ impl Node {
             dialer,
             topology: watch::Sender::default(),
             key_count: AtomicU64::new(0),
+            checkup: Mutex::default(),
             has_progressed: AtomicBool::new(false),
             files: Arc::new(Files::new(&settings).into()),
             scripts: engine.script_watch(),
             upcoming: Upcoming::default(),
+            latency: LatencyMeter::default(),
             shutdown: Notify::new(),
             shutdown_aborted: Notify::new(),
             stopping: Default::default(),

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use crate::membership::Membership;
 use crate::node::Node;
 use crate::shutdown::{self, Stop};
-use crate::{NodeSettings, busy, connection, housekeeping, persistence, service};
+use crate::{NodeSettings, busy, connection, housekeeping, monitoring, persistence, service};
 
 /// Room for a script that nests calls, and within them tables or source, as deeply as it may.
 const IO_STACK: usize = 32 << 20;
@@ -58,6 +58,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     };
     let identity = membership.as_ref().map(Membership::identity);
     let node = Arc::new(Node::new(settings.clone(), identity, trust.dialer, access, bin));
+    let http = monitoring::serve(&node, &settings, &trust.door, io.handle(), control.handle())?;
     let syncing = node.clone();
     thread::Builder::new().name("sync".into()).spawn(move || syncing.log.keep_syncing())?;
     let listeners = {
@@ -90,7 +91,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
         let take_part = async {
             match membership {
                 Some(membership) => {
-                    membership.run(node.clone(), &folder, io.handle(), loaded()).await
+                    membership.run(node.clone(), &folder, io.handle(), http, loaded()).await
                 }
                 None => std::future::pending().await,
             }

@@ -117,7 +117,7 @@ impl Client {
             self.play(Load::Parcels(parcels), way, Some(&mut replies.bytes)).await?;
             if replies.bytes.len() > self.proxy.settings.reply_limit() {
                 replies = Reply::default();
-                replies.error(Failure::ReplyTooLarge.to_string());
+                replies.error(self.proxy.meters.count(Failure::ReplyTooLarge).to_string());
                 break;
             }
         }
@@ -132,7 +132,7 @@ impl Client {
         way: Way,
         mut kept: Option<&mut Vec<u8>>,
     ) -> io::Result<()> {
-        let mut deadline = None;
+        let (mut deadline, timed) = (None, self.proxy.meters.latency.start());
         while !self.mailbox.round.borrow().is_finished() {
             if let Some(pause) = self.pace.pause {
                 self.offer_replies()?;
@@ -153,7 +153,9 @@ impl Client {
                     let limit = started + self.proxy.settings.shard_timeout.0;
                     self.overdue |= Instant::now() >= *deadline.get_or_insert(limit);
                 }
-                self.pace.learn(round.end_wave(self.overdue));
+                let wave = round.end_wave(self.overdue);
+                self.proxy.meters.count_wave(&wave);
+                self.pace.learn(wave);
             }
             self.collect(kept.as_deref_mut());
             if kept.is_none() && self.wire.is_full() {
@@ -161,6 +163,7 @@ impl Client {
             }
         }
         self.mailbox.round.borrow_mut().clear();
+        self.proxy.meters.latency.stop(timed);
         Ok(())
     }
 

@@ -15,6 +15,7 @@ mod job;
 mod jobs;
 mod line;
 mod link;
+mod monitoring;
 mod pace;
 mod proxy;
 mod round;

@@ -50,7 +50,8 @@ mod tests {
         let mut pace = Pace::default();
         let next = |(reply_len, set_back)| {
             let requests = pace.window;
-            pace.learn(Wave { requests, reply_bytes: requests * reply_len, set_back });
+            let reply_bytes = requests * reply_len;
+            pace.learn(Wave { requests, reply_bytes, set_back, ..Wave::default() });
             pace.window
         };
         waves.into_iter().map(next).collect()

@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use crate::ProxySettings;
 use crate::link::{Lane, Link, TICK};
+use crate::monitoring::Meters;
 use crate::router::Router;
 use crate::scripts::Scripts;
 use crate::waits::Waits;
@@ -36,6 +37,7 @@ pub(crate) struct Proxy {
     /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes hands.
     pub(crate) rerouted: Notify,
     pub(crate) started: Instant,
+    pub(crate) meters: Meters,
     pub(crate) seats: Arc<Seats>,
     /// A client's number plus this is known to nodes as the author of its writes. It is far from
     /// the numbers of their own clients, and from those of any other proxy.
@@ -62,6 +64,7 @@ impl Proxy {
             waits: RefCell::default(),
             rerouted: Notify::new(),
             started: Instant::now(),
+            meters: Meters::default(),
             first_author: fastrand::u64(Sender::AUTHORS.start..Sender::AUTHORS.end - (1 << 60)),
         }
     }
@@ -86,6 +89,7 @@ impl Proxy {
         loop {
             sleep(TICK).await;
             self.router.borrow().links().for_each(|link| link.tick(patience));
+            self.review_readiness();
             self.front.borrow_mut().review_clients();
         }
     }
@@ -114,6 +118,7 @@ impl Proxy {
 
     /// Waits go on until there is a link again, so that no write is sent to a node that is dying.
     pub(crate) fn link_lost(&self, link: &Link, was_tracking: bool) {
+        self.meters.links_lost.update(|count| count + 1);
         if link.lane == Lane::Messages {
             self.doubt_broadcasts(link);
         } else if was_tracking {

@@ -16,9 +16,9 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
-use crate::ProxySettings;
 use crate::client::Client;
 use crate::proxy::Proxy;
+use crate::{ProxySettings, monitoring};
 
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
 /// Members that start together miss each other at first, which is not worth a warning.
@@ -39,10 +39,11 @@ pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
     runtime()?.block_on(async {
         let (publisher, topology) = watch::channel(None);
         let proxy = start(settings, trust.clone(), listeners, topology.clone())?;
+        let http = monitoring::serve(proxy.clone())?;
         tokio::select! {
             () = process::stop_requested() => Ok(()),
             ended = follow_cluster(&proxy, publisher) => ended,
-            ended = serve_member(grpc_listeners, &trust.door, topology, None) => ended,
+            ended = serve_member(grpc_listeners, &trust.door, http, topology, None) => ended,
         }
     })
 }

@@ -8,7 +8,7 @@
 //! The leader also changes the sentinel `group`, in which each sentinel looks after its own `seat`.
 //!
 //! Each change leaves events in the `history`, which the log (`story`), Sentinel-aware `clients` and
-//! the operator's `scripts` are told of.
+//! the operator's `scripts` are told of. `monitoring` serves metrics and the dashboard.
 
 mod clients;
 mod exposure;
@@ -19,6 +19,7 @@ mod grpc;
 mod handover;
 mod history;
 mod leader;
+mod monitoring;
 mod notices;
 mod raft;
 pub mod rules;
@@ -73,8 +74,9 @@ fn run_until(
     let serve = async |sentinel: Arc<Sentinel>| {
         let clients =
             clients::serve(sentinel.clone(), scripts.clone(), client_ports, settings.clone());
+        let http = monitoring::serve(&sentinel, &settings, front.handle())?;
         let (clients, scripts) = (front.spawn(clients), front.spawn(scripts.run(sentinel.clone())));
-        tokio::try_join!(sentinel.serve(listeners), async { clients.await? }, async {
+        tokio::try_join!(sentinel.serve(listeners, http), async { clients.await? }, async {
             scripts.await?
         })
         .map(drop)

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use skerry_access::Access;
 use skerry_net::cluster::transport::Affiliation;
 use skerry_net::cluster::{NodeReport, TopologyWatch, View, unix_ms_now};
+use skerry_net::http;
 use skerry_net::process::DataFolder;
 use skerry_net::trust::Trust;
 use skerry_net::users::UserSettings;
@@ -109,7 +110,11 @@ impl Sentinel {
     }
 
     /// Runs until one of its tasks fails.
-    pub(crate) async fn serve(self: Arc<Self>, listeners: Vec<TcpListener>) -> Result<()> {
+    pub(crate) async fn serve(
+        self: Arc<Self>,
+        listeners: Vec<TcpListener>,
+        http: Option<http::Server>,
+    ) -> Result<()> {
         tracing::info!("sentinel {} has started", self.address);
         let observe = async {
             // Until there is a leader, restarted nodes cannot register, and would be taken for
@@ -121,7 +126,7 @@ impl Sentinel {
         tokio::try_join!(
             self.track_leader(),
             raft::pace_elections(&self.raft),
-            grpc::serve(&self, listeners),
+            grpc::serve(&self, listeners, http),
             founding::run(&self),
             exposure::run(&self),
             leader::run(&self),

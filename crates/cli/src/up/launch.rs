@@ -18,7 +18,8 @@ use super::layout::{Layout, Role, Seat};
 use crate::credentials::{DEFAULT_FOLDER, SECRET_FILE};
 
 /// Settings of a node that follow from the layout, or from being run by `up`.
-pub(super) const DECIDED_BY_UP: [&str; 8] = [
+pub(super) const DECIDED_BY_UP: [&str; 9] = [
+    "http-port",
     "tls-port",
     "sentinels",
     "cluster-enabled",
@@ -30,12 +31,20 @@ pub(super) const DECIDED_BY_UP: [&str; 8] = [
 ];
 /// The variables of these names are meant for `up` itself.
 const FLAGS_OF_UP: [&str; 4] = ["port", "dir", "notification-script", "client-reconfig-script"];
-const FOR_SENTINELS_TOO: [&str; 3] = ["loglevel", "log-format", "down-after-milliseconds"];
+const FOR_SENTINELS_TOO: [&str; 2] = ["loglevel", "down-after-milliseconds"];
 /// Those whose names start with one of these go to every role that has them.
-const FOR_EVERY_ROLE: [&str; 6] =
-    ["cluster-secret", "tls-", "protected-mode", "requirepass", "acl", "user"];
-const FOR_THE_PROXY_TOO: [&str; 5] =
-    ["loglevel", "log-format", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
+const FOR_EVERY_ROLE: [&str; 8] = [
+    "cluster-secret",
+    "tls-",
+    "protected-mode",
+    "requirepass",
+    "acl",
+    "user",
+    "log-format",
+    "http-hosts",
+];
+const FOR_THE_PROXY_TOO: [&str; 4] =
+    ["loglevel", "bind", "proto-max-bulk-len", "client-query-buffer-limit"];
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -179,6 +188,12 @@ impl Launch {
 
     pub(super) fn sentinels(&self, layout: Layout) -> Vec<Address> {
         layout.sentinels().map(|seat| self.address(&seat)).collect()
+    }
+
+    /// As the first sentinel serves it.
+    pub(super) fn dashboard(&self, layout: Layout) -> Result<String> {
+        let scheme = if self.has_tls() { "https" } else { "http" };
+        Ok(format!("{scheme}://{}/", self.sentinels(layout)[0].grpc()?))
     }
 
     /// Where this machine reaches `seat`.

@@ -109,6 +109,7 @@ async fn serve(
         "to look at it: skerry status --cluster {proxy}{}",
         cluster.launch.operator_flags()
     ));
+    say(format!("the dashboard is at {}", cluster.launch.dashboard(cluster.layout)?));
     say(format!("ready in {:.2}s: connect to {proxy}", started.elapsed().as_secs_f64()));
     future::pending().await
 }

@@ -16,7 +16,8 @@ use super::transport::{self, Affiliation, Link};
 use super::wire::proto;
 use super::wire::proto::pulse_client::PulseClient;
 use super::wire::proto::pulse_server::{self, PulseServer};
-use super::{Error, NodeReport, TopologyWatch};
+use super::{Error, NodeReport, TopologyWatch, Vitals};
+use crate::http;
 use crate::trust::{Dialer, Door};
 
 /// Keeps a listener from having the node do nothing but report.
@@ -27,6 +28,9 @@ pub trait NodeService: Send + Sync + 'static {
     /// It must not wait for the engine, or a slow command looks like a death.
     fn report(&self) -> NodeReport;
 
+    /// Nor must this.
+    fn vitals(&self) -> Vitals;
+
     /// Holds back all commands for a moment, and completes when the replicas lack nothing.
     fn drain(&self, epoch: Epoch) -> BoxFuture<'static, anyhow::Result<()>>;
 }
@@ -35,6 +39,7 @@ pub trait NodeService: Send + Sync + 'static {
 pub async fn serve_member(
     listeners: Vec<TcpListener>,
     door: &Door,
+    http: Option<http::Server>,
     topology: TopologyWatch,
     node: Option<Arc<dyn NodeService>>,
 ) -> anyhow::Result<()> {
@@ -42,7 +47,7 @@ pub async fn serve_member(
         node.map_or_else(Routes::default, |node| Routes::new(PulseServer::new(Pulse(node))));
     let copy = topology.clone();
     let own_cluster = move || copy.borrow().as_ref().map(|topology| topology.cluster);
-    transport::serve(listeners, door, routes, topology, own_cluster).await
+    transport::serve(listeners, door, http, routes, topology, own_cluster).await
 }
 
 struct Pulse(Arc<dyn NodeService>);
@@ -70,6 +75,13 @@ impl pulse_server::Pulse for Pulse {
         let drained = self.0.drain(Epoch(request.get_ref().epoch)).await;
         drained.map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
         Ok(Response::new(proto::DrainReply {}))
+    }
+
+    async fn get_vitals(
+        &self,
+        _: Request<proto::GetVitalsRequest>,
+    ) -> tonic::Result<Response<proto::Vitals>> {
+        Ok(Response::new(self.0.vitals().into()))
     }
 }
 

@@ -13,6 +13,7 @@ mod migration;
 mod roster;
 mod sentinels;
 pub mod transport;
+mod vitals;
 pub mod wire;
 
 pub use error::Error;
@@ -25,6 +26,7 @@ pub use messages::{
 pub use migration::{AttemptOutcome, MigrationChange, Move, Transfer};
 pub use roster::RosterChange;
 pub use sentinels::Sentinels;
+pub use vitals::Vitals;
 
 /// The newest topology that a member knows of, or `None` until it has seen one.
 pub type TopologyWatch =

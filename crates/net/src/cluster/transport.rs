@@ -29,7 +29,7 @@ use super::wire::{malformed, proto};
 use super::{Error, TopologyWatch};
 use crate::stream::Stream;
 use crate::trust::{Dialer, Door};
-use crate::{dial, process};
+use crate::{dial, http, process};
 
 const CLUSTER_HEADER: &str = "skerry-cluster";
 /// Pings find the connections that a partition has left half open, so that they are dialled anew.
@@ -175,9 +175,11 @@ pub fn admit(own: Option<ClusterId>, caller: Option<ClusterId>) -> tonic::Result
 }
 
 /// Serves `routes`, and the directory that every member has, to callers from `own_cluster`.
+/// Whoever is not a member is left to `http`.
 pub async fn serve(
     listeners: Vec<TcpListener>,
     door: &Door,
+    http: Option<http::Server>,
     routes: Routes,
     topology: TopologyWatch,
     own_cluster: impl Fn() -> Option<ClusterId> + Clone + Send + Sync + 'static,
@@ -185,7 +187,7 @@ pub async fn serve(
     let ((admitted, incoming), mut acceptors) = (mpsc::channel(1), JoinSet::new());
     for listener in listeners {
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        acceptors.spawn(admit_members(listener, door.clone(), admitted.clone()));
+        acceptors.spawn(admit_members(listener, door.clone(), http.clone(), admitted.clone()));
     }
     let incoming = ReceiverStream::new(incoming).map(std::io::Result::Ok);
     let gate = move |request: Request<()>| -> tonic::Result<Request<()>> {
@@ -204,6 +206,7 @@ pub async fn serve(
 async fn admit_members(
     listener: tokio::net::TcpListener,
     door: Door,
+    http: Option<http::Server>,
     admitted: mpsc::Sender<Stream>,
 ) {
     let mut unproven = VecDeque::<AbortHandle>::new();
@@ -213,9 +216,9 @@ async fn admit_members(
         if unproven.len() == MOST_UNPROVEN {
             unproven.pop_front().inspect(AbortHandle::abort);
         }
-        let (door, admitted) = (door.clone(), admitted.clone());
+        let (door, http, admitted) = (door.clone(), http.clone(), admitted.clone());
         let task = tokio::spawn(async move {
-            if let Some(stream) = door.admit_member(socket, peer).await {
+            if let Some(stream) = door.admit_member(socket, peer, http.as_ref()).await {
                 // This fails only if the server has stopped.
                 let _ = admitted.send(stream).await;
             }

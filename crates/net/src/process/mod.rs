@@ -4,12 +4,15 @@ mod folder;
 mod hangup;
 mod listener;
 mod logging;
+mod usage;
 
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
 pub use hangup::hang_up;
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
 pub use logging::{LogFormat, LogLevel, Logging, report_fatal};
 use tokio::signal::unix::{SignalKind, signal};
+pub(crate) use usage::cpu_times;
+pub use usage::resident_bytes;
 
 /// Completes on SIGTERM or Ctrl-C. Until it is first polled, those signals end the process.
 pub async fn stop_requested() {

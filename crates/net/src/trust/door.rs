@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Secret, proof};
+use crate::http;
 use crate::process::hang_up;
 use crate::stream::{Stream, send};
 
@@ -73,9 +74,20 @@ impl Door {
         self.admit_or_refuse(socket, peer, (!is_open).then_some(DENIED)).await
     }
 
-    /// For a gRPC port.
-    pub async fn admit_member(&self, socket: TcpStream, peer: SocketAddr) -> Option<Stream> {
-        Some(self.admit_or_refuse(socket, peer, Some(MEMBERS_ONLY)).await?.stream)
+    /// For a gRPC port. Anyone else is handed to `http`, which has guards of its own.
+    pub async fn admit_member(
+        &self,
+        socket: TcpStream,
+        peer: SocketAddr,
+        http: Option<&http::Server>,
+    ) -> Option<Stream> {
+        let arrival =
+            self.admit_or_refuse(socket, peer, http.is_none().then_some(MEMBERS_ONLY)).await?;
+        if arrival.is_member {
+            return Some(arrival.stream);
+        }
+        http?.take_over(arrival);
+        None
     }
 
     /// `refusal` is what anyone but a member is told, if they are not to be let in.

@@ -12,7 +12,7 @@ use super::{ClientAuth, ClientTls, Dialer, Door, Secret, TlsVersion, Trust};
 use crate::settings::{Origin, Provenance};
 
 /// As [`settings!`](crate::settings!), with the rows that every server role has added at the end.
-/// The struct must have a `port`.
+/// The struct must have a `port`, a `bind` and an `external_address`.
 #[macro_export]
 macro_rules! server_settings {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($rows:tt)* } $($dialect:tt)*) => {
@@ -47,11 +47,23 @@ macro_rules! server_settings {
                 tls_replication: bool = "no", fixed;
                 /// On a cluster member, it may only agree with `tls-port`.
                 tls_cluster: bool = "no", fixed;
+                /// A port for metrics, probes and the dashboard alone. With none, a cluster member
+                /// serves them on its gRPC port, and a standalone node does not serve them.
+                http_port: Option<u16> = "", fixed;
+                /// Further host names under which those are served while no password is needed.
+                http_hosts: Vec<String> = "", fixed;
             }
             $($dialect)*
         }
 
         impl $name {
+            /// `host` is the one that it announces.
+            pub fn http(&self, host: Option<String>) -> $crate::http::HttpSettings<'_> {
+                let external = self.external_address.as_ref().map(|it| it.host.clone());
+                let hosts = self.http_hosts.iter().cloned().chain(host).chain(external).collect();
+                $crate::http::HttpSettings { bind: &self.bind, port: self.http_port, hosts }
+            }
+
             pub fn trust(&self) -> $crate::trust::TrustSettings<'_> {
                 $crate::trust::TrustSettings {
                     port: self.port,

@@ -211,6 +211,11 @@ impl LogState {
         self.followers.values().filter(|follower| follower.is_replica)
     }
 
+    /// How many bytes a follower has not acknowledged, once it has loaded its snapshot.
+    pub(crate) fn lag_of(&self, follower: &Follower) -> Option<u64> {
+        follower.acknowledged.map(|(offset, _)| self.backlog.end().0.saturating_sub(offset.0))
+    }
+
     /// The first offset that a follower needs and only memory has.
     pub(super) fn first_unarchived(&self) -> Option<Offset> {
         let needs = self.needs().map(|next| self.archive.reach_from(next));

@@ -366,7 +366,13 @@ impl LogState {
     }
 
     pub(crate) fn has_in_sync_replica(&self) -> bool {
-        matches!(&self.part, Part::ShardMaster(in_sync) if in_sync.replica_count() > 0)
+        self.in_sync_replicas() > Some(0)
+    }
+
+    /// `None` on any node but a cluster's master.
+    pub(crate) fn in_sync_replicas(&self) -> Option<usize> {
+        let Part::ShardMaster(in_sync) = &self.part else { return None };
+        Some(in_sync.replica_count())
     }
 
     /// A follower is sent only what the file has, so that it can resume after this node's crash.

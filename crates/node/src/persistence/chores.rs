@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use skerry_engine::Bar;
 use skerry_net::info::Info;
+use skerry_net::metrics::Metrics;
 use skerry_protocol::command::Flags;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -119,6 +120,22 @@ impl Chores {
             info.field("aof_current_size", self.size(log.bytes_written))
                 .field("aof_base_size", self.sizes.base);
         }
+    }
+
+    /// The same, for a scrape.
+    pub(crate) fn measure(&self, changes: u64, metrics: &mut Metrics) {
+        let chores = [("save", &self.save), ("rewrite", &self.rewrite)];
+        metrics
+            .gauge("skerry_persistence_running", "Whether a snapshot or a rewrite is under way")
+            .by("task", chores.map(|(name, chore)| (name, chore.is_running())));
+        metrics
+            .gauge("skerry_persistence_failing", "Whether the last one failed")
+            .by("task", chores.map(|(name, chore)| (name, chore.failure.is_some())));
+        metrics
+            .gauge("skerry_last_save_timestamp_seconds", "When the last snapshot was saved")
+            .is(self.last_save);
+        let unsaved = changes.saturating_sub(self.saved_changes);
+        metrics.gauge("skerry_unsaved_changes", "Changes since then").is(unsaved);
     }
 
     fn size(&self, bytes_written: u64) -> u64 {

@@ -92,11 +92,8 @@ impl Client {
                 });
             }
             if Instant::now() >= deadline {
-                return Ok(error(if is_write {
-                    Failure::OutcomeUnknown
-                } else {
-                    Failure::TimedOut
-                }));
+                let failure = if is_write { Failure::OutcomeUnknown } else { Failure::TimedOut };
+                return Ok(error(self.proxy.meters.count(failure)));
             }
             if is_write {
                 (remaining, has_written) = (missing, true);

@@ -45,7 +45,7 @@ impl Client {
                 | Job::ReadFrom { .. }
         ) {
             if !self.await_shards().await {
-                return Ok(error(Failure::TimedOut));
+                return Ok(error(self.proxy.meters.count(Failure::TimedOut)));
             }
             job = Job::of(command, args, self.is_unsharded());
         }

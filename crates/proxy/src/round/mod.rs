@@ -86,6 +86,21 @@ pub(crate) enum Failure {
     ReplyTooLarge,
 }
 
+impl Failure {
+    pub(crate) const ALL: [Failure; 4] =
+        [Failure::TimedOut, Failure::Overtaken, Failure::OutcomeUnknown, Failure::ReplyTooLarge];
+
+    /// As metrics have it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Failure::TimedOut => "timed-out",
+            Failure::Overtaken => "overtaken",
+            Failure::OutcomeUnknown => "outcome-unknown",
+            Failure::ReplyTooLarge => "reply-too-large",
+        }
+    }
+}
+
 /// How a wave went.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Wave {
@@ -93,6 +108,10 @@ pub(crate) struct Wave {
     pub(crate) reply_bytes: usize,
     /// A shard was unavailable, and some request waits to be sent to it again.
     pub(crate) set_back: bool,
+    /// How many do.
+    pub(crate) retries: u16,
+    /// How many requests were answered with each of [`Failure::ALL`].
+    pub(crate) failures: [u16; Failure::ALL.len()],
 }
 
 impl Round {
@@ -216,6 +235,7 @@ impl Round {
                     State::Failed(Failure::TimedOut)
                 } else {
                     self.wave.set_back = true;
+                    self.wave.retries += 1;
                     State::Waiting
                 };
             }
@@ -296,7 +316,10 @@ impl Round {
         while let Some(request) = self.requests.get_mut(self.finished) {
             match &request.state {
                 State::Parked(at) => self.ready.bytes.extend_from_slice(&self.parked[at.clone()]),
-                State::Failed(failure) => self.ready.error(failure.to_string()),
+                State::Failed(failure) => {
+                    self.wave.failures[*failure as usize] += 1;
+                    self.ready.error(failure.to_string());
+                }
                 _ => return,
             }
             request.state = State::Finished;

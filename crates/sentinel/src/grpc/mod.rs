@@ -9,6 +9,7 @@ use std::sync::Arc;
 use skerry_net::cluster::transport;
 use skerry_net::cluster::wire::proto::peer_server::PeerServer;
 use skerry_net::cluster::wire::proto::sentinel_server::SentinelServer;
+use skerry_net::http;
 use tonic::service::Routes;
 
 use self::members::MemberService;
@@ -19,6 +20,7 @@ use crate::sentinel::Sentinel;
 pub(crate) async fn serve(
     sentinel: &Arc<Sentinel>,
     listeners: Vec<TcpListener>,
+    http: Option<http::Server>,
 ) -> anyhow::Result<()> {
     let routes = Routes::new(SentinelServer::new(MemberService(sentinel.clone()))).add_service(
         PeerServer::new(PeerService::new(sentinel.clone())).max_decoding_message_size(MAX_MESSAGE),
@@ -27,6 +29,7 @@ pub(crate) async fn serve(
     transport::serve(
         listeners,
         &sentinel.trust.door,
+        http,
         routes,
         sentinel.topology.clone(),
         move || affiliation.cluster(),

@@ -10,7 +10,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use skerry_net::cluster::{
-    InSyncChange, NodeReport, NodeService, Registration, Sentinels, ShardPlan, Status, serve_member,
+    InSyncChange, NodeReport, NodeService, Registration, Sentinels, ShardPlan, Status, Vitals,
+    serve_member,
 };
 use skerry_net::process;
 use skerry_net::settings::SettingValue;
@@ -215,7 +216,8 @@ impl Node {
                 tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let report = Arc::new(Reporter(report));
             runtime.spawn(async {
-                serve_member(listeners, &trust().door, watch::channel(None).1, Some(report)).await
+                serve_member(listeners, &trust().door, None, watch::channel(None).1, Some(report))
+                    .await
             });
             let _ = runtime.block_on(stop);
         }));
@@ -236,6 +238,10 @@ struct Reporter(Arc<Mutex<NodeReport>>);
 impl NodeService for Reporter {
     fn report(&self) -> NodeReport {
         *self.0.lock()
+    }
+
+    fn vitals(&self) -> Vitals {
+        Vitals::default()
     }
 
     fn drain(&self, _: Epoch) -> BoxFuture<'static, anyhow::Result<()>> {
