@@ -5,6 +5,7 @@
 #
 # Each member publishes a port for clients and, 10000 above it, one for the operator's commands.
 # PORT_PREFIX, a digit from 2 to 9, moves them all: with 8, the proxy is on 8100.
+# REQUIREPASS gives the default user a password.
 
 x-container: &container
   image: ${IMAGE:-skerry:local}
@@ -19,6 +20,14 @@ x-container: &container
   logging:
     driver: json-file
     options: {max-size: 10m, max-file: "3"}
+
+x-secret: &secret "secret:/secret:ro"
+
+x-settings: &settings
+  SKERRY_CLUSTER_SECRET_FILE: /secret/cluster-secret
+  SKERRY_REQUIREPASS: ${REQUIREPASS:-}
+  # To a container, even the host is another machine. Ports are published only on its loopback.
+  SKERRY_PROTECTED_MODE: "no"
 
 x-member: &member
   <<: *container
@@ -37,6 +46,8 @@ x-node: &node
     - --bind=*
     - --cluster-enabled=yes
     - --sentinels=sentinel-1:26379,sentinel-2:26379,sentinel-3:26379
+  depends_on:
+    secret: {condition: service_completed_successfully}
   # Time to hand over, and to save a snapshot.
   stop_grace_period: 1m
   healthcheck:
@@ -56,101 +67,116 @@ x-sentinel: &sentinel
     test: skerry check --member --cluster "$$SKERRY_ANNOUNCE_HOST:26379"
 
 services:
-  node-1:
-    <<: *node
+  # Makes the cluster's secret on the first start, and exits.
+  secret:
+    <<: *container
     # All services run the image that this one builds.
     build:
       context: .
       dockerfile: deploy/Dockerfile
       # Taken from the environment, if they are set there.
       args: [BUILD_IMAGE, RUNTIME_IMAGE]
+    command: secret /secret/cluster-secret
+    volumes: ["secret:/secret"]
+
+  node-1:
+    <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-1
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}101
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}101:${PORT_PREFIX:-7}101
       - 127.0.0.1:1${PORT_PREFIX:-7}101:16379
-    volumes: ["node-1:/data"]
+    volumes: ["node-1:/data", *secret]
 
   node-2:
     <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-2
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}102
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}102:${PORT_PREFIX:-7}102
       - 127.0.0.1:1${PORT_PREFIX:-7}102:16379
-    volumes: ["node-2:/data"]
+    volumes: ["node-2:/data", *secret]
 
   node-3:
     <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-3
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}103
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}103:${PORT_PREFIX:-7}103
       - 127.0.0.1:1${PORT_PREFIX:-7}103:16379
-    volumes: ["node-3:/data"]
+    volumes: ["node-3:/data", *secret]
 
   node-4:
     <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-4
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}104
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}104:${PORT_PREFIX:-7}104
       - 127.0.0.1:1${PORT_PREFIX:-7}104:16379
-    volumes: ["node-4:/data"]
+    volumes: ["node-4:/data", *secret]
 
   node-5:
     <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-5
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}105
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}105:${PORT_PREFIX:-7}105
       - 127.0.0.1:1${PORT_PREFIX:-7}105:16379
-    volumes: ["node-5:/data"]
+    volumes: ["node-5:/data", *secret]
 
   node-6:
     <<: *node
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: node-6
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}106
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}106:${PORT_PREFIX:-7}106
       - 127.0.0.1:1${PORT_PREFIX:-7}106:16379
-    volumes: ["node-6:/data"]
+    volumes: ["node-6:/data", *secret]
 
   sentinel-1:
     <<: *sentinel
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: sentinel-1
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}201
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}201:${PORT_PREFIX:-7}201
       - 127.0.0.1:1${PORT_PREFIX:-7}201:36379
-    volumes: ["sentinel-1:/data"]
+    volumes: ["sentinel-1:/data", *secret]
 
   sentinel-2:
     <<: *sentinel
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: sentinel-2
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}202
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}202:${PORT_PREFIX:-7}202
       - 127.0.0.1:1${PORT_PREFIX:-7}202:36379
-    volumes: ["sentinel-2:/data"]
+    volumes: ["sentinel-2:/data", *secret]
 
   sentinel-3:
     <<: *sentinel
     environment:
+      <<: *settings
       SKERRY_ANNOUNCE_HOST: sentinel-3
       SKERRY_EXTERNAL_ADDRESS: 127.0.0.1:${PORT_PREFIX:-7}203
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}203:${PORT_PREFIX:-7}203
       - 127.0.0.1:1${PORT_PREFIX:-7}203:36379
-    volumes: ["sentinel-3:/data"]
+    volumes: ["sentinel-3:/data", *secret]
 
   proxy:
     <<: *member
@@ -159,6 +185,8 @@ services:
       - --bind=*
       - --cluster=sentinel-1:26379,sentinel-2:26379,sentinel-3:26379
     depends_on: [sentinel-1, sentinel-2, sentinel-3]
+    environment: *settings
+    volumes: [*secret]
     ports:
       - 127.0.0.1:${PORT_PREFIX:-7}100:7100
       - 127.0.0.1:1${PORT_PREFIX:-7}100:17100
@@ -171,9 +199,12 @@ services:
     <<: *container
     command: init --cluster=proxy:7100 --shards=3 --replicas=1 --if-needed
     depends_on: [proxy]
+    environment: *settings
+    volumes: [*secret]
     restart: on-failure
 
 volumes:
+  secret:
   node-1:
   node-2:
   node-3:

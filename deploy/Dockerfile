@@ -10,12 +10,13 @@ FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked \
- && mkdir -p /out/data && mv target/release/skerry /out && rm -r target
+ && mkdir -p /out/data /out/secret && mv target/release/skerry /out && rm -r target
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /out/skerry /usr/local/bin/skerry
-# A new volume takes its owner from this folder.
+# A new volume takes its owner from these folders.
 COPY --from=build --chown=10001:10001 /out/data /data
+COPY --from=build --chown=10001:10001 /out/secret /secret
 USER 10001:10001
 WORKDIR /data
 ENTRYPOINT ["skerry"]

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from redis import Redis
@@ -33,8 +34,9 @@ FIRST_SHARD = "{b}"
 
 
 class Stack:
-    def __init__(self, skerry: Path) -> None:
+    def __init__(self, skerry: Path, folder: Path) -> None:
         self.skerry = skerry
+        self.secret = folder / "cluster-secret"
         self.project = f"skerry-test-{secrets.token_hex(4)}"
         self.network = f"{self.project}_default"
         self.prefix = free_prefix()
@@ -51,6 +53,7 @@ class Stack:
     def up(self) -> None:
         self.compose("up", "--detach")
         assert run("docker", "wait", self.container("init")) == "0\n"
+        run("docker", "cp", f"{self.container('proxy')}:/secret/cluster-secret", self.secret)
         self.wait_until_healthy()
 
     def container(self, service: str) -> str:
@@ -81,7 +84,8 @@ class Stack:
     def operate(self, *args: str, through: str = "proxy") -> Any:
         """Runs an operator's command on the host."""
         cluster = f"--cluster={HOST}:{self.port(through)}"
-        return json.loads(run(self.skerry, *args, "--json", cluster))
+        secret = f"--cluster-secret-file={self.secret}"
+        return json.loads(run(self.skerry, *args, "--json", cluster, secret))
 
     def service_at(self, member: dict[str, Any]) -> str:
         return {f"{HOST}:{self.port(name)}": name for name in MEMBERS}[member["address"]]
@@ -140,7 +144,8 @@ class Stack:
 
 @contextmanager
 def running_stack(skerry: Path) -> Iterator[Stack]:
-    stack = Stack(skerry)
+    folder = TemporaryDirectory()
+    stack = Stack(skerry, Path(folder.name))
     try:
         images.make_builder(stack.images["BUILD_IMAGE"], skerry)
         images.make_runtime(stack.images["RUNTIME_IMAGE"], skerry)
@@ -152,6 +157,7 @@ def running_stack(skerry: Path) -> Iterator[Stack]:
             raise
         yield stack
     finally:
+        folder.cleanup()
         stack.compose("down", "--volumes", "--timeout", "0")
         # The first stage of a build has no tag, and is found by what it was built on.
         label = f"--filter=label=skerry-test={stack.images['BUILD_IMAGE']}"

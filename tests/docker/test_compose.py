@@ -28,6 +28,33 @@ def test_containers_share_one_image_are_not_root_and_publish_only_on_loopback(st
         assert {it["HostIp"] for binding in bindings for it in binding} == {HOST}
 
 
+def test_the_secret_is_private_and_docker_does_not_know_it(stack: Stack) -> None:
+    assert stack.secret.stat().st_mode & 0o777 == 0o600
+    secret = stack.secret.read_text().strip()
+    assert len(secret) == 64
+    assert secret not in json.dumps(stack.inspect()) + stack.compose("logs", "--no-color")
+
+
+@pytest.mark.parametrize("role", ["node", "sentinel", "proxy"])
+@pytest.mark.parametrize(("password", "answer"), [("", "DENIED"), ("open-sesame", "NOAUTH")])
+def test_another_machine_needs_a_password(
+    stack: Stack, role: str, password: str, answer: str
+) -> None:
+    options = [f"--network={stack.network}", f"--network-alias=lone-{role}"]
+    options.append(f"--env=SKERRY_CLUSTER_SECRET={'not the same ' * 2}")
+    command = [role, "--bind=*", "--port=6379", f"--requirepass={password}"]
+    if role == "proxy":
+        # It learns its users from a cluster, so it runs beside a sentinel.
+        script = 'skerry sentinel --requirepass="$0" & exec skerry "$@" --cluster=127.0.0.1:26379'
+        options.append("--entrypoint=sh")
+        command = ["-c", script, password, *command]
+    container = run("docker", "run", "--detach", *options, stack.images["IMAGE"], *command).strip()
+    try:
+        wait_for(answer, lambda: answer in stack.redis_cli_inside("-h", f"lone-{role}", "ROLE"))
+    finally:
+        run("docker", "rm", "--force", container)
+
+
 def test_a_cluster_client_on_the_host_follows_moved(stack: Stack) -> None:
     with RedisCluster(HOST, stack.port("node-1"), decode_responses=True) as client:
         assert {node.port for node in client.get_nodes()} == set(map(stack.port, NODES))

@@ -39,5 +39,7 @@ mod sentinel_group;
 mod sentinel_protocol;
 mod standalone_replicas;
 mod startup;
+mod tls;
 mod transactions;
+mod trust;
 mod up;

@@ -37,6 +37,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_net::process::{self, DataFolder};
+use skerry_net::trust::Trust;
 use tokio::runtime::Builder;
 
 pub use crate::scripts::Script;
@@ -54,17 +55,18 @@ pub fn run(settings: SentinelSettings) -> anyhow::Result<()> {
     let SentinelSettings { loglevel: level, log_format: format, port, .. } = settings;
     process::Logging { level, format, role: "sentinel", port }.start();
     settings.validate()?;
+    let trust = settings.trust().for_member()?;
     let client_ports = clients::listen(&settings)?;
-    run_until(settings, client_ports, process::stop_requested(), Some(HANDOVER_TIMEOUT))
+    run_until(settings, trust, client_ports, process::stop_requested(), Some(HANDOVER_TIMEOUT))
 }
 
 fn run_until(
     settings: SentinelSettings,
+    trust: Trust,
     client_ports: clients::Listeners,
     stop: impl Future<Output = ()>,
     handover: Option<Duration>,
 ) -> anyhow::Result<()> {
-    let trust = settings.trust().for_member()?;
     let listeners = process::listen(&settings.bind, settings.address().grpc()?.port)?;
     let folder = DataFolder::open(&settings.dir)?;
     let scripts = Arc::new(Scripts::open(&settings, &folder)?);

@@ -3,6 +3,7 @@
 //! Each server has its own ports and folder, so tests run in parallel. Dropping one stops its
 //! processes and, if the test is failing, prints their logs.
 
+mod certificates;
 mod client;
 mod cluster;
 #[cfg(target_os = "linux")]
@@ -17,13 +18,14 @@ mod writers;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) use certificates::Certificates;
 pub(crate) use client::Client;
 pub(crate) use cluster::Cluster;
 #[cfg(target_os = "linux")]
 pub(crate) use disk::Disk;
 pub(crate) use node::Node;
 pub(crate) use ports::{Ports, address};
-pub(crate) use process::{Outcome, Process, skerry};
+pub(crate) use process::{Outcome, Process, SECRET, skerry};
 pub(crate) use rustix::process::Signal;
 pub(crate) use writers::Writers;
 

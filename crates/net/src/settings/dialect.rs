@@ -4,8 +4,6 @@
 pub struct Dialect {
     /// The directives that it knows and does not have.
     pub absent: &'static [Absent],
-    /// The names and values that a `redis.conf` stands for unless it says otherwise.
-    pub implied: &'static [(&'static str, &'static str)],
 }
 
 /// Directives that a role does without, all in the same way.
@@ -37,7 +35,7 @@ pub struct Directive {
 }
 
 impl Dialect {
-    pub const PLAIN: Dialect = Dialect { absent: &[], implied: &[] };
+    pub const PLAIN: Dialect = Dialect { absent: &[] };
 
     pub fn directives(&self) -> impl Iterator<Item = Directive> + use<> {
         self.absent.iter().flat_map(|row| {

@@ -23,10 +23,6 @@ pub(super) fn read(path: &Path) -> Result<File> {
 /// All that `file` assigns, itself or through others, in order.
 pub(super) fn expand<S: Settings>(file: &File) -> Result<Vec<Assignment>> {
     let mut expansion = Expansion::default();
-    if file.format == Format::Redis {
-        let implied = |&(name, value)| Assignment::new(name, value, Origin::Implied);
-        expansion.assignments.extend(S::DIALECT.implied.iter().map(implied));
-    }
     expansion.add(file)?;
     Ok(expansion.assignments)
 }

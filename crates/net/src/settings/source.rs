@@ -71,13 +71,7 @@ pub struct Assignment {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// See [`Dialect::implied`](super::Dialect::implied).
-    Implied,
-    File {
-        path: PathBuf,
-        line: usize,
-        format: Format,
-    },
+    File { path: PathBuf, line: usize, format: Format },
     Variable(String),
     Flag,
 }
@@ -170,7 +164,6 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Origin::Implied => f.write_str("as a redis.conf has it by default"),
             Origin::File { path, line, .. } => write!(f, "on line {line} of {}", path.display()),
             Origin::Variable(name) => write!(f, "in the environment variable {name}"),
             Origin::Flag => f.write_str("on the command line"),

@@ -117,7 +117,6 @@ impl Group {
             port: self.reservations[index].address.port,
             dir: self.folders[index].path().into(),
             sentinels: self.addresses(),
-            cluster_secret: trust().dialer.secret,
             ..SentinelSettings::default()
         }
     }
@@ -125,7 +124,7 @@ impl Group {
     pub(super) fn start(&mut self, index: usize) {
         let settings = self.settings(index);
         let main = |stop: oneshot::Receiver<()>| {
-            crate::run_until(settings, Vec::new(), stop.map(drop), None).unwrap()
+            crate::run_until(settings, trust(), Vec::new(), stop.map(drop), None).unwrap()
         };
         self.running[index] = Some(Process::spawn(main));
     }
