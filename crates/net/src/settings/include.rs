@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 
 use super::file::{File, Format};
-use super::{Assignment, Origin, Settings};
+use super::{Assignment, Settings};
 
 pub(super) const INCLUDE: &str = "include";
 /// Redis moves to this folder as soon as it reads the line, so later includes start from there.
