@@ -156,12 +156,28 @@ fn an_http_request_runs_nothing_even_while_a_script_is_busy() {
 }
 
 #[test]
+fn the_proxy_gets_into_a_busy_node_that_has_a_password() {
+    let args = ["--busy-reply-threshold", "10", "--requirepass", "hunter2"];
+    let (_cluster, [proxy, master, ..]) = small_cluster(&args);
+    let [mut looper, mut prober, mut killer] = [master, master, proxy].map(|port| {
+        let mut client = Client::connect(port);
+        assert_eq!(client.call(&["AUTH", "hunter2"]), "+OK\r\n");
+        client
+    });
+    looper.send(&["EVAL", "while true do end", "0"]);
+    wait_until("it is busy", || prober.call(&["PING"]).starts_with("-BUSY"));
+    assert_contains(&Client::connect(master).call(&["SCRIPT", "KILL"]), "-NOAUTH");
+    assert_eq!(killer.call(&["SCRIPT", "KILL"]), "+OK\r\n");
+}
+
+#[test]
 fn up_makes_a_private_secret_that_commands_find_and_nothing_shows() {
     let (folder, elsewhere, ports) =
         (TempDir::new().unwrap(), TempDir::new().unwrap(), Ports::claim());
     let (port, entry) = (ports.first.to_string(), address(ports.first).to_string());
     let args = ["up", "--unsharded", "--port", &port, "--loglevel", "debug"];
-    let mut up = Process::start(without_secret(&args, &folder).env("SKERRY_MASTERAUTH", "hunter2"));
+    let passwords = ["--requirepass", "hunter2", "--user", "ann on >hunter2 +ping"];
+    let mut up = Process::start(without_secret(&args, &folder).args(passwords));
     wait_until("it is ready", || {
         up.assert_running();
         up.stdout().contains("\nready")
@@ -181,6 +197,10 @@ fn up_makes_a_private_secret_that_commands_find_and_nothing_shows() {
         assert_contains(&message, "--cluster-secret-file");
     }
 
+    for port in [0, 1, 101].map(|offset| ports.first + offset) {
+        assert_contains(&Client::connect(port).call(&["PING"]), "-NOAUTH");
+        assert_eq!(Client::connect(port).call(&["AUTH", "ann", "hunter2"]), "+OK\r\n");
+    }
     let mut shown = up.stdout();
     for name in ["proxy", "node-1", "node-2", "sentinel-1"] {
         shown += &fs::read_to_string(data.join(name).with_extension("log")).unwrap();

@@ -62,7 +62,9 @@ impl MemberArgs {
         let source = self.file().map_or(SECRET_VARIABLE.into(), |it| it.display().to_string());
         match error.to_string() {
             text if text.contains("another cluster secret") => {
-                anyhow!("{text}\nThe secret that was tried is from {source}.\n{HOW_TO_GIVE_THE_SECRET}")
+                anyhow!(
+                    "{text}\nThe secret that was tried is from {source}.\n{HOW_TO_GIVE_THE_SECRET}"
+                )
             }
             text if text.contains("TLS") || text.contains("Certificate") => {
                 anyhow!("{text}\nCheck --tls-ca-cert-file, --tls-cert-file and --tls-key-file.")

@@ -80,8 +80,9 @@ async fn a_data_folder_does_not_move_without_the_group_and_is_left_whole() {
     let mut group = Group::founded().await;
     (0..3).for_each(|index| group.kill(index));
     let settings = SentinelSettings { dir: group.settings(0).dir, ..group.settings(1) };
-    let run =
-        thread::spawn(|| crate::run_until(settings, trust(), Vec::new(), std::future::pending(), None));
+    let run = thread::spawn(|| {
+        crate::run_until(settings, trust(), Vec::new(), std::future::pending(), None)
+    });
     let error = run.join().unwrap().unwrap_err().to_string();
     assert!(error.contains(&format!("the sentinel at {}", group.addresses()[0])), "{error}");
 
