@@ -210,7 +210,9 @@ fn up_makes_a_private_secret_that_commands_find_and_nothing_shows() {
         }
     }
     let secret = fs::read_to_string(&file).unwrap();
-    assert!(!shown.contains(secret.trim()) && !shown.contains("hunter2"), "{shown}");
+    for hidden in [secret.trim(), "hunter2", "--user"] {
+        assert!(!shown.contains(hidden), "{hidden} in {shown}");
+    }
 }
 
 #[test]

@@ -221,6 +221,8 @@ impl Launch {
     }
 }
 
+/// The lines that define users hold their passwords, or hashes of them.
 fn is_secret(name: &str) -> bool {
-    NodeSettings::find(name).is_some_and(|setting| setting.quirk == Some(Quirk::Secret))
+    NodeSettings::find(name)
+        .is_some_and(|setting| matches!(setting.quirk, Some(Quirk::Secret | Quirk::Lines)))
 }
