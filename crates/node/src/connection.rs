@@ -18,6 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::commands::{Call, Errand, Wanted};
+use crate::libraries::Precedence;
 use crate::log::Position;
 use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
@@ -278,7 +279,10 @@ impl Connection {
         }
         let changed = core.engine.take_library_changes();
         Ok(Executed {
-            sharing: changed.map(|changes| libraries::publish(node, core, changes, true)),
+            sharing: changed.map(|(changes, is_flush)| {
+                let precedence = if is_flush { Precedence::Flush } else { Precedence::Replace };
+                libraries::publish(node, core, changes, precedence)
+            }),
             flow,
             errand,
             position,

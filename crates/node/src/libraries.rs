@@ -21,19 +21,32 @@ pub(crate) struct Sharing {
     adopted: Option<(u64, Reign)>,
 }
 
+/// What changes do to the libraries that the catalog has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Precedence {
+    Yield,
+    Replace,
+    /// And all the others are deleted.
+    Flush,
+}
+
 /// Hands changes to the catalog, whether or not anyone waits for the result.
 pub(crate) fn publish(
     node: &Arc<Node>,
     core: &mut Core,
     changes: LibraryChanges,
-    may_replace: bool,
+    precedence: Precedence,
 ) -> tokio::task::JoinHandle<Result<(), Error>> {
     core.server.libraries.changes_under_way += 1;
     let (node, known) = (node.clone(), core.server.topology.clone());
+    let may_replace = precedence != Precedence::Yield;
     let draft = move |catalog: &Catalog| {
         let is_wanted = |name: &String| may_replace || !catalog.libraries.contains_key(name);
         let wanted = changes.iter().filter(|(name, _)| is_wanted(name));
-        let libraries = wanted.map(|(name, code)| (name.clone(), hex::encode(code))).collect();
+        let flushed = catalog.libraries.keys().filter(|_| precedence == Precedence::Flush);
+        let flushed = flushed.map(|name| (name.clone(), String::new()));
+        let wanted = wanted.map(|(name, code)| (name.clone(), hex::encode(code)));
+        let libraries = flushed.chain(wanted).collect();
         Ok::<_, Error>(Amendment { libraries, ..Amendment::default() })
     };
     tokio::spawn(async move {
@@ -68,14 +81,13 @@ pub(crate) fn reconcile(node: &Arc<Node>, core: &mut Core) {
     {
         return;
     }
-    let decode =
-        |(name, digits): (&String, &String)| Some((name.clone(), hex::decode(digits).ok()?));
-    let agreed = catalog.libraries.iter().filter_map(decode).collect();
+    let decode = |(name, digits): (&String, &str)| Some((name.clone(), hex::decode(digits).ok()?));
+    let agreed = catalog.libraries().filter_map(decode).collect();
     let Some((unknown, faults)) = core.engine.adopt_libraries(&agreed) else { return };
     node.log_effects(core);
     core.server.libraries.adopted = state;
     faults.iter().for_each(|fault| tracing::warn!("cannot load the function library {fault:?}"));
     if !unknown.is_empty() {
-        publish(node, core, unknown, false);
+        publish(node, core, unknown, Precedence::Yield);
     }
 }

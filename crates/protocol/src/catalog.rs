@@ -11,8 +11,8 @@ pub struct Catalog {
     pub revision: u64,
     /// By name, the rules of each, with hashes in place of passwords.
     pub users: BTreeMap<String, String>,
-    /// By name, the code of each in hexadecimal. That of a deleted one is empty, so that a shard
-    /// which still has it can tell it from one that the catalog has yet to hear of.
+    /// By name, the code of each in hexadecimal. A deleted one has `-` and the revision that deleted
+    /// it, so that a shard which still has it can tell it from one that the catalog has yet to hear of.
     pub libraries: BTreeMap<String, String>,
 }
 
@@ -20,19 +20,22 @@ pub struct Catalog {
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amendment {
     pub revision: u64,
-    /// Empty rules remove a user.
+    /// Empty rules remove a user, and empty code deletes a library.
     pub users: BTreeMap<String, String>,
     pub libraries: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a cluster's users may take 1 MiB, and so may the code of its function libraries")]
+#[error(
+    "a cluster's users may take 1 MiB, its function libraries 1 MiB, and a library's name 256 bytes"
+)]
 pub struct CatalogFull;
 
 impl Catalog {
     /// The most bytes of users, and of code. Every member is sent them with every topology.
     pub const MAX_BYTES: usize = 1 << 20;
-    /// With more deleted libraries than this, they are all forgotten.
+    pub const MAX_LIBRARY_NAME: usize = 256;
+    /// Of more deleted libraries than this, the oldest are forgotten.
     const MAX_DELETED: usize = 1024;
 
     /// Returns whether anything has changed.
@@ -41,19 +44,31 @@ impl Catalog {
             return Ok(false);
         }
         let mut next = Catalog { revision: self.revision + 1, ..self.clone() };
-        if next.libraries.values().filter(|code| code.is_empty()).count() > Catalog::MAX_DELETED {
-            next.libraries.retain(|_, code| !code.is_empty());
+        for (name, code) in &amendment.libraries {
+            let entry = if code.is_empty() { format!("-{}", next.revision) } else { code.clone() };
+            next.libraries.insert(name.clone(), entry);
         }
-        next.libraries.extend(amendment.libraries.clone());
+        let deleted = next.libraries.iter().filter_map(|(name, it)| Some((deleted_at(it)?, name)));
+        let mut deleted: Vec<_> = deleted.map(|(at, name)| (at, name.clone())).collect();
+        deleted.sort_unstable();
+        for (_, name) in deleted.iter().rev().skip(Catalog::MAX_DELETED) {
+            next.libraries.remove(name);
+        }
         next.users.extend(amendment.users.clone());
         next.users.retain(|_, rules| !rules.is_empty());
         let users: usize = next.users.iter().map(|(name, rules)| name.len() + rules.len()).sum();
-        let code: usize = next.libraries.values().map(|digits| digits.len() / 2).sum();
-        if users.max(code) > Catalog::MAX_BYTES {
+        let code: usize = next.libraries().map(|(_, digits)| digits.len() / 2).sum();
+        let longest_name = next.libraries.keys().map(String::len).max().unwrap_or(0);
+        if users.max(code) > Catalog::MAX_BYTES || longest_name > Catalog::MAX_LIBRARY_NAME {
             return Err(CatalogFull);
         }
         *self = next;
         Ok(true)
+    }
+
+    /// The name and the code of each library, which is empty if it has been deleted.
+    pub fn libraries(&self) -> impl Iterator<Item = (&String, &str)> {
+        self.libraries.iter().map(|(name, entry)| (name, code_in(entry)))
     }
 
     /// Whether it is already as the amendment would have it.
@@ -61,9 +76,19 @@ impl Catalog {
         let has_user = |(name, rules): (&String, &String)| {
             self.users.get(name).map_or("", String::as_str) == rules
         };
-        amendment.users.iter().all(has_user)
-            && amendment.libraries.iter().all(|(name, code)| self.libraries.get(name) == Some(code))
+        let has_library = |(name, code): (&String, &String)| {
+            self.libraries.get(name).is_some_and(|entry| code_in(entry) == code)
+        };
+        amendment.users.iter().all(has_user) && amendment.libraries.iter().all(has_library)
     }
+}
+
+fn deleted_at(entry: &str) -> Option<u64> {
+    entry.strip_prefix('-')?.parse().ok()
+}
+
+fn code_in(entry: &str) -> &str {
+    if deleted_at(entry).is_some() { "" } else { entry }
 }
 
 // Neither shows its contents, so that no log can.
@@ -95,6 +120,21 @@ mod tests {
         assert_eq!(catalog.amend(&user(1, "")), Ok(true));
         assert_eq!(catalog.amend(&user(0, "on")), Ok(false));
         assert!(catalog.users.is_empty());
+    }
+
+    #[test]
+    fn only_the_oldest_deletions_are_forgotten_and_no_name_is_long() {
+        let mut catalog = Catalog::default();
+        let mut delete = |names: Vec<String>| {
+            let libraries = names.into_iter().map(|name| (name, String::new())).collect();
+            catalog.amend(&Amendment { revision: catalog.revision, libraries, ..user(0, "") })
+        };
+        delete((0..Catalog::MAX_DELETED).map(|number| format!("old{number}")).collect()).unwrap();
+        delete(vec!["a".into()]).unwrap();
+        delete(vec!["b".into()]).unwrap();
+        assert_eq!(delete(vec!["x".repeat(257)]), Err(CatalogFull));
+        assert_eq!(catalog.libraries().count(), Catalog::MAX_DELETED);
+        assert_eq!(catalog.libraries().next(), Some((&"a".to_owned(), "")));
     }
 
     #[test]

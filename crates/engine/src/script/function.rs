@@ -61,6 +61,7 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
     cx.install_libraries(Libraries::default(), &[])?;
+    cx.share_flush();
     cx.services.scripts.vm.as_ref().inspect(|vm| vm.collect_garbage());
     cx.reply.ok();
     Ok(())
@@ -101,7 +102,9 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
     restored.iter().try_for_each(|library| result.replace(library.clone()))?;
     cx.install_libraries(result, &Vec::from_iter(restored.iter().map(|it| it.name.as_str())))?;
-    if &*policy == b"append" {
+    if &*policy == b"flush" {
+        cx.share_flush();
+    } else if &*policy == b"append" {
         cx.db.log(&[b"FUNCTION", &b"RESTORE"[..], &req[2], b"REPLACE"]);
     }
     cx.reply.ok();

@@ -22,6 +22,7 @@ const MAX_ADOPTED: usize = 1024;
 pub(super) struct Sharing {
     /// What this node's clients have changed, until the host takes it.
     changes: LibraryChanges,
+    has_flushed: bool,
     /// The libraries whose last change came from the catalog, and has not been repeated.
     adopted: BTreeSet<String>,
 }
@@ -33,12 +34,20 @@ impl Context<'_> {
         scripts.sharing.adopted.contains(name) && scripts.libraries.code(name) == code
     }
 
+    /// Notes that libraries which this node has yet to adopt are to go too.
+    pub(super) fn share_flush(&mut self) {
+        self.services.scripts.sharing.has_flushed |= self.is_sharded() && !self.db.is_replaying();
+    }
+
     /// Puts `libraries` in force, for a command that has `named` some of them.
     pub(super) fn install_libraries(&mut self, libraries: Libraries, named: &[&str]) -> Outcome {
         let is_shared = self.is_sharded() && !self.db.is_replaying();
         let scripts = &mut self.services.scripts;
         if is_shared {
-            if libraries.code_len() > Catalog::MAX_BYTES.max(scripts.libraries.code_len()) {
+            let is_too_long = |name: &&str| name.len() > Catalog::MAX_LIBRARY_NAME;
+            if libraries.code_len() > Catalog::MAX_BYTES.max(scripts.libraries.code_len())
+                || named.iter().any(is_too_long)
+            {
                 return Err(format!("ERR {CatalogFull}").into());
             }
             let gone = scripts.libraries.iter().map(|old| old.name.as_str());
@@ -55,10 +64,12 @@ impl Context<'_> {
 }
 
 impl Engine {
+    /// What clients have changed, and whether they have deleted all other libraries.
     #[inline]
-    pub fn take_library_changes(&mut self) -> Option<LibraryChanges> {
-        let changes = &mut self.services.scripts.sharing.changes;
-        (!changes.is_empty()).then(|| std::mem::take(changes))
+    pub fn take_library_changes(&mut self) -> Option<(LibraryChanges, bool)> {
+        let Sharing { changes, has_flushed, .. } = &mut self.services.scripts.sharing;
+        let is_any = *has_flushed || !changes.is_empty();
+        is_any.then(|| (std::mem::take(changes), std::mem::take(has_flushed)))
     }
 
     /// Brings a master's libraries into line with `agreed`, and logs that. Returns those that

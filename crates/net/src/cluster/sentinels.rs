@@ -197,17 +197,24 @@ impl Sentinels {
         known: &Catalog,
         mut draft: impl FnMut(&Catalog) -> Result<Amendment, E>,
     ) -> Result<Topology, E> {
-        let mut amendment = Amendment { revision: known.revision, ..draft(known)? };
+        let mut known = known.clone();
         for _ in 0..AMENDMENT_ATTEMPTS {
+            // Even a draft that fails, or changes nothing, stands only if `known` is the newest.
+            let drafted = draft(&known);
+            let changes = drafted.as_ref().ok().cloned().unwrap_or_default();
+            let amendment = Amendment { revision: known.revision, ..changes };
             let request = &proto::Catalog::from(&amendment);
-            let topology =
+            let proposal =
                 self.propose(|mut sentinel| async move { sentinel.amend(request.clone()).await });
-            let topology = topology.await?;
-            let (drafted, catalog) = (amendment.revision, &topology.catalog);
-            if catalog.revision <= drafted + 1 && catalog.includes(&amendment) {
-                return Ok(topology);
+            let topology = match proposal.await {
+                Ok(topology) => topology,
+                Err(error) => return drafted.and(Err(error.into())),
+            };
+            let expected = known.revision + u64::from(!known.includes(&amendment));
+            if topology.catalog.revision == expected && topology.catalog.includes(&amendment) {
+                return drafted.map(|_| topology);
             }
-            amendment = Amendment { revision: catalog.revision, ..draft(catalog)? };
+            known = topology.catalog;
         }
         Err(Error::Unavailable("others keep changing the users or the functions".into()).into())
     }

@@ -3,8 +3,9 @@
 //! Keeping them together means that they are lost together. A sentinel that has forgotten its
 //! votes has also forgotten its id, so it cannot vote twice. Values are JSON.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -57,6 +58,8 @@ impl Store {
         let path = folder.join(FILE);
         let open = || -> Result<_> {
             let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path)?;
+            // It is going to hold the hashes of the users' passwords.
+            std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             let transaction = database.begin_write()?;
             let identity = begin_run(&transaction)?;
             transaction.commit()?;
