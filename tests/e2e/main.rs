@@ -2,6 +2,7 @@
 //!
 //! They form one binary, with a module for each subject, so that the suite is linked once.
 
+mod access;
 mod backup;
 mod bench;
 mod blocking;

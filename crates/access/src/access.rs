@@ -11,7 +11,7 @@ use skerry_protocol::command::find;
 use skerry_protocol::resp::OwnedArgs;
 use skerry_protocol::{Amendment, Catalog, CommandError};
 
-use crate::edit::Entries;
+use crate::edit::Shared;
 use crate::log::{Log, Reason};
 use crate::{Edit, Edited, NewChannels, Scene, Users};
 
@@ -25,8 +25,9 @@ pub struct Access {
 
 struct State {
     own: Users,
-    /// The revision of the catalog and its entries, once they are known.
-    catalog: Option<(u64, Entries)>,
+    /// That of the catalog, once that is known, and its users.
+    revision: Option<u64>,
+    shared: Shared,
     users: Arc<Users>,
     options: Options,
 }
@@ -48,7 +49,8 @@ impl Default for Access {
 
 impl Access {
     pub fn new(own: Users, options: Options, is_member: bool) -> Access {
-        let state = State { users: Arc::new(own.clone()), own, catalog: None, options };
+        let (users, shared) = (Arc::new(own.clone()), Shared::default());
+        let state = State { own, revision: None, shared, users, options };
         Access { is_member, generation: 0.into(), state: state.into(), log: Mutex::default() }
     }
 
@@ -64,7 +66,7 @@ impl Access {
 
     /// That of the catalog, if it has heard of one.
     pub fn revision(&self) -> Option<u64> {
-        self.state.lock().catalog.as_ref().map(|&(revision, _)| revision)
+        self.state.lock().revision
     }
 
     pub fn users(&self) -> Arc<Users> {
@@ -74,7 +76,7 @@ impl Access {
     /// The users, and whether they are all that it has to know of.
     pub(crate) fn view(&self) -> (Arc<Users>, bool) {
         let state = self.state.lock();
-        (state.users.clone(), !self.is_member || state.catalog.is_some())
+        (state.users.clone(), !self.is_member || state.revision.is_some())
     }
 
     /// Those that do not come from the catalog.
@@ -126,25 +128,24 @@ impl Access {
         edit: &Edit,
         catalog: &Catalog,
     ) -> Result<(Amendment, Edited), CommandError> {
-        let channels = self.options().new_channels;
-        let (users, edited) = edit.draft(&self.own_users(), &catalog.users, channels)?;
+        let State { own, shared, options, .. } = &*self.state.lock();
+        let (users, edited) =
+            edit.draft(own, &shared.updated(&catalog.users), options.new_channels)?;
         Ok((Amendment { users, ..Amendment::default() }, edited))
     }
 
     /// Takes up a catalog, unless it has had a newer one.
     pub fn follow(&self, catalog: &Catalog) {
         let mut state = self.state.lock();
-        if state.catalog.as_ref().is_none_or(|&(revision, _)| revision < catalog.revision) {
-            state.catalog = Some((catalog.revision, catalog.users.clone()));
+        if state.revision < Some(catalog.revision) {
+            state.revision = Some(catalog.revision);
+            state.shared = state.shared.updated(&catalog.users);
             self.publish(&mut state);
         }
     }
 
     fn publish(&self, state: &mut State) {
-        state.users = Arc::new(match &state.catalog {
-            Some((_, entries)) => state.own.under(entries),
-            None => state.own.clone(),
-        });
+        state.users = Arc::new(state.own.under(&state.shared));
         self.generation.fetch_add(1, Ordering::Release);
     }
 

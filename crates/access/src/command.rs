@@ -9,7 +9,7 @@ use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::{Args, OwnedArgs, Reply};
 use skerry_protocol::{CommandError, excerpt};
 
-use crate::commands::{category, every_command};
+use crate::commands::{category, members};
 use crate::{Access, Edit, Login, password};
 
 const DEFAULT_BITS: i64 = 256;
@@ -104,8 +104,7 @@ fn list_category(name: Option<&[u8]>, reply: &mut Reply) -> Result<(), CommandEr
         None => Categories::all().iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect(),
         Some(name) => {
             let wanted = category(&name).ok_or_else(|| format!("ERR Unknown category '{name}'"))?;
-            let members = every_command().filter(|command| command.categories().contains(wanted));
-            members.map(|command| command.name.to_owned()).collect()
+            members(wanted).map(|command| command.name.to_owned()).collect()
         }
     };
     reply.bulks(names);

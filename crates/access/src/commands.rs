@@ -1,5 +1,7 @@
 //! The commands that a selector allows.
 
+use std::sync::LazyLock;
+
 use skerry_protocol::command::{COMMAND_INDEXES, Categories, Command, all, all_on_sentinel};
 use skerry_protocol::resp::Args;
 
@@ -14,7 +16,7 @@ const ABSENT: &str = "
     cluster|myshardid cluster|replicas cluster|replicate cluster|reset cluster|saveconfig
     cluster|set-config-epoch cluster|setslot cluster|slaves commandlog debug delex delifeq digest
     failover latency memory|doctor memory|malloc-stats memory|stats migrate
-    module|load module|loadex module|unload msetex pfdebug pfselftest restore-asking script|show
+    module|load module|loadex module|unload msetex pfdebug pfselftest restore-asking
     sentinel|config sentinel|debug sentinel|flushconfig sentinel|info-cache sentinel|monitor
     sentinel|is-master-down-by-addr sentinel|remove sentinel|reset sentinel|set
     sentinel|simulate-failure xackdel xdelex";
@@ -31,9 +33,18 @@ pub(crate) struct Commands {
     rules: Vec<String>,
 }
 
-/// The rows of every role, so that a rule means the same on each.
-pub(crate) fn every_command() -> impl Iterator<Item = &'static Command> {
-    all().chain(all_on_sentinel().filter(|it| it.container().unwrap_or(it.name) == "sentinel"))
+/// The rows of every role, so that a rule means the same on each, with their categories.
+static ROWS: LazyLock<Vec<(&Command, Categories)>> = LazyLock::new(|| {
+    let own = all_on_sentinel().filter(|it| it.container().unwrap_or(it.name) == "sentinel");
+    all().chain(own).map(|command| (command, command.categories())).collect()
+});
+
+fn named(name: &str) -> Option<&'static Command> {
+    ROWS.iter().map(|&(command, _)| command).find(|command| command.name == name)
+}
+
+pub(crate) fn members(category: Categories) -> impl Iterator<Item = &'static Command> {
+    ROWS.iter().filter(move |(_, its)| its.intersects(category)).map(|&(command, _)| command)
 }
 
 pub(crate) fn category(name: &str) -> Option<Categories> {
@@ -67,15 +78,13 @@ impl Commands {
     pub(crate) fn set(&mut self, name: &str, is_allowed: bool) -> Result<(), Fault> {
         let name = &name.to_ascii_lowercase();
         let is_in = |list: &str, name: &str| list.split_whitespace().any(|it| it == name);
-        let named = |name: &str| every_command().find(|command| command.name == name);
         if name == "@all" {
             *self = Commands::all(is_allowed);
             return Ok(());
         } else if let Some(name) = name.strip_prefix('@') {
             let absent = is_in(ABSENT_CATEGORIES, name).then_some(Categories::empty());
             let category = category(name).or(absent).ok_or(Fault::UnknownName)?;
-            let members = every_command().filter(|it| it.categories().intersects(category));
-            members.for_each(|command| self.set_one(command, is_allowed));
+            members(category).for_each(|command| self.set_one(command, is_allowed));
         } else if let Some(command) = named(name) {
             command.subcommands().chain([command]).for_each(|it| self.set_one(it, is_allowed));
         } else if !is_in(ABSENT, name) {
@@ -122,7 +131,7 @@ mod tests {
     #[test]
     fn what_is_listed_as_absent_is() {
         for name in ABSENT.split_whitespace() {
-            assert!(every_command().all(|it| it.name != name), "{name} exists: delete it here");
+            assert!(named(name).is_none(), "{name} exists: delete it here");
         }
         assert!(ABSENT_CATEGORIES.split_whitespace().all(|name| category(name).is_none()));
     }

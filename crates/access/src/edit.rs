@@ -83,15 +83,15 @@ impl Edit {
     pub(crate) fn draft(
         &self,
         own: &Users,
-        entries: &Entries,
+        shared: &Shared,
         channels: NewChannels,
     ) -> Result<(Entries, Edited), CommandError> {
-        let mut users = own.under(entries);
+        let mut users = own.under(shared);
         match &self.0 {
             Change::Set { name, rules } => {
                 let digest = format!("\n{}", Hash::of(format!("{rules:?}").as_bytes()));
-                let entry = match entries.get(name).filter(|entry| entry.ends_with(&digest)) {
-                    Some(entry) => entry.clone(),
+                let entry = match shared.0.get(name).filter(|(entry, _)| entry.ends_with(&digest)) {
+                    Some((entry, _)) => entry.clone(),
                     None => users.apply(self, channels).map(|_| users.0[name].rules() + &digest)?,
                 };
                 Ok(([(name.clone(), entry)].into(), Edited::Set))
@@ -143,20 +143,41 @@ impl Users {
     }
 
     /// These users, as a catalog overrides them.
-    pub(crate) fn under(&self, entries: &Entries) -> Users {
+    pub(crate) fn under(&self, shared: &Shared) -> Users {
         let mut users = self.clone();
-        for (name, entry) in entries {
-            if entry == DELETED && name != DEFAULT {
-                users.0.remove(name);
-                continue;
-            }
-            // Rules from a newer version may not be understood, and must not then allow anything.
-            let rules = entry.lines().next().unwrap_or_default().split(' ');
-            let user = User::powerless(name).with(rules, NewChannels::None);
-            users.0.insert(name.clone(), Arc::new(user.unwrap_or_else(|_| User::powerless(name))));
+        for (name, (_, user)) in &shared.0 {
+            match user {
+                Some(user) => users.0.insert(name.clone(), user.clone()),
+                None => users.0.remove(name),
+            };
         }
         users
     }
+}
+
+/// The entries of a catalog, each with the user that it makes, if any.
+#[derive(Clone, Default)]
+pub(crate) struct Shared(BTreeMap<String, (String, Option<Arc<User>>)>);
+
+impl Shared {
+    /// Reads only the entries that differ from its own.
+    pub(crate) fn updated(&self, entries: &Entries) -> Shared {
+        let update = |(name, entry): (&String, &String)| {
+            let known = self.0.get(name).filter(|(known, _)| known == entry).cloned();
+            (name.clone(), known.unwrap_or_else(|| (entry.clone(), read(name, entry))))
+        };
+        Shared(entries.iter().map(update).collect())
+    }
+}
+
+fn read(name: &str, entry: &str) -> Option<Arc<User>> {
+    if entry == DELETED && name != DEFAULT {
+        return None;
+    }
+    // Rules from a newer version may not be understood, and must not then allow anything.
+    let rules = entry.lines().next().unwrap_or_default().split(' ');
+    let user = User::powerless(name).with(rules, NewChannels::None);
+    Some(Arc::new(user.unwrap_or_else(|_| User::powerless(name)).in_catalog()))
 }
 
 #[cfg(test)]
@@ -164,10 +185,14 @@ mod tests {
     use super::*;
 
     fn record(own: &Users, entries: &mut Entries, edit: &Edit) -> Edited {
-        let (drafted, edited) = edit.draft(own, entries, NewChannels::None).unwrap();
+        let (drafted, edited) = edit.draft(own, &parsed(entries), NewChannels::None).unwrap();
         entries.extend(drafted);
         entries.retain(|_, entry| !entry.is_empty());
         edited
+    }
+
+    fn parsed(entries: &Entries) -> Shared {
+        Shared::default().updated(entries)
     }
 
     fn set(rules: &str) -> Edit {
@@ -183,7 +208,7 @@ mod tests {
         let once = entries.clone();
         record(&own, &mut entries, &edit);
         assert_eq!(entries, once);
-        assert!(own.under(&entries).verify(b"ann", b"new").is_some());
+        assert!(own.under(&parsed(&entries)).verify(b"ann", b"new").is_some());
         assert!(!entries["ann"].contains("new"));
     }
 
@@ -196,7 +221,7 @@ mod tests {
             record(&own, &mut entries, &set("+get"));
             assert_eq!(record(&own, &mut entries, &delete), Edited::Deleted(1));
             assert_eq!(record(&own, &mut entries, &delete), Edited::Deleted(0));
-            assert!(own.under(&entries).get(b"ann").is_none());
+            assert!(own.under(&parsed(&entries)).get(b"ann").is_none());
             assert_eq!(entries.len(), entries_left);
         }
     }
@@ -204,6 +229,6 @@ mod tests {
     #[test]
     fn rules_that_are_not_understood_allow_nothing() {
         let entries = [(DEFAULT.to_owned(), "on nopass ~* +@all -novelty".to_owned())].into();
-        assert!(Users::default().under(&entries).verify(b"default", b"").is_none());
+        assert!(Users::default().under(&parsed(&entries)).verify(b"default", b"").is_none());
     }
 }

@@ -20,6 +20,8 @@ pub struct User {
     passwords: Vec<Hash>,
     /// The first has the rules that are outside any parentheses.
     selectors: Vec<Selector>,
+    fingerprint: u64,
+    is_in_catalog: bool,
 }
 
 impl User {
@@ -32,6 +34,8 @@ impl User {
             sanitizes: true,
             passwords: Vec::new(),
             selectors: vec![Selector::new(channels)],
+            fingerprint: 0,
+            is_in_catalog: false,
         }
     }
 
@@ -58,7 +62,24 @@ impl User {
             }
             self.apply(&rule, channels).map_err(|fault| BadRule { index, rule, fault })?;
         }
+        let rights = Vec::from_iter(self.selectors.iter().map(Selector::describe)).join("\n");
+        self.fingerprint = Hash::of(rights.as_bytes()).prefix();
         Ok(self)
+    }
+
+    pub(crate) fn in_catalog(self) -> User {
+        User { is_in_catalog: true, ..self }
+    }
+
+    /// A digest of what it may do.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    /// Whether it is the user that another member knows by this name and fingerprint. Members' own
+    /// settings may disagree, and the catalog overrides them all.
+    pub fn is_known_as(&self, fingerprint: u64) -> bool {
+        self.is_in_catalog || self.fingerprint == fingerprint
     }
 
     fn apply(&mut self, rule: &str, channels: NewChannels) -> Result<(), Fault> {

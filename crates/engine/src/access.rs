@@ -16,7 +16,9 @@ use crate::commands::describe_clients;
 use crate::monitors::Monitor;
 use crate::session::Caller;
 use crate::subscriptions::Topic;
-use crate::{ClientId, ClientKind, Clients, Context, Flow, Outcome, Request, Services, Session};
+use crate::{
+    ClientId, ClientKind, Clients, Context, Flow, Named, Outcome, Request, Services, Session,
+};
 
 /// A client that has not signed in, and leaves this much unread, is disconnected.
 const MAX_ANONYMOUS_OUTPUT: usize = 1 << 20;
@@ -43,8 +45,7 @@ pub struct Standing {
 #[derive(Debug)]
 pub(crate) struct Principal {
     user: Arc<User>,
-    /// That of the catalog which the proxy has.
-    revision: u64,
+    named: Named,
 }
 
 impl Default for Users {
@@ -107,25 +108,28 @@ impl Session {
         self.bound_by().all(|user| user.may_read_any_key(request.command, request.args))
     }
 
-    /// Takes up the user that a proxy has named, and the revision of its catalog. One that is not
-    /// known here may do nothing.
-    pub(crate) fn act_for(&mut self, named: Option<(&str, u64)>, users: &Users) {
-        self.is_ahead = named.is_some_and(|(_, revision)| revision > users.revision);
-        self.principal = named.map(|(name, revision)| {
-            let known = users.access.users().get(name.as_bytes()).cloned();
-            Principal { user: known.unwrap_or_else(|| User::powerless(name).into()), revision }
+    /// Takes up the user that a proxy has named. One that is not known here, or has other rights
+    /// here, may do nothing.
+    pub(crate) fn act_for(&mut self, named: Option<Named>, users: &Users) {
+        self.is_ahead = named.as_ref().is_some_and(|named| named.revision > users.revision);
+        self.principal = named.map(|named| {
+            let known = users.access.users().get(named.name.as_bytes()).cloned();
+            let known = known.filter(|user| user.is_known_as(named.fingerprint));
+            Principal { user: known.unwrap_or_else(|| User::powerless(&named.name).into()), named }
         });
     }
 
+    /// Returns whether its user still exists.
     fn renew(&mut self, users: &Users) -> bool {
-        if let Some(Principal { user, revision }) = self.principal.take() {
-            self.act_for(Some((user.name(), revision)), users);
+        if let Some(Principal { named, .. }) = self.principal.take() {
+            self.act_for(Some(named), users);
         }
-        let renewed = users.access.renew(&self.login).map(|login| self.login = login);
-        renewed.is_some() || {
+        let Some(login) = users.access.renew(&self.login) else {
             self.login.revoke();
-            false
-        }
+            return false;
+        };
+        self.login = login;
+        true
     }
 }
 
@@ -150,6 +154,7 @@ impl Services {
                 (session.login.is_signed_in(), self.renew(&mut session));
             self.clients.check_in(session);
             if !may_stay {
+                self.forget(id);
                 self.clients.close(id);
             } else if !was_signed_in {
                 // It may be waiting to be let in, and its connection's limits may have to change.

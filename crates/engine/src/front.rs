@@ -16,8 +16,8 @@ use crate::proxies::Interest;
 use crate::session::{Buffers, Caller, Replies};
 use crate::subscriptions::Topic;
 use crate::{
-    Batch, ClientId, Clock, Context, Duty, Engine, Flow, Host, Limits, Notice, Outcome, Published,
-    Request, Sender,
+    Batch, ClientId, Clock, Context, Duty, Engine, Flow, Host, Limits, Named, Notice, Outcome,
+    Published, Request, Sender,
 };
 
 /// One visit of one client to the front.
@@ -228,8 +228,11 @@ impl Desk<'_> {
             db: db.selected,
             author: if session.is_tracking && no_loop() { author } else { 0 },
             no_touch: session.no_touch,
-            user: (!session.is_exempt())
-                .then(|| (session.login.user().shared_name(), services.users.revision)),
+            user: (!session.is_exempt()).then(|| Named {
+                name: session.login.user().shared_name(),
+                fingerprint: session.login.user().fingerprint(),
+                revision: services.users.revision,
+            }),
             ..Sender::default()
         }
     }

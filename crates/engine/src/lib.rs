@@ -57,7 +57,7 @@ pub use front::{Desk, Manner, cacheable_keys};
 pub use memory::{Gauge, MemoryLimit};
 pub use notifications::KeyspaceEvents;
 pub use pause::Hold;
-pub use proxies::{Blocked, Notice, Sender, is_refusal};
+pub use proxies::{Blocked, Named, Notice, Sender, is_refusal};
 pub use script::{Answered, LibraryChanges, Missed, ScriptWatch};
 pub use session::{ClientKind, Flow, Session};
 pub use stats::{CommandStats, KeyStats, Stats};

@@ -71,8 +71,17 @@ pub struct Sender {
     pub watched: usize,
     pub no_touch: bool,
     pub accepts_stale: bool,
-    /// Its user, if that is restricted, and the revision of the catalog that the proxy has.
-    pub user: Option<(Arc<str>, u64)>,
+    /// Set if its user is restricted.
+    pub user: Option<Named>,
+}
+
+/// A user, as a proxy knows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    pub(crate) name: Arc<str>,
+    pub(crate) fingerprint: u64,
+    /// That of the proxy's catalog.
+    pub(crate) revision: u64,
 }
 
 impl Sender {
@@ -85,8 +94,9 @@ impl Sender {
         let numbers =
             [db as u64, author, watcher, watched as u64, no_touch.into(), accepts_stale.into()];
         let words = std::iter::once("SKERRY.AS".to_owned()).chain(numbers.map(|n| n.to_string()));
-        let user =
-            user.iter().flat_map(|(name, revision)| [name.to_string(), revision.to_string()]);
+        let user = user.iter().flat_map(|Named { name, fingerprint, revision }| {
+            [name.to_string(), fingerprint.to_string(), revision.to_string()]
+        });
         OwnedArgs::new(&words.chain(user).collect::<Vec<_>>())
     }
 }
@@ -103,7 +113,10 @@ fn adopt(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     (session.no_touch, session.accepts_stale) = (at(5)? != 0, at(6)? != 0);
     let user = match req.len() {
         7 => None,
-        9 => Some((str::from_utf8(&req[7]).or(Err(CommandError::SYNTAX))?, at(8)?)),
+        10 => {
+            let name = String::from_utf8_lossy(&req[7]).into();
+            Some(Named { name, fingerprint: at(8)?, revision: at(9)? })
+        }
         _ => return Err(CommandError::SYNTAX),
     };
     session.act_for(user, &cx.services.users);

@@ -28,7 +28,8 @@ skerry_net::server_settings! {
         /// Whether clients from other machines are turned away while the default user has no
         /// password.
         protected_mode: bool = "yes", live;
-        /// The password of the user `default`.
+        /// The password of the user `default`. On a cluster member, `CONFIG SET` changes it for the
+        /// whole cluster.
         requirepass: Option<String> = "", live + Secret;
         /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
         /// give an array.
@@ -203,6 +204,11 @@ impl NodeSettings {
     /// Fails if a node could not start with these, and says where the faulty one was set.
     pub fn validate(&self) -> anyhow::Result<()> {
         self.check().map_err(|(name, why)| self.provenance.blame(name, why))
+    }
+
+    /// Fails if its users could not be loaded.
+    pub fn check_users(&self) -> anyhow::Result<()> {
+        self.users().open(false).map(drop)
     }
 
     /// Checks what a value's type does not. The error is a setting's name and its fault.

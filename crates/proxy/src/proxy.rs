@@ -28,6 +28,8 @@ pub(crate) struct Proxy {
     pub(crate) trust: Trust,
     pub(crate) id: NodeId,
     pub(crate) access: Arc<Access>,
+    /// What `CONFIG SET` has made of `requirepass`.
+    pub(crate) password: RefCell<Option<String>>,
     /// Set once they have been found.
     pub(crate) sentinels: OnceCell<Sentinels>,
     pub(crate) front: RefCell<Engine>,
@@ -54,6 +56,7 @@ impl Proxy {
         Proxy {
             id: NodeId::random(),
             access,
+            password: RefCell::default(),
             sentinels: OnceCell::new(),
             seats: Seats::new(settings.maxclients),
             front: front.into(),

@@ -56,8 +56,8 @@ skerry_net::server_settings! {
         /// How long a request waits for a shard that is failing over, or silent, before it gets
         /// an error.
         shard_timeout: Millis = "5000", fixed;
-        /// The password of the user `default`.
-        requirepass: Option<String> = "", fixed + Secret;
+        /// The password of the user `default`. `CONFIG SET` changes it for the whole cluster.
+        requirepass: Option<String> = "", live + Secret;
         /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
         /// give an array.
         user: UserLines = "", fixed + Lines;

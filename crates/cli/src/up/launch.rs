@@ -74,6 +74,8 @@ impl Launch {
         let mut assignments = Assignment::outside_files(flags)?;
         assignments.retain(|assignment| !FLAGS_OF_UP.contains(&assignment.name.as_str()));
         let mut node: NodeSettings = settings::resolve(&assignments)?;
+        // Each member would look for it in a folder of its own.
+        node.aclfile = node.aclfile.map(path::absolute).transpose()?;
         let mut given = BTreeMap::new();
         for Assignment { name, value, origin, .. } in assignments {
             let setting = NodeSettings::find(&name);
@@ -89,6 +91,7 @@ impl Launch {
         // Any sentinel will do to have the settings checked as a member's.
         node.sentinels = vec![Address::new(LOOPBACK.to_string(), 1)];
         node.validate()?;
+        node.check_users()?;
         Ok(Launch { given, node, scripts })
     }
 

@@ -1,5 +1,6 @@
 //! Commands, tested as transcripts. See [`transcript::check`] for the notation.
 
+mod access;
 mod bitmaps;
 mod blocking;
 mod bloom;

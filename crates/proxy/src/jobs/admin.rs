@@ -50,10 +50,12 @@ impl Client {
         if command.id == CommandId::Server(ServerCommand::ConfigSet)
             && let Some(name) = names.find(|name| ProxySettings::find(name).is_some())
         {
-            return Ok(error(format_args!(
-                "ERR CONFIG SET failed (possibly related to argument '{name}') - it is the \
-                 proxy's own setting, and is fixed at its start"
-            )));
+            let why = match name.eq_ignore_ascii_case("requirepass") {
+                true => "it is for the whole cluster, so set it by itself",
+                false => "it is the proxy's own setting, and is fixed at its start",
+            };
+            let failure = "ERR CONFIG SET failed (possibly related to argument";
+            return Ok(error(format_args!("{failure} '{name}') - {why}")));
         }
         if command.id == CommandId::Server(ServerCommand::ConfigResetStat) {
             self.proxy.front.borrow_mut().services.stats = Default::default();
@@ -119,6 +121,9 @@ impl Client {
             found.entry("databases".into()).and_modify(|count| *count = "1".into());
         }
         found.extend(self.proxy.settings.matching(args.from(2)));
+        if let Some(password) = &*self.proxy.password.borrow() {
+            found.entry("requirepass".into()).and_modify(|it| it.clone_from(password));
+        }
         let mut reply = self.blank();
         reply.map(found.len());
         found.iter().for_each(|(name, value)| reply.field(name).bulk(value));

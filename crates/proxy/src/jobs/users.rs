@@ -27,6 +27,9 @@ impl Client {
             Ok(edited) => edited.write(&mut reply),
             Err(why) => return error(why),
         }
+        if !matches!(command.id, CommandId::Acl(_)) {
+            proxy.password.replace(Some(String::from_utf8_lossy(&args[3]).into_owned()));
+        }
         proxy.front.borrow_mut().services.follow_users();
         reply.bytes
     }
