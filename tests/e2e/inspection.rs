@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
+use std::time::Instant;
 
 use serde_json::Value;
 use skerry_protocol::Slot;
@@ -97,7 +98,10 @@ fn hotkeys_finds_the_busiest_and_the_largest_across_shards() {
     let is_done = AtomicBool::new(false);
     let report: Value = thread::scope(|scope| {
         scope.spawn(|| {
-            for number in (0..1_000_000).take_while(|_| !is_done.load(SeqCst)) {
+            // It must also end if the wait below fails.
+            let start = Instant::now();
+            let goes_on = |_: &u64| !is_done.load(SeqCst) && start.elapsed().as_secs() < 60;
+            for number in (0..).take_while(goes_on) {
                 client.call(&["INCR", "hot"]);
                 client.call(&["GET", &format!("cold:{number}")]);
             }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 
+use super::Assignment;
 use super::file::{File, Format};
-use super::{Assignment, Settings};
 
 pub(super) const INCLUDE: &str = "include";
 /// Redis moves to this folder as soon as it reads the line, so later includes start from there.
@@ -21,7 +21,7 @@ pub(super) fn read(path: &Path) -> Result<File> {
 }
 
 /// All that `file` assigns, itself or through others, in order.
-pub(super) fn expand<S: Settings>(file: &File) -> Result<Vec<Assignment>> {
+pub(super) fn expand(file: &File) -> Result<Vec<Assignment>> {
     let mut expansion = Expansion::default();
     expansion.add(file)?;
     Ok(expansion.assignments)

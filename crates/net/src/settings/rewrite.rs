@@ -48,7 +48,7 @@ pub(crate) fn replace_file(path: &Path, contents: impl FnOnce() -> Result<Vec<u8
 }
 
 fn revise<S: Settings>(file: &File, settings: &S) -> Result<Vec<u8>> {
-    let (statements, assignments) = (file.statements()?, include::expand::<S>(file)?);
+    let (statements, assignments) = (file.statements()?, include::expand(file)?);
     let (mut edits, mut added) = (Vec::new(), Vec::new());
     for setting in S::TABLE {
         let concerns = |it: &Assignment| setting.names().any(|name| name == it.name);

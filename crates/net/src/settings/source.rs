@@ -19,7 +19,7 @@ pub const VARIABLE_PREFIX: &str = "SKERRY_";
 /// The defaults, overridden in turn by `file`, by the environment and by `flags`.
 pub fn load<S: Settings>(file: Option<&Path>, flags: &[(String, String)]) -> Result<S> {
     let file = file.map(include::read).transpose()?;
-    let mut assignments = file.as_ref().map(include::expand::<S>).transpose()?.unwrap_or_default();
+    let mut assignments = file.as_ref().map(include::expand).transpose()?.unwrap_or_default();
     assignments.extend(Assignment::outside_files(flags)?);
     let mut settings: S = resolve(&assignments)?;
     if let Some(file) = file {
