@@ -224,11 +224,17 @@ async fn propose(
     sentinels: &Sentinels,
     mut pending: watch::Receiver<Option<InSyncChange>>,
 ) -> Result<()> {
+    let mut has_warned = false;
     loop {
+        has_warned &= pending.borrow().is_some();
         let change = pending.wait_for(Option::is_some).await?.clone().expect("it was awaited");
         let members: Vec<_> = change.members.iter().map(Member::to_string).collect();
         match sentinels.change_in_sync(change).await {
-            Ok(_) => tracing::info!("asked for the in-sync set [{}]", members.join(", ")),
+            Ok(_) if std::mem::take(&mut has_warned) => {
+                tracing::info!("the sentinels have answered, so writes go on");
+            }
+            Ok(_) => tracing::debug!("asked for the in-sync set [{}]", members.join(", ")),
+            Err(_) if std::mem::replace(&mut has_warned, true) => {}
             Err(error) => {
                 tracing::warn!("writes wait until the in-sync set can be changed: {error}")
             }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::{env, fs, process};
 
 use anyhow::{Context, Result};
-use skerry_net::process::Logging;
 
 use crate::NodeSettings;
 
@@ -22,8 +21,7 @@ skerry_net::choice! {
 
 /// Opens the log, and says there which directives have no effect.
 pub(crate) fn start_log(settings: &NodeSettings) -> Result<()> {
-    let &NodeSettings { loglevel: level, log_format: format, port, .. } = settings;
-    let logging = Logging { level, format, role: "node", port };
+    let logging = settings.logging("node");
     if let Some(file) = &settings.logfile {
         if file.is_relative() {
             // A failure shows when the file is opened.

@@ -1,4 +1,4 @@
-//! What a proxy shows over HTTP.
+//! What a proxy shows over HTTP, and what it logs of its clients' failures.
 //!
 //! Its state belongs to the tasks of one thread, so a scrape asks one of them for the figures.
 
@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use skerry_access::Access;
@@ -14,10 +15,14 @@ use skerry_net::metrics::{LatencyMeter, Metrics, Traffic};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
+use tokio::time::sleep;
 
 use crate::link::Lane;
 use crate::proxy::Proxy;
 use crate::round::{Failure, Wave};
+
+/// Failures are logged in sums, since a lost shard causes thousands at once.
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
 
 /// What a proxy counts for its metrics alone.
 #[derive(Default)]
@@ -62,6 +67,7 @@ pub(crate) fn serve(proxy: Rc<Proxy>) -> anyhow::Result<Option<http::Server>> {
     };
     let server =
         http::serve(site, proxy.settings.http(None), &proxy.trust.door, &Handle::current());
+    spawn_local(proxy.clone().log_failures());
     spawn_local(async move {
         while let Some(scrape) = asked.recv().await {
             let _ = scrape.send(proxy.metrics());
@@ -100,6 +106,22 @@ impl Proxy {
     /// One shard is enough. Otherwise the loss of one would take every proxy out of service.
     pub(crate) fn review_readiness(&self) {
         self.meters.is_ready.store(self.reachable_shards() > 0, Ordering::Relaxed);
+    }
+
+    async fn log_failures(self: Rc<Proxy>) {
+        let mut reports = [
+            (Failure::OutcomeUnknown, "writes that got no reply, and may or may not have run", 0),
+            (Failure::TimedOut, "requests that gave up waiting for their shard", 0),
+        ];
+        loop {
+            sleep(REPORT_PERIOD).await;
+            for (failure, what, reported) in &mut reports {
+                let total = self.meters.failures[*failure as usize].get();
+                if let count @ 1.. = total - std::mem::replace(reported, total) {
+                    tracing::warn!("{what}: {count}");
+                }
+            }
+        }
     }
 
     fn reachable_shards(&self) -> usize {

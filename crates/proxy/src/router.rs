@@ -120,11 +120,7 @@ impl Router {
         former.peers.iter().for_each(|peer| peer.close());
         self.topology = topology;
 
-        for owner in
-            self.shards.iter().filter(|it| !former.masters().any(|old| old.id == it.master.id))
-        {
-            tracing::info!("routing to {} as a master", owner.master.address);
-        }
+        tell_of_masters(&former.topology, &self.topology);
         // A master at a new address has new links, and so has forgotten what it was to tell of.
         let member = |router: &Router, slot| {
             router.owner(Some(slot)).map(|owner| (owner.member, Rc::as_ptr(&owner.master)))
@@ -155,6 +151,21 @@ impl Router {
     fn owner(&self, slot: Option<Slot>) -> Option<&Owner> {
         let index = (*self.owners.get(slot.unwrap_or(Slot::FIRST).index())?)?;
         Some(&self.shards[usize::from(index)])
+    }
+}
+
+fn tell_of_masters(before: &Topology, after: &Topology) {
+    let serving = |topology: &Topology, name: &str| {
+        let shard = topology.shard(name).filter(|shard| !shard.slots.is_empty())?;
+        topology.is_up(shard.master).then_some(shard.master)
+    };
+    for Shard { name, master, slots, .. } in &after.shards {
+        let Some(node) = after.nodes.get(&master.node) else { continue };
+        match (serving(before, name), serving(after, name)) {
+            (was, now) if was == now || slots.is_empty() => {}
+            (_, Some(_)) => tracing::info!("routing {name} to {}", node.address),
+            (_, None) => tracing::warn!("{name} has lost its master, so its requests wait"),
+        }
     }
 }
 

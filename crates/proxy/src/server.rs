@@ -26,8 +26,7 @@ const DISCOVERY_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs a proxy until the process is asked to stop.
 pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
-    let ProxySettings { loglevel: level, log_format: format, port, .. } = settings;
-    process::Logging { level, format, role: "proxy", port }.start();
+    settings.logging("proxy").start();
     settings.check()?;
     let (trust, port) = (settings.trust().for_member()?, settings.trust().member_port());
     let grpc_port = Address::new("", port).grpc()?.port;

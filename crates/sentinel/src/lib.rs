@@ -52,8 +52,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs a sentinel until the process is asked to stop, or it is removed from its group.
 pub fn run(settings: SentinelSettings) -> anyhow::Result<()> {
-    let SentinelSettings { loglevel: level, log_format: format, port, .. } = settings;
-    process::Logging { level, format, role: "sentinel", port }.start();
+    settings.logging("sentinel").start();
     settings.validate()?;
     let trust = settings.trust().for_member()?;
     let client_ports = clients::listen(&settings)?;

@@ -12,7 +12,7 @@ use super::{ClientAuth, ClientTls, Dialer, Door, Secret, TlsVersion, Trust};
 use crate::settings::{Origin, Provenance};
 
 /// As [`settings!`](crate::settings!), with the rows that every server role has added at the end.
-/// The struct must have a `port`, a `bind` and an `external_address`.
+/// The struct must have `port`, `bind`, `external_address`, `loglevel` and `log_format`.
 #[macro_export]
 macro_rules! server_settings {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($rows:tt)* } $($dialect:tt)*) => {
@@ -57,6 +57,11 @@ macro_rules! server_settings {
         }
 
         impl $name {
+            pub fn logging(&self, role: &'static str) -> $crate::process::Logging {
+                let (level, format, port) = (self.loglevel, self.log_format, self.trust().member_port());
+                $crate::process::Logging { level, format, role, port }
+            }
+
             /// `host` is the one that it announces.
             pub fn http(&self, host: Option<String>) -> $crate::http::HttpSettings<'_> {
                 let external = self.external_address.as_ref().map(|it| it.host.clone());

@@ -78,7 +78,8 @@ pub(super) async fn run(node: Arc<Node>, reign: Reign, link: MasterLink) {
             }
             std::mem::replace(&mut link_of(&mut core).state, LinkState::Connecting)
         };
-        let complaint = format!("cannot follow the master at {}: {error:#}", link.address);
+        let verb = if reached == LinkState::Up { "lost" } else { "cannot follow" };
+        let complaint = format!("{verb} the master at {}: {error:#}", link.address);
         pause = match reached {
             LinkState::Connecting => LONGEST_PAUSE.min(2 * pause),
             LinkState::Syncing => PAUSE_AFTER_SYNC,

@@ -23,18 +23,24 @@ impl Node {
         core.server.settings.replicaof.clone_from(&master);
         match master {
             Some(master) => {
+                tracing::info!("now a replica of {master}");
                 // As in Redis, it serves what it has until it has something better.
                 let duty = Duty::Replica(SlotSet::all());
                 self.begin_reign(core, duty, Epoch::default(), Part::Follower);
                 self.start_following(core, MasterLink::new(master, None));
             }
-            None => self.start_leading(core, SlotSet::all(), Epoch::default(), Part::Standalone),
+            None => {
+                tracing::info!("now a master, from offset {}", core.server.position.offset);
+                self.start_leading(core, SlotSet::all(), Epoch::default(), Part::Standalone);
+            }
         }
     }
 
     /// Becomes the master of `shard`. All that it has acknowledged as a replica it has applied, and
     /// from here on it acknowledges nothing, so the old master can commit nothing more.
     pub(crate) fn lead_shard(self: &Arc<Node>, core: &mut Core, shard: &Shard) {
+        let (Shard { name, epoch, .. }, offset) = (shard, core.server.position.offset);
+        tracing::info!("now the master of {name}, in epoch {epoch}, from offset {offset}");
         self.start_leading(
             core,
             SlotSet::new(&shard.slots),
@@ -59,6 +65,7 @@ impl Node {
         master: Address,
         credentials: Credentials,
     ) {
+        tracing::info!("now a replica of {master}, in epoch {} of {}", shard.epoch, shard.name);
         self.begin_reign(core, Duty::Idle, shard.epoch, Part::Follower);
         let link = MasterLink::new(master, Some(credentials));
         self.start_following(core, link);
@@ -78,11 +85,9 @@ impl Node {
             self.log.disown()
         }
         core.engine.db.effects.set_selected_db(None);
-        tracing::info!("now the master, from offset {}", core.server.position.offset);
     }
 
     fn start_following(self: &Arc<Node>, core: &mut Core, link: MasterLink) {
-        tracing::info!("now a replica of {}", link.address);
         tokio::spawn(follow::run(self.clone(), core.server.position.reign, link.clone()));
         core.server.master = Some(link);
     }
