@@ -2,8 +2,10 @@
 #
 #   docker compose up --detach
 #   redis-cli -p 7100
+#   open http://127.0.0.1:17201/ for the dashboard
 #
-# Each member publishes a port for clients and, 10000 above it, one for the operator's commands.
+# Each member publishes a port for clients and, 10000 above it, one for the operator's commands,
+# metrics and probes.
 # PORT_PREFIX, a digit from 2 to 9, moves them all: with 8, the proxy is on 8100.
 # REQUIREPASS gives the default user a password.
 

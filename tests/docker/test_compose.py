@@ -1,6 +1,7 @@
 """The compose cluster, as its manual describes it."""
 
 import json
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from redis import RedisCluster
@@ -17,6 +18,16 @@ def test_up_forms_three_shards_with_a_replica_each(stack: Stack) -> None:
     states = [[node["state"] for node in shard["nodes"]] for shard in status["shards"]]
     assert states == [["serving", "in-sync"]] * 3
     assert [stack.service_at(it) for it in status["sentinels"]] == SENTINELS
+
+
+def test_the_host_reaches_the_dashboard(stack: Stack) -> None:
+    url = f"http://{HOST}:{stack.port('sentinel-1') + 10_000}/overview.json"
+
+    def masters() -> list[int | None]:
+        with build_opener(ProxyHandler({})).open(url) as response:
+            return [shard["nodes"][0]["memory"] for shard in json.load(response)["shards"]]
+
+    wait_for("it has every master's figures", lambda: [*map(bool, masters())] == [True] * 3)
 
 
 def test_containers_share_one_image_are_not_root_and_publish_only_on_loopback(stack: Stack) -> None:

@@ -122,11 +122,15 @@ fn a_failover_shows_in_every_roles_metrics_and_reads_as_a_story() {
 
     // A write that is waiting for the frozen master when it dies may or may not have run.
     cluster.signal(master, Signal::STOP);
-    let mut client = Client::connect(proxy);
+    let (mut client, mut reader) = (Client::connect(proxy), Client::connect(proxy));
     client.send(&["SET", "key", "value"]);
+    reader.send(&["LLEN", "list"]);
+    Web::of(proxy).wait_until_metric(r#"skerry_commands_total{command="llen"}"#, 1.0);
     Web::of(proxy).wait_until_metric(r#"skerry_commands_total{command="set"}"#, 1.0);
     cluster.signal(master, Signal::KILL);
     assert_contains(&String::from_utf8(client.receive().unwrap()).unwrap(), "outcome unknown");
+    reader.receive().expect("a read is answered");
+    assert!(Web::of(proxy).metric("skerry_proxy_retries_total") > Some(0.0));
 
     Web::of(proxy).wait_until_metric(r#"skerry_proxy_failures_total{kind="outcome-unknown"}"#, 1.0);
     Web::of(sentinel).wait_until_metric(r#"skerry_failovers_total{kind="promoted"}"#, 1.0);
@@ -157,6 +161,8 @@ fn a_sentinel_without_a_majority_is_alive_but_not_ready() {
     web.wait_until_readiness(503);
     web.wait_until_metric("skerry_raft_leader", 0.0);
     assert_eq!(web.get("/livez").0, 200);
+    let log = || fs::read_to_string(cluster.folder_of(leader).with_extension("log")).unwrap();
+    wait_until("its log says so", || log().contains("no leader among the 1 of 3 sentinels"));
     others.iter().for_each(|&port| cluster.signal(port, Signal::CONT));
     web.wait_until_readiness(200);
 }
@@ -180,6 +186,22 @@ fn a_script_that_never_ends_delays_no_probe_and_no_scrape() {
     assert_eq!(node.client().call(&["SCRIPT", "KILL"]), "+OK\r\n");
     web.wait_until_readiness(200);
     web.wait_until_metric("skerry_engine_busy", 0.0);
+}
+
+#[test]
+fn a_json_log_stays_json_through_a_clients_text_and_a_failed_start() {
+    let mut node = Node::start(&["--log-format", "json"]);
+    let text = r#""} {"level":"error","message":"forged"#;
+    node.client().call(&["EVAL", "redis.log(redis.LOG_WARNING, ARGV[1])", "0", text]);
+    let log = node.stop(Signal::TERM).stderr
+        + &node.refusal_to_start(&["--log-format", "json", "--http-port", "0"]);
+
+    let records = log.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
+    let complaints = records.filter(|it| it["level"] != "info");
+    let complaints =
+        Vec::from_iter(complaints.map(|it| it["message"].as_str().unwrap().to_owned()));
+    assert_eq!(complaints[0], format!("script: {text}"));
+    assert_contains(&complaints[1], "`http-port` cannot be 0");
 }
 
 #[test]

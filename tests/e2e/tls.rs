@@ -1,6 +1,6 @@
 //! With TLS, everything works as it does in the clear, and nothing is served in the clear.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::time::Duration;
@@ -102,6 +102,32 @@ fn messages_migrations_backups_and_loads_all_go_by_tls() {
         cluster.operate(&files.with(command)).success();
     }
     assert!(proxy.say(&["GET", "b"]) == large);
+}
+
+#[test]
+fn metrics_and_the_dashboard_go_by_tls() {
+    let (files, own_port) = (Certificates::new(), Ports::claim());
+    let cluster = Cluster::start(&files.with(&["--shards", "1"]));
+    let [http, tls] = [0, 1].map(|offset| (own_port.first + offset).to_string());
+    let _node = Node::start(&files.with(&["--http-port", &http, "--tls-port", &tls]));
+    let shared = |offset| cluster.proxy() + offset + skerry_protocol::Address::GRPC_PORT_OFFSET;
+    for (port, path, last_words) in [
+        (shared(0), "/metrics", "skerry_topology_version"),
+        (shared(1), "/metrics", "skerry_in_sync_replicas"),
+        (shared(101), "/", "</html>"),
+        (own_port.first, "/metrics", "skerry_syncs_total"),
+    ] {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        let (mut client, mut response) = (TlsClient::connect(port, &files), String::new());
+        client.0.get_mut().send(request.as_bytes()).unwrap();
+        client.0.read_to_string(&mut response).unwrap();
+        assert_contains(&response, last_words);
+
+        let (mut plain, mut response) = (TcpStream::connect(address(port)).unwrap(), Vec::new());
+        plain.write_all(request.as_bytes()).unwrap();
+        let _ = plain.read_to_end(&mut response);
+        assert!(!response.starts_with(b"HTTP"));
+    }
 }
 
 #[test]

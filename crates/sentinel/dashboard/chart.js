@@ -13,9 +13,8 @@ import { clock } from "./format.js";
  * @property {string} title
  * @property {Series[]} series
  * @property {number[]} times
- * @property {boolean} isStacked
+ * @property {"decimal" | "binary" | "logarithmic"} scale On the first two, the series are stacked.
  * @property {(value: number | null) => string} format
- * @property {number} base 1024 for bytes, and otherwise 1000.
  *
  * @typedef {object} Frame What all charts have in common.
  * @property {number} from
@@ -26,6 +25,7 @@ import { clock } from "./format.js";
 
 const HEIGHT = 148;
 const MARGIN = { top: 8, bottom: 22, left: 52 };
+const LOWEST_DECADE = 10;
 /** Samples come each second, so a longer pause means that the sentinel was not looking. */
 const LONGEST_PAUSE_MS = 3000;
 
@@ -34,17 +34,20 @@ const LONGEST_PAUSE_MS = 3000;
  * @param {Frame} frame
  * @param {number} width
  */
-export function draw({ title, series, times, isStacked, format, base }, frame, width) {
+export function draw({ title, series, times, scale, format }, frame, width) {
   const floor = HEIGHT - MARGIN.bottom;
+  const isStacked = scale !== "logarithmic";
   const bands = stack(series, isStacked);
-  const highest = bands.flatMap((it) => it.tops).reduce((a, b) => Math.max(a ?? 0, b ?? 0), 0);
-  const levels = gridLevels(highest ?? 0, base);
-  const top = levels.at(-1) ?? 1;
+  const highest = bands.reduce((most, it) => Math.max(most, ...it.tops.map(Number)), 0);
+  const levels = isStacked ? steps(highest, scale === "binary" ? 1024 : 1000) : decades(highest);
+  /** @param {number} value */
+  const height = (value) => (isStacked ? value : Math.log10(Math.max(value / LOWEST_DECADE, 1)));
+  const top = height(levels.at(-1) ?? 1);
   /** @param {number} time */
   const x = (time) =>
     round(MARGIN.left + ((time - frame.from) / (frame.to - frame.from)) * (width - MARGIN.left));
   /** @param {number} value */
-  const y = (value) => round(floor - (value / top) * (floor - MARGIN.top));
+  const y = (value) => round(floor - (height(value) / top) * (floor - MARGIN.top));
   /**
    * @param {string} kind
    * @param {number} time
@@ -73,7 +76,7 @@ export function draw({ title, series, times, isStacked, format, base }, frame, w
     return svg(
       `g.${colour}`,
       {},
-      svg(isStacked ? "path.area" : "path.area.faint", { d: area.join("") }),
+      isStacked && svg("path.area", { d: area.join("") }),
       svg("path.line", { d: line.join("") }),
     );
   });
@@ -143,12 +146,22 @@ function unbroken(times, values) {
  * @param {number} highest
  * @param {number} base
  */
-function gridLevels(highest, base) {
+function steps(highest, base) {
   const least = Math.max(highest / 4, 1);
   const unit = base ** Math.floor(Math.log(least) / Math.log(base));
   const multiple = [1, 2, 5, 10, 20, 50, 100, 200, 500].find((it) => it * unit >= least) ?? base;
-  const steps = Math.floor(highest / (multiple * unit)) + 1;
-  return Array.from({ length: steps + 1 }, (_, step) => step * multiple * unit);
+  const length = Math.floor(highest / (multiple * unit)) + 2;
+  return Array.from({ length }, (_, step) => step * multiple * unit);
+}
+
+/**
+ * Powers of ten, up to the first over `highest`.
+ *
+ * @param {number} highest
+ */
+function decades(highest) {
+  const length = Math.floor(Math.log10(Math.max(highest / LOWEST_DECADE, 10))) + 2;
+  return Array.from({ length }, (_, power) => LOWEST_DECADE * 10 ** power);
 }
 
 /** @param {Frame} frame */

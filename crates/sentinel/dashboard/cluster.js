@@ -1,9 +1,11 @@
 // The cluster as it is now: its health, slots, migrations, nodes and sentinels.
 
-import { badge, byId, having, heading, html, hue, show, svg } from "./dom.js";
+import { badge, byId, having, heading, html, hue, show, svg, widthInside } from "./dom.js";
 import { bytes, count, several } from "./format.js";
 
 const SLOTS = 16384;
+/** In pixels, at most, on the slot map. */
+const LETTER_WIDTH = 9;
 /** @type {Record<Member["state"], [Tone, string]>} */
 const STATES = {
   serving: ["good", "Serving"],
@@ -11,9 +13,10 @@ const STATES = {
   "catching-up": ["warn", "Catching up"],
   restarted: ["bad", "Restarted"],
   spare: ["plain", "Idle"],
+  silent: ["warn", "Not answering"],
   down: ["bad", "Down"],
 };
-const COLUMNS = ["Role", "Node", "State", "Lag", "Keys", "Commands/s", "Clients", "Memory"];
+const COLUMNS = ["Role", "Node", "State", "Lag", "Keys", "Commands/s", "Direct clients", "Memory"];
 
 /** @typedef {{ tone: Tone, title: string, details: string[] }} Verdict */
 
@@ -28,11 +31,14 @@ export function judge({ cluster, can_decide, shards, sentinels }) {
   }
   const unowned = SLOTS - slotCount(shards.flatMap((shard) => shard.slots));
   const outages = shards.filter((shard) => shard.waiting !== null);
-  const replicas = shards.flatMap(({ name, nodes }) => nodes.slice(1).map((it) => ({ name, it })));
+  const replicas = shards.flatMap((shard) => shard.nodes.slice(1));
+  const members = shards.flatMap(({ name, nodes, waiting }) =>
+    nodes.slice(waiting === null ? 0 : 1).map((it) => ({ name, it })),
+  );
   const details = [
     ...outages.map(({ name, waiting }) => `${name} has no master: ${waiting}.`),
-    ...replicas
-      .filter(({ it }) => it.state !== "in-sync")
+    ...members
+      .filter(({ it }) => STATES[it.state][0] !== "good")
       .map(({ name, it }) => `${it.address} of ${name} is ${STATES[it.state][1].toLowerCase()}.`),
     ...sentinels.filter((it) => !it.is_heard).map((it) => `Sentinel ${it.address} is silent.`),
   ];
@@ -47,7 +53,7 @@ export function judge({ cluster, can_decide, shards, sentinels }) {
     details.unshift("Start the nodes, and form the shards with skerry init.");
     return { tone: "bad", title: `${several(unowned, "slot")} in no shard`, details };
   }
-  if (details.length > 0) return { tone: "warn", title: "Serving, with less to spare", details };
+  if (details.length > 0) return { tone: "warn", title: "Degraded", details };
   const copies = replicas.length ? `${several(replicas.length, "replica")} in sync` : "no replicas";
   const census = `${several(shards.length, "shard")} serving every slot, ${copies}`;
   const watchers = several(sentinels.length, "sentinel");
@@ -93,20 +99,32 @@ function showSlots({ shards, migrations }) {
     blocks(waiting === null ? hueOf(name) : "lost", slots, `${name}: ${rangeList(slots)}`, 0),
   );
   const moving = migrations.map(({ to, slots }) =>
-    blocks(`${hueOf(to)}.moving`, slots, `Moving to ${to}: ${rangeList(slots)}`, 5),
+    blocks(`${hueOf(to)}.moving`, slots, `Moving to ${to}: ${rangeList(slots)}`, 7),
   );
-  const map = { viewBox: `0 0 ${SLOTS} 10`, preserveAspectRatio: "none", role: "img" };
-  const scale = [0, 4096, 8192, 12288, SLOTS - 1].map((slot) => html("span", String(slot)));
+  /** @param {number} slot */
+  const percent = (slot) => `${(100 * slot) / SLOTS}%`;
+  const pixelsPerSlot = widthInside(byId("slots")) / SLOTS;
+  const names = shards.flatMap(({ name, slots }) =>
+    slots
+      .filter(
+        ({ first, last }) => (last - first) * pixelsPerSlot > LETTER_WIDTH * (name.length + 2),
+      )
+      .map(({ first }) => svg("text", { x: percent(first), dx: 10, y: 19 }, name)),
+  );
+  const stretched = { viewBox: `0 0 ${SLOTS} 10`, preserveAspectRatio: "none" };
+  const scale = [0, 4096, 8192, 12288, SLOTS - 1].map((slot) =>
+    svg("text", { x: percent(slot), y: 15 }, String(slot)),
+  );
   show(
     byId("slots"),
     heading("Slots", migrations.length ? several(migrations.length, "migration") : "none moving"),
     svg(
       "svg.slot-map",
-      { ...map, "aria-label": "Which shard owns each slot" },
-      ...owned,
-      ...moving,
+      { role: "img", "aria-label": "Which shard owns each slot" },
+      svg("svg", stretched, ...owned, ...moving),
+      ...names,
     ),
-    html("div.scale.quiet", ...scale),
+    svg("svg.scale", { "aria-hidden": "true" }, ...scale),
     ...migrations.map((it) => migration(it, hueOf(it.to))),
   );
 }

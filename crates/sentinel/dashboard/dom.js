@@ -38,6 +38,11 @@ export function byId(id) {
   return element;
 }
 
+/** @param {Element} card */
+export function widthInside(card) {
+  return card.clientWidth - 2 * parseFloat(getComputedStyle(card).paddingLeft);
+}
+
 /**
  * Gives an element these children, and touches only what differs, so that selections, scrolling
  * and tooltips outlive a refresh.

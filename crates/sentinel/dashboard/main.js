@@ -98,7 +98,7 @@ function switchTheme() {
 }
 
 addEventListener("pointermove", point);
-addEventListener("resize", renderCharts);
+addEventListener("resize", () => overview && render());
 byId("span").addEventListener("change", renderCharts);
 byId("theme").addEventListener("click", switchTheme);
 refresh();

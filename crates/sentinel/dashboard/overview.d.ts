@@ -38,7 +38,7 @@ interface Shard {
 
 interface Member {
   address: string;
-  state: "serving" | "in-sync" | "catching-up" | "restarted" | "spare" | "down";
+  state: "serving" | "in-sync" | "catching-up" | "restarted" | "spare" | "silent" | "down";
   lag: number | null;
   keys: number | null;
   rate: number | null;

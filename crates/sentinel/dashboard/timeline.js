@@ -84,9 +84,11 @@ function failover(change, story) {
 }
 
 /** @param {ClusterEvent} event */
-function incident({ kind, text, unix_ms }) {
+function incident({ kind, address, text, unix_ms }) {
+  const startsWithName = address !== null && text.startsWith(address);
+  const sentence = startsWithName ? text : text.charAt(0).toUpperCase() + text.slice(1);
   return html(
     SETBACKS.includes(kind) ? "li.bad" : "li.plain",
-    html("div.event", html("span", text), html("time.quiet", moment(unix_ms))),
+    html("div.event", html("span", sentence), html("time.quiet", moment(unix_ms))),
   );
 }

@@ -1,7 +1,7 @@
 // The cards of throughput, latency and memory.
 
 import { draw } from "./chart.js";
-import { byId, heading, html, hue, show } from "./dom.js";
+import { byId, heading, html, hue, show, widthInside } from "./dom.js";
 import { bytes, clock, compact, count, duration } from "./format.js";
 import { isFailover } from "./timeline.js";
 
@@ -50,7 +50,6 @@ export function showTrends(overview, spanMs, pointed) {
    */
   const card = (note, figure, unit, chart) => {
     const element = byId(chart.title.toLowerCase());
-    const width = element.clientWidth - 2 * parseFloat(getComputedStyle(element).paddingLeft);
     const entries = chart.series.map(({ name, colour, values }) =>
       html(`li.${colour}`, html("span.name", name), html("b", chart.format(values[at] ?? null))),
     );
@@ -58,7 +57,7 @@ export function showTrends(overview, spanMs, pointed) {
       element,
       heading(chart.title, frame.cursor === null ? note : `at ${clock(frame.cursor)}`),
       html("p.figure", html("b", figure), html("span.quiet", unit)),
-      draw({ ...chart, times }, frame, width),
+      draw({ ...chart, times }, frame, widthInside(element)),
       entries.length <= LONGEST_LEGEND && html("ul.legend", ...entries),
     );
   };
@@ -67,9 +66,8 @@ export function showTrends(overview, spanMs, pointed) {
   card("on masters", count(total(rates)), "commands a second", {
     title: "Throughput",
     series: rates,
-    isStacked: true,
+    scale: "decimal",
     format: compact,
-    base: 1000,
   });
   card("from request to commit", duration(samples[at]?.p99 ?? null), "99th percentile", {
     title: "Latency",
@@ -77,15 +75,13 @@ export function showTrends(overview, spanMs, pointed) {
       { name: "99th percentile", colour: "tail", values: samples.map((sample) => sample.p99) },
       { name: "median", colour: "median", values: samples.map((sample) => sample.p50) },
     ],
-    isStacked: false,
+    scale: "logarithmic",
     format: duration,
-    base: 1000,
   });
   card("on masters", bytes(total(memories)), "in use", {
     title: "Memory",
     series: memories,
-    isStacked: true,
+    scale: "binary",
     format: bytes,
-    base: 1024,
   });
 }

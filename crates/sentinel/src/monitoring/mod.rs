@@ -9,7 +9,7 @@ mod trends;
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -19,11 +19,15 @@ use skerry_net::http::{self, Page, Site};
 use skerry_net::metrics::Metrics;
 use skerry_protocol::Address;
 use tokio::runtime::Handle;
+use tokio::time::sleep;
 
 use self::metrics::Tally;
 use self::trends::Trends;
 use crate::sentinel::Sentinel;
 use crate::{SentinelSettings, group};
+
+/// A lack of a leader is logged once it has outlasted this, which an ordinary election does not.
+const ELECTION_GRACE: Duration = Duration::from_secs(2);
 
 macro_rules! files {
     ($($name:literal: $type:literal,)*) => {
@@ -66,6 +70,7 @@ pub(crate) fn serve(
     };
     runtime.spawn(trends::keep(sentinel.clone(), site.trends.clone()));
     runtime.spawn(metrics::keep_tally(sentinel.history.clone(), site.tally.clone()));
+    runtime.spawn(log_lack_of_leader(sentinel.clone()));
     let settings = settings.http(Some(settings.announce_host.clone()));
     http::serve(site, settings, &sentinel.trust.door, runtime)
 }
@@ -123,6 +128,29 @@ fn seats(sentinel: &Sentinel) -> Vec<Seat> {
     let mut seats = Vec::from_iter(group::voters(sentinel).into_iter().map(seat));
     seats.sort_by(|a, b| a.address.cmp(&b.address));
     seats
+}
+
+/// No event can tell of this, since it takes a leader to record one.
+async fn log_lack_of_leader(sentinel: Arc<Sentinel>) {
+    let mut misses = 0_u32;
+    loop {
+        sleep(ELECTION_GRACE).await;
+        let seats = seats(&sentinel);
+        if can_decide(&sentinel, &seats) || sentinel.topology().is_none() {
+            if std::mem::take(&mut misses) >= 2 {
+                tracing::info!("there is a leader again");
+            }
+            continue;
+        }
+        misses = misses.saturating_add(1);
+        if misses == 2 {
+            let (heard, all) = (seats.iter().filter(|seat| seat.is_heard).count(), seats.len());
+            tracing::warn!(
+                "there is no leader among the {heard} of {all} sentinels that are in touch, \
+                 so they cannot fail a shard over"
+            );
+        }
+    }
 }
 
 /// Whether it is part of a majority that has a leader. If not, its view may be out of date.

@@ -58,6 +58,8 @@ enum State {
     /// A master's new run, which has no role until the sentinels give it one.
     Restarted,
     Spare,
+    /// It has not answered this sentinel, and a majority has yet to find it down.
+    Silent,
     Down,
 }
 
@@ -137,6 +139,7 @@ impl<'a> Rows<'a> {
         let member = Member { node: id, incarnation: node.incarnation };
         let state = match shard {
             _ if node.down => State::Down,
+            _ if self.trends.silent.contains(&member) => State::Silent,
             None => State::Spare,
             Some(shard) if shard.master == member => State::Serving,
             Some(shard) if shard.master.node == id => State::Restarted,

@@ -3,7 +3,7 @@
 //! Each sentinel asks every node for its vitals once a second. The history is in memory, so a
 //! restarted sentinel begins a new one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ const CAPACITY: usize = 900;
 pub(super) struct Trends {
     /// Of the nodes that answered last time.
     pub(super) readings: BTreeMap<Member, Reading>,
+    /// Those that were asked, and did not.
+    pub(super) silent: BTreeSet<Member>,
     samples: VecDeque<Sample>,
 }
 
@@ -72,7 +74,10 @@ pub(super) async fn keep(sentinel: Arc<Sentinel>, trends: Arc<Mutex<Trends>>) {
             Some((member, timeout(ANSWER_TIMEOUT, Vitals::ask(link)).await.ok()?.ok()?))
         }));
         let answers = answers.await.into_iter().flatten();
-        trends.lock().record(unix_ms, &topology, answers);
+        let trends = &mut *trends.lock();
+        trends.record(unix_ms, &topology, answers);
+        trends.silent =
+            links.keys().filter(|it| !trends.readings.contains_key(it)).copied().collect();
     }
 }
 
