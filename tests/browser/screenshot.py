@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from PIL import Image
 from playwright.sync_api import expect
 
 from harness import HOST
@@ -34,6 +35,8 @@ def main(skerry: Path, picture: Path) -> None:
             page.get_by_text("1 min").click()
             expect(page.locator("#timeline")).to_contain_text("Old master in sync")
             page.screenshot(path=picture, full_page=True)
+    # With a palette it is a third of the size.
+    Image.open(picture).quantize(method=Image.Quantize.MAXCOVERAGE).save(picture, optimize=True)
 
 
 if __name__ == "__main__":
