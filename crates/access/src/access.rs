@@ -1,7 +1,7 @@
 //! The users of one process, as they change.
 //!
-//! A process has users of its own, from its settings. On a cluster member the catalog overrides
-//! those, and until that has been heard of, nobody is let in.
+//! A process has users of its own, from its settings. A cluster member brings those to the catalog,
+//! and then goes by that alone. Until it does, nobody is let in.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,8 +11,9 @@ use skerry_protocol::command::find;
 use skerry_protocol::resp::OwnedArgs;
 use skerry_protocol::{Amendment, Catalog, CommandError};
 
-use crate::edit::Shared;
+use crate::edit::Change;
 use crate::log::{Log, Reason};
+use crate::shared::Shared;
 use crate::{Edit, Edited, NewChannels, Scene, Users};
 
 pub struct Access {
@@ -28,6 +29,7 @@ struct State {
     /// That of the catalog, once that is known, and its users.
     revision: Option<u64>,
     shared: Shared,
+    is_informed: bool,
     users: Arc<Users>,
     options: Options,
 }
@@ -50,7 +52,7 @@ impl Default for Access {
 impl Access {
     pub fn new(own: Users, options: Options, is_member: bool) -> Access {
         let (users, shared) = (Arc::new(own.clone()), Shared::default());
-        let state = State { own, revision: None, shared, users, options };
+        let state = State { own, revision: None, shared, is_informed: !is_member, users, options };
         Access { is_member, generation: 0.into(), state: state.into(), log: Mutex::default() }
     }
 
@@ -76,10 +78,10 @@ impl Access {
     /// The users, and whether they are all that it has to know of.
     pub(crate) fn view(&self) -> (Arc<Users>, bool) {
         let state = self.state.lock();
-        (state.users.clone(), !self.is_member || state.revision.is_some())
+        (state.users.clone(), state.is_informed)
     }
 
-    /// Those that do not come from the catalog.
+    /// Those of a member's settings, or all of a standalone process's.
     pub fn own_users(&self) -> Users {
         self.state.lock().own.clone()
     }
@@ -108,44 +110,66 @@ impl Access {
         self.state.lock().options = options;
     }
 
-    pub fn replace_own_users(&self, own: Users) {
-        let mut state = self.state.lock();
-        state.own = own;
-        self.publish(&mut state);
-    }
-
-    /// Changes its own users.
+    /// Changes a standalone process's users.
     pub fn edit(&self, edit: &Edit) -> Result<Edited, CommandError> {
         let state = &mut *self.state.lock();
-        let edited = state.own.apply(edit, state.options.new_channels)?;
-        self.publish(state);
+        let edited = state.own.apply(edit, state.options.new_channels, self.generation() + 1)?;
+        self.publish(state, state.own.clone());
         Ok(edited)
     }
 
-    /// What would make the same change for a whole cluster.
+    /// The change that `ACL LOAD` makes, given the users of the file.
+    pub fn loading(&self, new: Users) -> Edit {
+        Edit(Change::Load { old: self.own_users(), new })
+    }
+
+    /// The change that a member must have the sentinels record before it lets anyone in, if any.
+    pub fn introduction(&self) -> Option<Edit> {
+        let state = self.state.lock();
+        (!state.is_informed).then(|| Edit(Change::Introduce(state.own.clone())))
+    }
+
+    /// The users of a member's settings that have since been changed or deleted.
+    pub fn overridden(&self) -> Vec<String> {
+        let State { own, users, .. } = &*self.state.lock();
+        let rules_of = |name: &str| users.get(name.as_bytes()).map(|user| user.rules());
+        let differing = own.defined().filter(|user| rules_of(user.name()) != Some(user.rules()));
+        differing.map(|user| user.name().to_owned()).collect()
+    }
+
+    /// What would make a change for a whole cluster.
     pub fn draft(
         &self,
         edit: &Edit,
         catalog: &Catalog,
     ) -> Result<(Amendment, Edited), CommandError> {
-        let State { own, shared, options, .. } = &*self.state.lock();
-        let (users, edited) =
-            edit.draft(own, &shared.updated(&catalog.users), options.new_channels)?;
-        Ok((Amendment { users, ..Amendment::default() }, edited))
+        let shared = self.state.lock().shared.clone();
+        shared.updated(catalog).draft(edit, self.options().new_channels)
+    }
+
+    /// Takes up a change that it has drafted, and the catalog that has it.
+    pub fn conclude(&self, edit: &Edit, catalog: &Catalog) {
+        if let Change::Load { new, .. } = &edit.0 {
+            self.state.lock().own = new.clone();
+        }
+        self.follow(catalog);
     }
 
     /// Takes up a catalog, unless it has had a newer one.
     pub fn follow(&self, catalog: &Catalog) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         if state.revision < Some(catalog.revision) {
-            state.revision = Some(catalog.revision);
-            state.shared = state.shared.updated(&catalog.users);
-            self.publish(&mut state);
+            (state.revision, state.shared) =
+                (Some(catalog.revision), state.shared.updated(catalog));
+            state.is_informed = state.is_informed || state.shared.news(&state.own).is_empty();
+            if state.is_informed {
+                self.publish(state, state.shared.users());
+            }
         }
     }
 
-    fn publish(&self, state: &mut State) {
-        state.users = Arc::new(state.own.under(&state.shared));
+    fn publish(&self, state: &mut State, users: Users) {
+        state.users = Arc::new(users);
         self.generation.fetch_add(1, Ordering::Release);
     }
 

@@ -13,6 +13,7 @@ mod login;
 mod password;
 mod rule;
 mod selector;
+mod shared;
 mod user;
 mod users;
 

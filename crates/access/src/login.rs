@@ -113,7 +113,11 @@ impl Access {
         if !login.is_signed_in() {
             return Some(self.welcome());
         }
-        self.users().get(login.user.name().as_bytes()).map(Login::of)
+        let (users, earlier) = (self.users(), &login.user);
+        users
+            .get(earlier.name().as_bytes())
+            .filter(|it| it.birth() == earlier.birth())
+            .map(Login::of)
     }
 
     /// Who a connection is after `AUTH`.

@@ -19,10 +19,6 @@ impl Hash {
         hex::FromHex::from_hex(digits).ok().filter(|_| is_lower_case).map(Hash)
     }
 
-    pub(crate) fn prefix(self) -> u64 {
-        u64::from_be_bytes(*self.0.first_chunk().expect("it is longer"))
-    }
-
     /// Takes the same time whichever of them it is, and however nearly it is any.
     pub(crate) fn is_among(self, hashes: &[Hash]) -> bool {
         hashes.iter().fold(Choice::from(0), |found, hash| found | hash.0.ct_eq(&self.0)).into()

@@ -20,8 +20,8 @@ pub struct User {
     passwords: Vec<Hash>,
     /// The first has the rules that are outside any parentheses.
     selectors: Vec<Selector>,
-    fingerprint: u64,
-    is_in_catalog: bool,
+    /// Tells it from an earlier user of the same name, which has been deleted.
+    birth: u64,
 }
 
 impl User {
@@ -34,8 +34,7 @@ impl User {
             sanitizes: true,
             passwords: Vec::new(),
             selectors: vec![Selector::new(channels)],
-            fingerprint: 0,
-            is_in_catalog: false,
+            birth: 0,
         }
     }
 
@@ -62,24 +61,15 @@ impl User {
             }
             self.apply(&rule, channels).map_err(|fault| BadRule { index, rule, fault })?;
         }
-        let rights = Vec::from_iter(self.selectors.iter().map(Selector::describe)).join("\n");
-        self.fingerprint = Hash::of(rights.as_bytes()).prefix();
         Ok(self)
     }
 
-    pub(crate) fn in_catalog(self) -> User {
-        User { is_in_catalog: true, ..self }
+    pub(crate) fn born(self, birth: u64) -> User {
+        User { birth, ..self }
     }
 
-    /// A digest of what it may do.
-    pub fn fingerprint(&self) -> u64 {
-        self.fingerprint
-    }
-
-    /// Whether it is the user that another member knows by this name and fingerprint. Members' own
-    /// settings may disagree, and the catalog overrides them all.
-    pub fn is_known_as(&self, fingerprint: u64) -> bool {
-        self.is_in_catalog || self.fingerprint == fingerprint
+    pub(crate) fn birth(&self) -> u64 {
+        self.birth
     }
 
     fn apply(&mut self, rule: &str, channels: NewChannels) -> Result<(), Fault> {
@@ -93,7 +83,7 @@ impl User {
             "sanitize-payload" => self.sanitizes = true,
             "skip-sanitize-payload" => self.sanitizes = false,
             "clearselectors" => self.selectors.truncate(1),
-            "reset" => *self = User::new(&self.name, channels),
+            "reset" => *self = User::new(&self.name, channels).born(self.birth),
             _ => match rule.split_at_checked(1).ok_or(Fault::Syntax)? {
                 (">", password) => self.add_password(Hash::of(password.as_bytes())),
                 ("#", digits) => self.add_password(hash(digits)?),

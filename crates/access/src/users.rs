@@ -56,7 +56,7 @@ impl Users {
         users.0.extend(named);
         if users.default_user().takes_any_password() {
             let edit = Edit::require_password(requirepass.as_bytes());
-            users.apply(&edit, channels).expect("any text is a password");
+            users.apply(&edit, channels, 0).expect("any text is a password");
         }
         Ok(users)
     }
@@ -72,6 +72,12 @@ impl Users {
     /// In order of name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<User>> {
         self.0.values()
+    }
+
+    /// All but a `default` that is as it would be with no settings.
+    pub(crate) fn defined(&self) -> impl Iterator<Item = &Arc<User>> {
+        let is_untouched = |it: &User| it.name() == DEFAULT && it.is_open() && it.is_unrestricted();
+        self.iter().filter(move |user| !is_untouched(user))
     }
 
     /// What [`Users::parse`] reads.

@@ -108,13 +108,11 @@ impl Session {
         self.bound_by().all(|user| user.may_read_any_key(request.command, request.args))
     }
 
-    /// Takes up the user that a proxy has named. One that is not known here, or has other rights
-    /// here, may do nothing.
+    /// Takes up the user that a proxy has named. One that is not known here may do nothing.
     pub(crate) fn act_for(&mut self, named: Option<Named>, users: &Users) {
         self.is_ahead = named.as_ref().is_some_and(|named| named.revision > users.revision);
         self.principal = named.map(|named| {
             let known = users.access.users().get(named.name.as_bytes()).cloned();
-            let known = known.filter(|user| user.is_known_as(named.fingerprint));
             Principal { user: known.unwrap_or_else(|| User::powerless(&named.name).into()), named }
         });
     }

@@ -230,7 +230,6 @@ impl Desk<'_> {
             no_touch: session.no_touch,
             user: (!session.is_exempt()).then(|| Named {
                 name: session.login.user().shared_name(),
-                fingerprint: session.login.user().fingerprint(),
                 revision: services.users.revision,
             }),
             ..Sender::default()

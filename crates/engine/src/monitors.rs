@@ -86,8 +86,13 @@ pub(crate) fn redacted<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a [u
             }
             CommandId::Acl(AclCommand::DryRun) => at > 3,
             CommandId::Server(ServerCommand::ConfigSet) => {
-                let is_password = |name: &str| args[at - 1].eq_ignore_ascii_case(name.as_bytes());
-                at > 2 && ["masterauth", "primaryauth", "requirepass"].into_iter().any(is_password)
+                // A setting that is refused is shown all the same, and `user` has several words.
+                let is_user = |name: &[u8]| name.eq_ignore_ascii_case(b"user");
+                let name = args[at.saturating_sub(1)].to_ascii_lowercase();
+                let is_password =
+                    ["auth", "pass", "secret"].iter().any(|it| name.ends_with(it.as_bytes()));
+                at % 2 == 1 && at > 2 && is_password
+                    || args.from(0).take(at).step_by(2).any(is_user)
             }
             _ => false,
         };

@@ -79,7 +79,6 @@ pub struct Sender {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Named {
     pub(crate) name: Arc<str>,
-    pub(crate) fingerprint: u64,
     /// That of the proxy's catalog.
     pub(crate) revision: u64,
 }
@@ -94,9 +93,9 @@ impl Sender {
         let numbers =
             [db as u64, author, watcher, watched as u64, no_touch.into(), accepts_stale.into()];
         let words = std::iter::once("SKERRY.AS".to_owned()).chain(numbers.map(|n| n.to_string()));
-        let user = user.iter().flat_map(|Named { name, fingerprint, revision }| {
-            [name.to_string(), fingerprint.to_string(), revision.to_string()]
-        });
+        let user = user
+            .iter()
+            .flat_map(|Named { name, revision }| [name.to_string(), revision.to_string()]);
         OwnedArgs::new(&words.chain(user).collect::<Vec<_>>())
     }
 }
@@ -113,9 +112,9 @@ fn adopt(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     (session.no_touch, session.accepts_stale) = (at(5)? != 0, at(6)? != 0);
     let user = match req.len() {
         7 => None,
-        10 => {
+        9 => {
             let name = String::from_utf8_lossy(&req[7]).into();
-            Some(Named { name, fingerprint: at(8)?, revision: at(9)? })
+            Some(Named { name, revision: at(8)? })
         }
         _ => return Err(CommandError::SYNTAX),
     };

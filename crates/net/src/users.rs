@@ -4,14 +4,20 @@ use std::convert::Infallible;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use skerry_access::{Access, Edit, Edited, NewChannels, Options, Users, conceal};
 use skerry_protocol::resp::Reply;
-use skerry_protocol::{Catalog, CommandError};
+use skerry_protocol::{Catalog, CommandError, Topology};
+use tokio::time::sleep;
 
 use crate::cluster::{Error, Sentinels, TopologyWatch};
 use crate::settings::{SettingValue, as_arguments, replace_file};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Members that start together miss each other at first, which is not worth a warning.
+const QUIET_START: Duration = Duration::from_secs(2);
 
 const NO_FILE: CommandError = CommandError::new(
     "ERR This Redis instance is not configured to use an ACL file. You may want to specify users \
@@ -64,16 +70,14 @@ impl UserSettings {
         Ok(Users::parse(text, password, self.options().new_channels)?)
     }
 
-    /// `ACL LOAD`. It changes nothing if any line is at fault.
-    pub fn load(&self, access: &Access, reply: &mut Reply) -> Result<(), CommandError> {
+    /// The change that `ACL LOAD` is to make. There is none if any line is at fault.
+    pub fn load(&self, access: &Access) -> Result<Edit, CommandError> {
         self.aclfile.as_ref().ok_or(NO_FILE)?;
-        access.replace_own_users(self.read().map_err(|error| format!("ERR {error:#}"))?);
-        reply.ok();
-        Ok(())
+        Ok(access.loading(self.read().map_err(|error| format!("ERR {error:#}"))?))
     }
 
-    /// `ACL SAVE`. The catalog's users stay out of the file, from which they could come back after
-    /// they have been deleted.
+    /// `ACL SAVE`. A member writes only the users that it has read, or it would bring the others
+    /// back at its next start, as they now are.
     pub fn save(&self, access: &Access, reply: &mut Reply) -> Result<(), CommandError> {
         let path = self.aclfile.as_ref().ok_or(NO_FILE)?;
         let text = String::from_iter(access.own_users().lines().map(|line| line + "\n"));
@@ -98,10 +102,41 @@ impl UserSettings {
     }
 }
 
-/// Keeps a member's users as the catalog has them. It needs no engine, so no script delays it.
-pub async fn follow(access: &Access, mut topology: TopologyWatch) -> Infallible {
+/// Brings a member's own users to the catalog, and keeps its users as that has them. It needs no
+/// engine, so no script delays it.
+pub async fn follow(
+    access: &Access,
+    mut topology: TopologyWatch,
+    sentinels: impl Fn(&Topology) -> Result<Sentinels, Error>,
+) -> Infallible {
+    let (mut warn_at, mut is_starting) = (Some(Instant::now() + QUIET_START), true);
     loop {
-        topology.borrow_and_update().as_ref().inspect(|it| access.follow(&it.catalog));
+        let latest = topology.borrow_and_update().clone();
+        if let Some(latest) = latest {
+            access.follow(&latest.catalog);
+            if let Some(edit) = access.introduction() {
+                let outcome = match sentinels(&latest) {
+                    Ok(sentinels) => share(access, &edit, &sentinels, &latest.catalog).await,
+                    Err(error) => Err(Unshared::from(error).0),
+                };
+                if let Err(error) = outcome
+                    && warn_at.take_if(|at| Instant::now() >= *at).is_some()
+                {
+                    tracing::warn!(
+                        "no client is let in until this member's users are recorded: {error}"
+                    );
+                }
+                sleep(RETRY_PAUSE).await;
+                continue;
+            }
+            if std::mem::take(&mut is_starting) {
+                for name in access.overridden() {
+                    tracing::warn!(
+                        "the settings of the user {name:?} have no effect: it has been changed since the cluster first had them"
+                    );
+                }
+            }
+        }
         if topology.changed().await.is_err() {
             return std::future::pending().await;
         }
@@ -122,7 +157,7 @@ pub async fn share(
         Ok(amendment)
     };
     let topology = sentinels.amend(known, draft).await.map_err(|Unshared(error)| error)?;
-    access.follow(&topology.catalog);
+    access.conclude(edit, &topology.catalog);
     Ok(outcome)
 }
 

@@ -117,8 +117,8 @@ impl Membership {
         let (proposer, proposals) = watch::channel(None);
         let service = Arc::new(Service { node: node.clone(), me, io: io.clone() });
         io.spawn(obey(node.clone(), me, topology.clone(), proposer));
-        let (access, catalogs) = (node.access.clone(), topology.clone());
-        tokio::spawn(async move { users::follow(&access, catalogs).await });
+        let (access, catalogs, group) = (node.access.clone(), topology.clone(), sentinels.clone());
+        tokio::spawn(async move { users::follow(&access, catalogs, |_| Ok(group.clone())).await });
         let take_part = async {
             loaded.await;
             let cluster = register(&node, &identity).await;

@@ -44,6 +44,8 @@ pub(crate) struct Node {
     pub(crate) log: Log,
     pub(crate) relay: Relay,
     pub(crate) access: Arc<Access>,
+    /// `requirepass`, as it was at the start.
+    pub(crate) first_password: Option<String>,
     pub(crate) dialer: Dialer,
     /// `None` on a standalone node.
     pub(crate) identity: Option<Identity>,
@@ -143,6 +145,7 @@ impl Node {
             log: Log::new(&settings, incarnation),
             relay: Relay::default(),
             access,
+            first_password: settings.requirepass.clone(),
             incarnation,
             identity,
             layout,

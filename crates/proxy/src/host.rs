@@ -36,9 +36,8 @@ impl Host for Visit<'_> {
     fn tend_users(&mut self, chore: Chore, cx: &mut Context<'_>) -> Outcome {
         let (settings, access) = (self.proxy.settings.users(), &self.proxy.access);
         match chore {
-            Chore::Load => settings.load(access, cx.reply),
             Chore::Save => settings.save(access, cx.reply),
-            Chore::Share(_) => unreachable!("that is a job, and not for the front"),
+            Chore::Load | Chore::Share(_) => unreachable!("that is a job, and not for the front"),
         }
     }
 

@@ -72,7 +72,9 @@ impl Job {
             (Transaction(TransactionCommand::Exec), _) => Job::Exec,
             (Server(ServerCommand::Info), _) => Job::Info,
             (Server(ConfigGet), _) => Job::ConfigGet,
-            (Acl(AclCommand::SetUser | AclCommand::DelUser), _) => Job::EditUsers,
+            (Acl(AclCommand::SetUser | AclCommand::DelUser | AclCommand::Load), _) => {
+                Job::EditUsers
+            }
             (Server(ConfigSet), _)
                 if args.len() == 4 && args[2].eq_ignore_ascii_case(b"requirepass") =>
             {

@@ -10,9 +10,10 @@ use std::time::{Instant, SystemTime};
 
 use skerry_access::Access;
 use skerry_engine::{Engine, Notice, Sender};
-use skerry_net::cluster::{Sentinels, TopologyWatch};
+use skerry_net::cluster::{Error, Sentinels, TopologyWatch};
 use skerry_net::trust::{Seats, Trust};
-use skerry_protocol::{NodeId, Slot};
+use skerry_net::users;
+use skerry_protocol::{NodeId, Slot, Topology};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -70,6 +71,11 @@ impl Proxy {
             meters: Meters::default(),
             first_author: fastrand::u64(Sender::AUTHORS.start..Sender::AUTHORS.end - (1 << 60)),
         }
+    }
+
+    pub(crate) async fn follow_users(self: Rc<Proxy>, topology: TopologyWatch) {
+        let sentinels = |_: &Topology| self.sentinels.get().cloned().ok_or(Error::NoSentinels);
+        match users::follow(&self.access, topology, sentinels).await {}
     }
 
     pub(crate) async fn route_by(self: Rc<Proxy>, mut topology: TopologyWatch) {

@@ -65,6 +65,7 @@ pub(crate) fn start(
         spawn_local(accept_clients(proxy.clone(), TcpListener::from_std(listener)?, side));
     }
     spawn_local(proxy.clone().keep_watch());
+    spawn_local(proxy.clone().follow_users(topology.clone()));
     spawn_local(proxy.clone().route_by(topology));
     Ok(proxy)
 }

@@ -1,5 +1,7 @@
 //! The users of a cluster, on its nodes, its proxy and its sentinels.
 
+use std::fs;
+
 use super::{NO_AUTH, assert_tight_limits, signed_in};
 use crate::harness::{
     Client, Cluster, Ports, Process, Signal, address, assert_contains, skerry, wait_until,
@@ -25,6 +27,7 @@ fn every_port_refuses_a_caller_without_credentials() {
         Cluster::start(&[&ONE_SHARD[..], &["--requirepass", "pw", "--user", finder]].concat());
     for port in members(&cluster) {
         let requests = ["PING", "INFO", "ROLE", "ACL SETUSER default nopass", "SUBSCRIBE a"];
+        signed_in(port, "pw");
         assert_eq!(Client::connect(port).pipeline(&requests), [NO_AUTH; 5], "port {port}");
         assert_contains(&Client::connect(port).say("HELLO 3"), "-NOAUTH");
         assert_contains(&Client::connect(port).say("AUTH wrong"), "-WRONGPASS");
@@ -94,18 +97,34 @@ fn rules_hold_alike_on_a_node_and_through_the_proxy() {
 }
 
 #[test]
-fn a_script_does_nothing_for_a_user_that_only_the_proxy_has() {
-    let cluster = Cluster::start(&ONE_SHARD);
-    let port = cluster.proxy() + 90;
+fn the_users_of_any_members_settings_are_those_of_all() {
+    let mut cluster = Cluster::start(&[&ONE_SHARD[..], &["--requirepass", "one"]].concat());
+    let (port, file) = (cluster.proxy() + 90, cluster.folder.path().join("users.acl"));
+    fs::write(&file, "user ann on >pw +@all ~a\nuser bob on >pw +ping\n").unwrap();
     let mut proxy =
         skerry(&["proxy", "--port", &port.to_string(), "--cluster", &sentinel(&cluster)]);
-    let users = ["--user", "ann on >pw +@all ~a", "--user", "default on nopass +@all ~a"];
-    let _proxy = Process::start(proxy.args(users));
-    // The nodes have a `default` too, but it is another.
-    for credentials in ["ann pw", "default x"] {
-        let mut client = signed_in(port, credentials);
-        assert_eq!(client.pipeline(&["SET a 1", "GET b"]), ["OK", NO_KEY]);
-        assert_contains(&client.say("EVAL return(redis.call('get','b')) 0"), "ACL failure");
+    let proxy = Process::start(proxy.arg("--aclfile").arg(&file));
+    let mut ann = signed_in(port, "ann pw");
+    assert_eq!(
+        Client::connect(port).pipeline(&["GET a", "ACL SETUSER default -keys"]),
+        [NO_AUTH; 2]
+    );
+    assert_eq!(ann.pipeline(&["SET a 1", "EVAL return(redis.call('get','a')) 0"]), ["OK", "1"]);
+    assert_contains(&ann.say("EVAL return(redis.call('get','b')) 0"), "ACL failure");
+
+    let mut bob = signed_in(cluster.shard(0)[1], "bob pw");
+    fs::write(&file, "user ann on >pw +@all ~b\n").unwrap();
+    assert_eq!(ann.pipeline(&["ACL LOAD", "GET a", "GET b"]), ["OK", NO_KEY, "nil"]);
+    assert_eq!(bob.receive(), None);
+    drop(proxy);
+
+    cluster.up.signal(Signal::TERM);
+    cluster.up.wait();
+    let mut up = skerry(&["up", "--requirepass", "two", "--down-after-milliseconds", "10000"]);
+    cluster.up = Process::start(up.arg("--dir").arg(cluster.folder.path()));
+    for port in [0, 1, 101].map(|offset| cluster.proxy() + offset) {
+        assert_eq!(signed_in(port, "two").say("ACL USERS"), "ann default");
+        assert_contains(&Client::connect(port).say("AUTH one"), "-WRONGPASS");
     }
 }
 

@@ -137,6 +137,8 @@ fn no_password_is_shown_again() {
         "ACL SETUSER ann #hunter2",
         "ACL SETUSER ann (>hunter2)",
         "ACL DRYRUN ann AUTH hunter2",
+        "CONFIG SET user ann on >hunter2",
+        "CONFIG SET requirepass hunter2 cluster-secret hunter2 TLS-KEY-FILE-PASS hunter2",
         "AUTH ann hunter22",
         "HELLO 3 AUTH ann hunter22",
         "AUTH ann hunter2",

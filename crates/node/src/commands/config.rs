@@ -41,7 +41,9 @@ pub(super) fn set(call: &mut Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> 
     for (name, row, value) in changes {
         (row.set)(&mut settings, &String::from_utf8_lossy(value))
             .map_err(|why| refusal(&name, &why))?;
-        settings.provenance.forget(&row.name());
+        if row.field != "requirepass" || !call.node.access.is_member() {
+            settings.provenance.forget(&row.name());
+        }
     }
     settings.check().map_err(|(name, why)| refusal(name, why))?;
     let access = &call.node.access;
@@ -103,7 +105,7 @@ pub(super) fn rewrite(call: &Call<'_>, cx: &mut Context<'_>) -> Outcome {
     if call.server.settings.provenance.file().is_none() {
         return Err("ERR The server is running without a config file".into());
     }
-    let (mut in_force, mut users) = (call.server.settings.clone(), call.server.settings.users());
+    let (mut in_force, mut users) = (call.server.settings.clone(), super::users::settings(call));
     users.describe(&call.node.access);
     (in_force.requirepass, in_force.user) = (users.requirepass, users.lines);
     settings::rewrite(&in_force).map_err(|error| {

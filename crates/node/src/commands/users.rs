@@ -2,7 +2,7 @@
 
 use skerry_access::{Chore, Edit};
 use skerry_engine::{Context, Outcome};
-use skerry_net::users;
+use skerry_net::users::{self, UserSettings};
 use skerry_protocol::resp::{Args, Reply};
 
 use super::{Call, Errand};
@@ -15,10 +15,23 @@ pub(crate) struct Sharing {
     password: Option<String>,
 }
 
+/// A password that has been set for the whole cluster is no part of a member's own settings.
+pub(super) fn settings(call: &Call<'_>) -> UserSettings {
+    let mut settings = call.server.settings.users();
+    if call.node.access.is_member() {
+        settings.requirepass.clone_from(&call.node.first_password);
+    }
+    settings
+}
+
 pub(super) fn tend(call: &mut Call<'_>, cx: &mut Context<'_>, chore: Chore) -> Outcome {
-    let (settings, access) = (call.server.settings.users(), &call.node.access);
+    let (settings, access) = (settings(call), &call.node.access);
     match chore {
-        Chore::Load => settings.load(access, cx.reply),
+        Chore::Load if access.is_member() => {
+            let edit = settings.load(access)?;
+            leave(call, cx, Sharing { edit, password: None })
+        }
+        Chore::Load => access.edit(&settings.load(access)?).map(|edited| edited.write(cx.reply)),
         Chore::Save => settings.save(access, cx.reply),
         Chore::Share(edit) => leave(call, cx, Sharing { edit, password: None }),
     }
@@ -58,7 +71,6 @@ impl Sharing {
         core.engine.services.follow_users();
         if let Some(password) = self.password {
             core.server.settings.requirepass = Some(password).filter(|it| !it.is_empty());
-            core.server.settings.provenance.forget("requirepass");
         }
     }
 }

@@ -3,18 +3,19 @@
 use skerry_access::Edit;
 use skerry_net::users;
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CommandId};
+use skerry_protocol::command::{AclCommand, Command, CommandId};
 use skerry_protocol::resp::Args;
 
 use super::error;
 use crate::client::Client;
 
 impl Client {
-    /// `ACL SETUSER`, `ACL DELUSER`, or `CONFIG SET requirepass`.
+    /// `ACL SETUSER`, `DELUSER` or `LOAD`, or `CONFIG SET requirepass`.
     pub(super) async fn edit_users(&mut self, command: &Command, args: Args<'_>) -> Vec<u8> {
         let (proxy, mut reply) = (&self.proxy, self.blank());
         let shared = async {
             let edit = match command.id {
+                CommandId::Acl(AclCommand::Load) => proxy.settings.users().load(&proxy.access)?,
                 CommandId::Acl(command) => Edit::asked_by(command, args)?,
                 _ => Edit::require_password(&args[3]),
             };

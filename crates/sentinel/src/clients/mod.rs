@@ -20,8 +20,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
+use skerry_net::process;
 use skerry_net::trust::Seats;
-use skerry_net::{process, users};
 use skerry_protocol::Side;
 
 use self::commands::Profile;
@@ -71,8 +71,7 @@ pub(crate) async fn serve(
         last_client_id: AtomicU64::new(0),
         profiles: Mutex::default(),
     });
-    let sentinel = server.sentinel.clone();
-    tokio::spawn(async move { users::follow(&sentinel.access, sentinel.topology.clone()).await });
+    tokio::spawn(access::follow(server.sentinel.clone()));
     try_join_all(listeners.into_iter().map(|(it, side)| server.clone().accept(it, side))).await?;
     Ok(())
 }

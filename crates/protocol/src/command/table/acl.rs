@@ -22,7 +22,7 @@ group! {
     Help("acl|help", Exactly(2), LOADING | STALE, "");
     /// Returns the rules of every user, as lines of an ACL file.
     List("acl|list", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "");
-    /// Replaces this process's users with those of its `aclfile`.
+    /// Reads the `aclfile` again. In a cluster, its users reach every member.
     Load("acl|load", Exactly(2), ADMIN | NOSCRIPT | LOADING | STALE, "");
     /// Returns or forgets the latest refusals.
     Log("acl|log", AtLeast(2), ADMIN | NOSCRIPT | LOADING | STALE, "[count | RESET]");

@@ -6,7 +6,7 @@ group! {
 
     /// Sent by a proxy: the requests that follow are those of such a client.
     As("skerry.as", AtLeast(7), FOR_MEMBERS | ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
-        "db author watcher watched no-touch stale [user fingerprint revision]");
+        "db author watcher watched no-touch stale [user revision]");
     /// Sent by a proxy: this many of its clients listen to a channel, a pattern or a prefix.
     Listen("skerry.listen", Exactly(4), FOR_MEMBERS | ADMIN | NOSCRIPT | LOADING | STALE | FAST | NO_MULTI,
         "<CHANNEL | PATTERN | SHARD | PREFIX> name count");
