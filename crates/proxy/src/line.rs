@@ -31,9 +31,10 @@ impl Line {
         address: &Address,
         protocol: Protocol,
         greeting: Option<&str>,
+        patience: Duration,
     ) -> io::Result<Line> {
         let open = async {
-            let mut line = Line { stream: dialer.dial(address, CONNECT_TIMEOUT).await?, protocol };
+            let mut line = Line { stream: dialer.dial(address, patience).await?, protocol };
             let hello = OwnedArgs::new(&["HELLO", &(protocol as u8).to_string()]);
             for request in [hello].into_iter().chain(greeting.map(|it| OwnedArgs::new(&[it]))) {
                 if let Some(error) = line.call(request.args().resp()).await?.strip_prefix(b"-") {
@@ -42,7 +43,7 @@ impl Line {
             }
             Ok(line)
         };
-        timeout(CONNECT_TIMEOUT, open).await?
+        timeout(patience, open).await?
     }
 
     async fn call(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
@@ -68,7 +69,9 @@ impl Peer {
         let ask = async {
             let mut line = match self.idle_line(protocol) {
                 Some(line) => line,
-                None => Line::open(&self.dialer, &self.address, protocol, None).await?,
+                None => {
+                    Line::open(&self.dialer, &self.address, protocol, None, CONNECT_TIMEOUT).await?
+                }
             };
             let reply = line.call(request).await?;
             let mut idle = self.idle_lines.borrow_mut();

@@ -29,6 +29,9 @@ use crate::round::{Failure, Outcome};
 /// How often a connection is checked for silence.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 const GREETING: &str = "SKERRY.PROXY";
+/// All links open at once, on one thread. If their TLS handshakes together outlasted this, each
+/// would be given up and begun again without end.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_REDIAL_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_REDIAL_PAUSE: Duration = Duration::from_millis(100);
 /// The least room offered to a read.
@@ -68,8 +71,14 @@ impl Link {
     pub(crate) async fn run(self: Rc<Link>, proxy: Rc<Proxy>) {
         let (address, mut pause) = (&self.address, SHORTEST_REDIAL_PAUSE);
         loop {
-            match Line::open(&proxy.trust.dialer, address, self.lane.protocol(), Some(GREETING))
-                .await
+            match Line::open(
+                &proxy.trust.dialer,
+                address,
+                self.lane.protocol(),
+                Some(GREETING),
+                GREETING_TIMEOUT,
+            )
+            .await
             {
                 Ok(line) => {
                     self.queue.replace(Some(Queue::new()));
