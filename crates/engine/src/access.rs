@@ -148,13 +148,13 @@ impl Services {
         self.users.revision = self.users.access.revision().unwrap_or_default();
         for id in Vec::from_iter(self.clients.sessions().map(|session| session.id)) {
             let mut session = self.clients.check_out(id).expect("it has just been listed");
-            let (was_signed_in, may_stay) =
-                (session.login.is_signed_in(), self.renew(&mut session));
+            let is_waiting = session.as_user().is_some_and(|login| !login.is_signed_in());
+            let may_stay = self.renew(&mut session);
             self.clients.check_in(session);
             if !may_stay {
                 self.forget(id);
                 self.clients.close(id);
-            } else if !was_signed_in {
+            } else if is_waiting {
                 // It may be waiting to be let in, and its connection's limits may have to change.
                 self.clients.ring(id);
             }

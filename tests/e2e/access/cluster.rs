@@ -40,6 +40,9 @@ fn every_port_refuses_a_caller_without_credentials() {
         ["OK", "OK", "1"]
     );
 
+    let mut master = signed_in(cluster.shard(0)[0], "pw");
+    let mut syncs = || ["sync_full", "sync_partial_ok"].map(|name| master.info(name));
+    let before = syncs();
     let mut finder = signed_in(cluster.proxy() + 101, "finder f");
     assert_contains(&finder.say("SENTINEL MASTERS"), "shard-1");
     assert_contains(&finder.say("SENTINEL FAILOVER shard-1"), "-NOPERM");
@@ -47,6 +50,13 @@ fn every_port_refuses_a_caller_without_credentials() {
     assert_eq!(finder.say("SUBSCRIBE +switch-master"), "subscribe +switch-master 1");
     assert_eq!(client.say("ACL SETUSER finder resetchannels"), "OK");
     assert_eq!(finder.receive(), None);
+    // A change to the users leaves the members' links alone.
+    for port in cluster.shard(0) {
+        let mut node = signed_in(port, "pw");
+        wait_until("it has the change", || !node.say("ACL LIST").contains("switch-master"));
+    }
+    assert_eq!(client.pipeline(&["SET a 1", "WAIT 1 0"]), ["OK", "1"]);
+    assert_eq!(syncs(), before);
 }
 
 #[test]
