@@ -22,17 +22,16 @@ def main(skerry: Path, picture: Path) -> None:
         staged(skerry, Path(folder)) as stage,
         chromium() as browser,
     ):
+        # Opened first, since starting a page takes processor time from the load.
+        page = browser.new_page(viewport={"width": 1360, "height": 900}, device_scale_factor=1.5)
+        page.goto(stage.dashboard)
+        page.get_by_text("1 min").click()
         load = ["bench", f"--cluster={HOST}:{stage.ports.proxy}", "--duration=120"]
-        load += ["--keys=50000", "--connections=8", "--pipeline=32"]
+        load += ["--keys=50000", "--connections=8", "--pipeline=16"]
         with stage.running(*load):
             time.sleep(48)
             stage.signal("node-2", signal.SIGKILL)
             time.sleep(20)
-            page = browser.new_page(
-                viewport={"width": 1360, "height": 900}, device_scale_factor=1.5
-            )
-            page.goto(stage.dashboard)
-            page.get_by_text("1 min").click()
             expect(page.locator("#timeline")).to_contain_text("Old master in sync")
             page.screenshot(path=picture, full_page=True)
     # With a palette it is a third of the size.
