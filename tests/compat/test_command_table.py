@@ -10,8 +10,8 @@ from raw import RawClient, Reply, items, text
 
 Facts = dict[str, object]
 
-# Redis has the first only with a module.
-ABSENT_FROM_REDIS = (b"bf.", b"skerry.")
+# Redis has the first only with a module, and the second is Valkey's.
+ABSENT_FROM_REDIS = (b"bf.", b"script|show", b"skerry.")
 # It is about a way of loading that Skerry does not have.
 FOREIGN_FLAGS = (b"no_async_loading",)
 
