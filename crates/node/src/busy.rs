@@ -21,6 +21,8 @@ const HANDOVER: Duration = Duration::from_secs(1);
 
 /// Makes any running script look at the time now and then. It is for a thread that runs none.
 pub(crate) async fn keep_watch(node: &Node) -> Infallible {
+    // The ticks are most of what an idle node does, and they disturb a busy one.
+    node.scripts.first_script().await;
     loop {
         sleep(ScriptWatch::TICK).await;
         node.scripts.tick();

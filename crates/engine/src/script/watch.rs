@@ -21,7 +21,7 @@ use super::library::Libraries;
 use super::vm::Origin;
 use crate::commands::aborted;
 use crate::parse::keyword;
-use crate::{Batch, ClientId, Context, Engine, Flow, Outcome, Request, Standing};
+use crate::{Batch, Bell, ClientId, Context, Doorbell, Engine, Flow, Outcome, Request, Standing};
 
 const UNKILLABLE: &str = "UNKILLABLE Sorry the script already executed write commands against the \
     dataset. You can either wait the script termination or kill the server in a hard way using \
@@ -30,6 +30,8 @@ const UNKILLABLE: &str = "UNKILLABLE Sorry the script already executed write com
 #[derive(Default)]
 pub struct ScriptWatch {
     interrupt: OnceLock<InterruptHandle>,
+    /// Rung once, when there is an interpreter.
+    attached: Bell,
     is_long: AtomicBool,
     /// One lock settles the race between a kill and the script's first write.
     busy: Mutex<Option<Busy>>,
@@ -144,8 +146,14 @@ impl ScriptWatch {
         next
     }
 
+    /// Until this completes, there is nothing to tick for. It is for one caller.
+    pub async fn first_script(&self) {
+        self.attached.rung().await;
+    }
+
     pub(super) fn attach(&self, interrupt: InterruptHandle) {
         self.interrupt.set(interrupt).expect("an engine has one interpreter");
+        self.attached.ring();
     }
 
     pub(super) fn begin(&self) {

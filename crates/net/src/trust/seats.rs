@@ -20,6 +20,8 @@ use crate::process;
 
 /// File descriptors that clients may not take.
 const RESERVED_FILES: u64 = 512;
+/// Room for this many is not worth a warning, whatever was asked for.
+const PLENTY: usize = 10_000;
 /// With this many on the doorstep, a newcomer pushes off the one that has waited longest.
 const DOORSTEP: usize = 64;
 const FULL: &[u8] = b"-ERR max number of clients reached\r\n";
@@ -55,8 +57,8 @@ impl Seats {
     pub fn resize(&self, wanted: NonZeroUsize) {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let count = wanted.get().min(files.saturating_sub(RESERVED_FILES).max(files / 4) as usize);
-        if self.count.swap(count, Relaxed) != count && count < wanted.get() {
-            tracing::info!("only {count} clients fit in the limit of {files} open files");
+        if self.count.swap(count, Relaxed) != count && count < wanted.get().min(PLENTY) {
+            tracing::warn!("only {count} clients fit in the limit of {files} open files");
         }
     }
 
