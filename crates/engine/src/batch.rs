@@ -18,6 +18,8 @@ pub struct Batch {
     /// Append input to it, but leave parsing and consuming to the batch.
     pub requests: Requests,
     layout: Layout,
+    /// Whether the keys of a request may be in several slots.
+    is_wide: bool,
     /// One of each for every ready request. The hash is that of its first key, if it has one.
     plans: Vec<Plan>,
     hashes: Vec<Hash>,
@@ -31,7 +33,9 @@ struct Plan {
     /// `None` if the request does not resolve, or its keys cross slots.
     command: Option<&'static Command>,
     /// The index of the first key, or 0 if there is none.
-    key_at: usize,
+    key_at: u32,
+    /// Its keys are in several slots.
+    is_scattered: bool,
 }
 
 impl Batch {
@@ -39,6 +43,7 @@ impl Batch {
         Batch {
             requests: Requests::default(),
             layout,
+            is_wide: false,
             plans: Vec::new(),
             hashes: Vec::new(),
             in_transaction: false,
@@ -47,7 +52,7 @@ impl Batch {
 
     /// For requests that a master has accepted already, and that are not this node's to refuse.
     pub fn for_log(layout: Layout) -> Batch {
-        let mut batch = Batch::new(layout);
+        let mut batch = Batch { is_wide: true, ..Batch::new(layout) };
         batch.requests.set_limits(RequestLimits::NONE);
         batch
     }
@@ -97,12 +102,14 @@ impl Batch {
     /// Whether the reply to any request may tell of the data, or of a write to it.
     #[inline]
     pub fn is_about_data(&self) -> bool {
+        use CommandId::{Across, Script, Transaction};
+
         let touching = Flags::WRITE | Flags::READONLY | Flags::MAY_REPLICATE;
         self.plans.iter().any(|plan| {
             plan.key_at != 0
                 || plan.command.is_some_and(|command| {
                     command.flags.intersects(touching)
-                        || matches!(command.id, CommandId::Transaction(_) | CommandId::Script(_))
+                        || matches!(command.id, Transaction(_) | Script(_) | Across(_))
                 })
         })
     }
@@ -136,8 +143,7 @@ impl Batch {
     /// The request at `index`, unless it has a [`Batch::fault`].
     #[inline(always)]
     pub(crate) fn request(&self, index: usize) -> Option<Request<'_>> {
-        let Plan { command, key_at } = self.plans[index];
-        Some(Request::new(self.requests.get(index), command?, key_at, self.hashes[index]))
+        self.plans[index].request(self.requests.get(index), self.hashes[index])
     }
 
     /// Why the request at `index` cannot run.
@@ -148,7 +154,8 @@ impl Batch {
 
     fn plan(&mut self) {
         for index in 0..self.requests.len() {
-            let (plan, hash) = plan(self.requests.get(index), self.layout).unwrap_or_default();
+            let (plan, hash) =
+                plan(self.requests.get(index), self.layout, self.is_wide).unwrap_or_default();
             self.plans.push(plan);
             self.hashes.push(hash);
         }
@@ -158,12 +165,16 @@ impl Batch {
 impl<'a> Request<'a> {
     /// For a request that is not part of a batch.
     pub(crate) fn resolve(args: Args<'a>, db: &Dataset) -> Outcome<Request<'a>> {
-        match plan(args, db.keyspace.layout()) {
-            Some((Plan { command: Some(command), key_at }, hash)) => {
-                Ok(Request::new(args, command, key_at, hash))
-            }
-            _ => Err(fault(args)),
-        }
+        let planned = plan(args, db.keyspace.layout(), db.reach.is_wide());
+        planned.and_then(|(plan, hash)| plan.request(args, hash)).ok_or_else(|| fault(args))
+    }
+}
+
+impl Plan {
+    #[inline(always)]
+    fn request(self, args: Args<'_>, hash: Hash) -> Option<Request<'_>> {
+        let Plan { command, key_at, is_scattered } = self;
+        Some(Request { args, command: command?, key_at, is_scattered, hash })
     }
 }
 
@@ -172,19 +183,25 @@ fn fault(args: Args<'_>) -> CommandError {
 }
 
 #[inline(always)]
-fn plan(args: Args<'_>, layout: Layout) -> Option<(Plan, Hash)> {
+fn plan(args: Args<'_>, layout: Layout, is_wide: bool) -> Option<(Plan, Hash)> {
     let command = find(args)?;
-    let (key_at, hash) = match command.only_key() {
-        Some(key_at) => (key_at, layout.key(args.get(key_at)?).hash()),
-        None => locate_several(command, args, layout)?,
+    let Some(key_at) = command.only_key() else {
+        return plan_several(command, args, layout, is_wide);
     };
-    Some((Plan { command: Some(command), key_at }, hash))
+    let plan = Plan { command: Some(command), key_at: key_at as u32, is_scattered: false };
+    Some((plan, layout.key(args.get(key_at)?).hash()))
 }
 
-/// The index and the hash of the first key. `None` if the keys cross slots.
 #[inline(never)]
-fn locate_several(command: &Command, args: Args<'_>, layout: Layout) -> Option<(usize, Hash)> {
-    let Some(key_at) = command.key_positions(args).next() else { return Some(Default::default()) };
-    let is_together = layout == Layout::Whole || command.slot(args).is_ok();
-    is_together.then(|| (key_at, layout.key(&args[key_at]).hash()))
+fn plan_several(
+    command: &'static Command,
+    args: Args<'_>,
+    layout: Layout,
+    is_wide: bool,
+) -> Option<(Plan, Hash)> {
+    let first = command.key_positions(args).next();
+    let is_scattered = layout == Layout::BySlot && command.slot(args).is_err();
+    let plan = Plan { command: Some(command), key_at: first.unwrap_or(0) as u32, is_scattered };
+    let hash = first.map(|at| layout.key(&args[at]).hash()).unwrap_or_default();
+    (is_wide || !is_scattered).then_some((plan, hash))
 }

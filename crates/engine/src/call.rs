@@ -87,7 +87,15 @@ impl Context<'_> {
 
     /// Runs an admitted request: a client's, or one of a transaction, a script or the log. After an
     /// error there is no reply yet.
+    #[inline]
     pub(crate) fn call(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
+        match self.db.reach.is_wide() {
+            true => self.call_widely(request, host),
+            false => self.call_narrowly(request, host),
+        }
+    }
+
+    pub(crate) fn call_narrowly(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
         self.call_inline(request, host)
     }
 

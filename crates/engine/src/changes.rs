@@ -57,6 +57,11 @@ impl Changes {
         }
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.keys.clear();
+        self.queue.clear();
+    }
+
     fn enqueue(&mut self, db: usize, key: &[u8], event: Event) {
         let start = self.keys.len();
         self.keys.extend_from_slice(key);
@@ -74,7 +79,7 @@ impl Context<'_> {
 impl Services {
     #[inline(always)]
     pub(crate) fn announce_changes(&mut self, db: &mut Dataset, author: Option<u64>) {
-        if !db.changes.queue.is_empty() {
+        if !db.changes.queue.is_empty() && !db.reach.is_tentative() {
             self.announce_queued(db, author);
         }
     }

@@ -7,8 +7,9 @@ use skerry_access::Chore;
 use skerry_protocol::command::{ClusterCommand, Command, Flags, ServerCommand};
 use skerry_protocol::resp::{Args, Reply};
 use skerry_protocol::{CommandError, Slot, SlotSet};
-use skerry_store::{Hash, Key, Time};
+use skerry_store::{Hash, Key, Layout, Time};
 
+use crate::across::Across;
 use crate::blocking::Blocking;
 use crate::eviction::Eviction;
 use crate::monitors::Monitors;
@@ -51,6 +52,7 @@ pub struct Services {
     pub(crate) is_out_of_memory: bool,
     /// Set on a cluster member: what has been published here, until the host takes it to relay.
     pub outbox: Option<Vec<Message>>,
+    pub(crate) across: Across,
     /// The mark in the log at which a snapshot is to begin.
     pub(crate) awaited_mark: Option<Vec<u8>>,
     pub(crate) blocking: Blocking,
@@ -114,6 +116,7 @@ impl Services {
             users: Users::default(),
             is_out_of_memory: false,
             outbox: None,
+            across: Across::default(),
             awaited_mark: None,
             blocking: Blocking::default(),
             clock,
@@ -139,6 +142,11 @@ impl Services {
     pub(crate) fn wake_paused(&self) {
         let waiting = self.clients.sessions().filter(|s| matches!(s.flow, Flow::Block(_)));
         waiting.for_each(|session| self.clients.ring(session.id));
+    }
+
+    /// Whether this node is a member of a sharded cluster.
+    pub(crate) fn is_of_a_shard(&self, db: &Dataset) -> bool {
+        self.outbox.is_some() && db.keyspace.layout() == Layout::BySlot
     }
 
     /// Whether this node may now add to its log.
@@ -221,26 +229,19 @@ impl Services {
 pub struct Request<'a> {
     pub args: Args<'a>,
     pub command: &'static Command,
-    key_at: usize,
-    hash: Hash,
+    /// The index and the hash of its first key. The index is 0 if it has none.
+    pub(crate) key_at: u32,
+    pub(crate) hash: Hash,
+    /// Its keys are in several slots.
+    pub(crate) is_scattered: bool,
 }
 
 impl<'a> Request<'a> {
-    #[inline]
-    pub(crate) fn new(
-        args: Args<'a>,
-        command: &'static Command,
-        key_at: usize,
-        hash: Hash,
-    ) -> Request<'a> {
-        Request { args, command, key_at, hash }
-    }
-
     /// The argument at `index`, which the command table must list as a key.
     #[inline(always)]
     pub(crate) fn key(&self, index: usize) -> Key<'a> {
         let bytes = self.args.at(index);
-        if index == self.key_at { self.hash.key(bytes) } else { self.later_key(bytes) }
+        if index == self.key_at as usize { self.hash.key(bytes) } else { self.later_key(bytes) }
     }
 
     /// Whether it has any key, and so a slot.
@@ -255,8 +256,8 @@ impl<'a> Request<'a> {
     }
 
     fn later_key(&self, bytes: &'a [u8]) -> Key<'a> {
-        // All of a request's keys are in one slot.
-        Hash::in_slot(bytes, self.hash.slot()).key(bytes)
+        let slot = if self.is_scattered { Slot::of(bytes) } else { self.hash.slot() };
+        Hash::in_slot(bytes, slot).key(bytes)
     }
 }
 

@@ -3,13 +3,14 @@
 //! A command that changes a key says so with [`Dataset::changed`]. It is then logged as it was
 //! sent, unless it has logged other commands in its place with [`Dataset::log`].
 
-use skerry_protocol::CommandError;
 use skerry_protocol::resp::{Args, encode_request};
+use skerry_protocol::{CommandError, Slot};
 use skerry_store::{
     Access, Body, Content, Counting, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Order,
     Packing, Record, Time,
 };
 
+use crate::across::Reach;
 use crate::changes::{Changes, Event};
 use crate::{Effects, KeyStats, MemoryLimit, Outcome, Request};
 
@@ -34,6 +35,7 @@ pub struct Dataset {
     /// Whether using a key marks it as used.
     is_touching: bool,
     pub(crate) changes: Changes,
+    pub(crate) reach: Reach,
     /// What the running command has done.
     has_changed: bool,
     has_logged: bool,
@@ -72,6 +74,7 @@ impl Dataset {
             has_emptied: false,
             is_touching: true,
             changes: Changes::default(),
+            reach: Reach::Slot,
             spare_hashes: Vec::new(),
         }
     }
@@ -138,6 +141,11 @@ impl Dataset {
     #[inline]
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    /// Returns the former time.
+    pub(crate) fn set_now(&mut self, now: Time) -> Time {
+        std::mem::replace(&mut self.now, now)
     }
 
     /// The selected database as it is stored, expired keys and all.
@@ -443,15 +451,15 @@ impl Dataset {
     }
 
     /// Removes the keys of one segment whose deadlines have passed, from the database where that is
-    /// most overdue. Returns whether there was any such segment.
-    pub(crate) fn sweep(&mut self) -> bool {
-        let deadlines = self.keyspace.dbs().iter().map(Db::next_deadline).zip(0..);
-        let Some((_, db)) = deadlines.min().filter(|(at, _)| at.has_passed(self.now)) else {
-            return false;
-        };
+    /// most overdue, but for slots that are exempt. Returns whether there was any such segment.
+    pub(crate) fn sweep(&mut self, is_exempt: impl Fn(Slot) -> bool) -> bool {
+        let dbs = self.keyspace.dbs().iter().zip(0..);
+        let due =
+            dbs.filter_map(|(db, index)| Some((db.most_overdue(self.now, &is_exempt)?, index)));
+        let Some(((_, slot), db)) = due.min() else { return false };
         self.selected = db;
         let mut budget = FIELDS_PER_SWEEP;
-        for name in self.keyspace[db].sweep(self.now) {
+        for name in self.keyspace[db].sweep_slot(slot, self.now) {
             // A key that is still there is a hash with fields that are due.
             if let Some(found) = self.find(self.key(&name)) {
                 self.sweep_fields(found, &mut budget);

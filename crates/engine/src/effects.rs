@@ -23,6 +23,14 @@ pub struct Effects {
     group_len: usize,
 }
 
+/// A place among the effects of the running command.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    len: usize,
+    selected: Option<usize>,
+    group_len: usize,
+}
+
 impl Effects {
     pub fn start_recording(&mut self) {
         self.recording = true;
@@ -90,6 +98,19 @@ impl Effects {
         }
         self.group_len += 1;
         write(&mut self.bytes);
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { len: self.bytes.len(), selected: self.selected, group_len: self.group_len }
+    }
+
+    /// Takes back what has been recorded since then.
+    pub(crate) fn take_since(&mut self, mark: Mark) -> Vec<u8> {
+        (self.selected, self.group_len) = (mark.selected, mark.group_len);
+        match mark.len {
+            0 => std::mem::take(&mut self.bytes),
+            len => self.bytes.split_off(len),
+        }
     }
 
     /// Ends the effects that must be applied together.

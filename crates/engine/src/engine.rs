@@ -56,6 +56,7 @@ impl Engine {
             self.services.watches.unwatch_all_of(client);
         }
         self.services.forget(client);
+        self.services.end_transactions_of(client);
         self.services.clients.remove(client);
     }
 
@@ -65,6 +66,7 @@ impl Engine {
         if was_replicated {
             self.services.clients.close_those_with_mail();
         }
+        self.services.end_all_transactions();
         self.services.set_duty(&self.db, duty);
     }
 
@@ -135,6 +137,10 @@ impl Engine {
         let flow = session.flow;
         self.services.clients.check_in(session);
         self.services.settle_tracking();
+        if !self.services.across.locks.is_idle() {
+            self.services.across.locks.dismiss(client);
+            self.services.settle_locks(self.db.now());
+        }
         flow
     }
 
@@ -183,7 +189,8 @@ impl Engine {
     /// it is worth calling again at once.
     pub fn expire_some(&mut self) -> bool {
         self.begin(0);
-        let has_swept = self.db.authority == Authority::Master && self.db.sweep();
+        let is_locked = |slot| self.services.across.locks.is_locked(slot);
+        let has_swept = self.db.authority == Authority::Master && self.db.sweep(is_locked);
         self.services.announce_changes(&mut self.db, None);
         self.services.serve_blocked(&mut self.db);
         self.services.settle_tracking();
@@ -255,10 +262,11 @@ impl Context<'_> {
             && (self.session.is_exempt() || self.session.permits(request))
             && (self.session.replies == Replies::On) & !self.session.is_subscribed
             && !self.services.pause.is_on(self.db.now()) & self.services.held_slots.is_none()
+            && !self.meets_lock(request)
     }
 
-    /// Answers a request that is faulty, not allowed, paused, short of memory, from a subscriber, or to get no
-    /// reply. Returns whether it did.
+    /// Answers a request that is faulty, not allowed, paused, locked out, short of memory, from a
+    /// subscriber, or to get no reply. Returns whether it did.
     #[cold]
     #[inline(never)]
     pub(crate) fn answer_with_care(
@@ -287,6 +295,9 @@ impl Context<'_> {
         if let Some(until) = paused.or(is_held.then_some(Time::NEVER)) {
             self.session.flow = Flow::Block(until);
             return false;
+        }
+        if let Some(request) = request.as_ref().filter(|request| self.meets_lock(request)) {
+            return self.await_lock(request);
         }
         match request.as_ref().map(|request| self.make_room_for(request)) {
             Some(Room::Coming) => {

@@ -9,7 +9,8 @@
 
 use std::time::Duration;
 
-use skerry_store::{Access, Evictor, Grooming, Policy, Time};
+use skerry_protocol::Slot;
+use skerry_store::{Access, Evictor, Grooming, Policy, Time, Victim};
 
 use crate::dataset::Authority;
 use crate::{Dataset, Services};
@@ -152,10 +153,10 @@ impl Services {
     fn evict_one(&mut self, db: &mut Dataset, policy: Policy) {
         let (samples, now) = (self.limits.memory.samples, db.now());
         let evictor = &mut self.eviction.evictor;
-        let Some(victim) = evictor.choose(&mut db.keyspace, policy, samples, now, &mut self.rng)
-        else {
-            return;
-        };
+        let victim = evictor.choose(&mut db.keyspace, policy, samples, now, &mut self.rng);
+        let locks = &self.across.locks;
+        let is_free = |it: &Victim| locks.is_none_held() || !locks.is_locked(Slot::of(&it.key));
+        let Some(victim) = victim.filter(is_free) else { return };
         let before = self.usage_before_credit(db);
         let shareable = db.within(victim.db, |db| db.evict(&victim.key));
         if shareable > 0 {

@@ -79,7 +79,7 @@ impl Engine {
                 services.subscriptions.publish(clients, is_sharded, message, Published::Elsewhere);
             }
             Notice::Changed { key, author } => services.tell_readers(key, author.map(client_of)),
-            Notice::Stirred { .. } => {}
+            Notice::Stirred { .. } | Notice::Granted(_) => {}
             Notice::Broadcast { prefix, key, author } => {
                 services.tracking.add_news(prefix, key, author.map(client_of));
             }

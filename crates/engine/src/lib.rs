@@ -4,6 +4,7 @@
 //! a [`Batch`] of requests. It writes replies into a buffer and the effects of writes into another,
 //! for the log. Commands about the process go back to the caller, through [`Host`].
 
+pub mod across;
 pub mod parse;
 
 mod access;
@@ -45,7 +46,7 @@ pub use batch::Batch;
 pub use bell::Bell;
 pub use client_limits::{ClientLimits, Held, OutputLimit};
 pub use clients::{ClientId, Clients, Doorbell};
-pub use commands::aborted;
+pub use commands::{aborted, sort_leaves_slot};
 pub use context::{Clock, Context, Host, HostCommand, Limits, Outcome, Request, Services};
 pub use dataset::Dataset;
 pub use digest::Digests;

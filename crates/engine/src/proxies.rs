@@ -14,6 +14,7 @@ use skerry_protocol::resp::{OwnedArgs, Protocol, Reply, content, elements};
 use skerry_protocol::{CommandError, SlotSet};
 use skerry_store::Time;
 
+use crate::across::TxId;
 use crate::blocking::Wait;
 use crate::parse::count;
 use crate::subscriptions::Topic;
@@ -179,6 +180,8 @@ pub enum Notice<'a> {
     },
     /// Any key may have changed, and none is tracked any longer.
     Everything,
+    /// A transaction that was waiting for a lock has it.
+    Granted(TxId),
 }
 
 impl<'a> Notice<'a> {
@@ -192,6 +195,7 @@ impl<'a> Notice<'a> {
             Notice::Stirred { key } => &[b"g", key],
             Notice::Broadcast { prefix, key, .. } => &[b"b", key, digits, prefix],
             Notice::Everything => &[b"e"],
+            Notice::Granted(id) => &[b"l", &id.to_bytes()],
         };
         out.push(words.len());
         words.iter().for_each(|word| out.bulk(word));
@@ -208,6 +212,7 @@ impl<'a> Notice<'a> {
             b"g" => Notice::Stirred { key: next()? },
             b"b" => Notice::Broadcast { key: next()?, author: number(next()?), prefix: next()? },
             b"e" => Notice::Everything,
+            b"l" => Notice::Granted(TxId::read(next()?)?),
             _ => return None,
         })
     }

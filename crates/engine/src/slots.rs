@@ -27,11 +27,15 @@ impl Engine {
 }
 
 impl Services {
-    /// Acts on a record of a log that is not an effect, if it is a mark or about slots.
+    /// Acts on a record of a log that is not an effect, if it is a mark, or about slots or a
+    /// transaction.
     pub(crate) fn heed(&mut self, db: &mut Dataset, record: Args<'_>) {
         let is_own = &record[0] == b"PUBLISH" && record.get(1) == Some(RESERVED_CHANNEL);
         let text = record.get(2).filter(|_| is_own);
         text.inspect(|text| self.reach_mark(db, text));
+        if let Some(text) = text.filter(|it| it.starts_with(b"*") && self.is_of_a_shard(db)) {
+            return self.across.heed(text).expect("a master's record is well formed");
+        }
         let tenure =
             text.and_then(|it| str::from_utf8(it).ok()?.strip_prefix(PREFIX)?.parse().ok());
         if let Some(tenure) = tenure.filter(|_| db.keyspace.layout() == Layout::BySlot) {
@@ -41,7 +45,7 @@ impl Services {
 
     /// Whether the request itself touches a slot that is held.
     #[inline]
-    pub(crate) fn is_held(&self, request: &Request<'_>) -> bool {
+    fn is_held(&self, request: &Request<'_>) -> bool {
         self.held_slots.as_ref().is_some_and(|held| {
             request.has_key() && held.contains(request.slot()) || request.command.is_flush()
         })

@@ -164,6 +164,17 @@ impl Subscriptions {
         count
     }
 
+    /// What [`Subscriptions::publish`] would return.
+    pub(crate) fn audience(&self, is_sharded: bool, channel: &[u8]) -> usize {
+        if is_sharded {
+            return self.subscriber_count(Topic::ShardChannel, channel);
+        }
+        let patterns = self.topics[Topic::Pattern as usize].iter();
+        let matching = patterns.filter(|(pattern, _)| glob::matches(pattern, channel));
+        self.subscriber_count(Topic::Channel, channel)
+            + matching.map(|(_, to)| head_count(to)).sum::<usize>()
+    }
+
     fn add(&mut self, client: ClientId, topic: Topic, name: &[u8], subscriber: Subscriber) {
         let subscribers = self.topics[topic as usize].entry(name.into());
         self.clients.entry(client).or_default()[topic as usize].insert(subscribers.key().clone());

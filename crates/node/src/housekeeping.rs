@@ -1,10 +1,12 @@
-//! What a node does unasked: removing expired keys, saving, and pinging its replicas.
+//! What a node does unasked: removing expired keys, saving, settling transactions, and pinging its
+//! replicas.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::node::Node;
+use crate::resolver::Resolver;
 use crate::{libraries, persistence, replication};
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -12,7 +14,8 @@ const PERIOD: Duration = Duration::from_millis(50);
 const EXPIRY_SLICE: Duration = Duration::from_micros(250);
 
 pub(crate) async fn run(node: Arc<Node>) {
-    let mut last_ping = Instant::now();
+    let (mut last_ping, mut resolver) = (Instant::now(), Resolver::default());
+    let mut last_review = last_ping;
     loop {
         let keys_are_due = {
             let core = &mut *node.lock().await;
@@ -22,6 +25,10 @@ pub(crate) async fn run(node: Arc<Node>) {
             persistence::tend(&node, core);
             libraries::reconcile(&node, core);
             core.engine.review_clients();
+            if last_review.elapsed() >= PERIOD {
+                last_review = Instant::now();
+                resolver.tend(&node, core);
+            }
             node.has_progressed.store(true, Ordering::Relaxed);
             node.key_count.store(core.engine.db.keyspace.key_count() as u64, Ordering::Relaxed);
             node.take_checkup(core);

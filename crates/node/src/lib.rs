@@ -22,6 +22,7 @@ mod node;
 mod persistence;
 mod relay;
 mod replication;
+mod resolver;
 pub mod rules;
 mod service;
 mod settings;

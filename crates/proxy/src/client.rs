@@ -160,15 +160,21 @@ impl Client {
 
     #[inline]
     fn screen(&mut self) -> Step {
-        let (mailbox, first) = (self.mailbox.clone(), self.next);
+        let (proxy, mailbox, first) = (self.proxy.clone(), self.mailbox.clone(), self.next);
         let is_unsharded = self.proxy.router.borrow().is_unsharded;
         let (author, wants_replica) =
             (self.proxy.first_author + self.id.number, self.read_from == ReadFrom::Replica);
         let (step, passing, is_watching) = self.at_desk(|desk, batch| {
             desk.resume();
             let passing = (desk.manner(), desk.sender(author));
-            let step = Screening { desk, batch, is_unsharded, at: first }
-                .step(&mut mailbox.round.borrow_mut(), wants_replica);
+            let step = Screening {
+                desk,
+                batch,
+                is_unsharded,
+                scripts: &proxy.scripts.borrow(),
+                at: first,
+            }
+            .step(&mut mailbox.round.borrow_mut(), wants_replica);
             (step, passing, desk.watched().len() > 0)
         });
         (self.manner, self.sender) = passing;

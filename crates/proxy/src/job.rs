@@ -1,11 +1,14 @@
 //! What has to be done for a request. It follows from the command table.
 
-use skerry_protocol::Slot;
+use skerry_engine::sort_leaves_slot;
 use skerry_protocol::command::{
-    AclCommand, Command, CommandId, ConnectionCommand, CrossSlot, DiagnosticCommand, Flags,
-    KeyCommand, Merge, Route, ScriptCommand, ServerCommand, StreamCommand, TransactionCommand,
+    AclCommand, Command, CommandId, ConnectionCommand, DiagnosticCommand, Flags, KeyCommand, Merge,
+    Route, ScriptCommand, ServerCommand, StreamCommand, TransactionCommand,
 };
 use skerry_protocol::resp::Args;
+use skerry_protocol::{Slot, hash_tag};
+
+use crate::scripts::Scripts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Job {
@@ -15,11 +18,9 @@ pub(crate) enum Job {
     Forward(Option<Slot>),
     /// The same, but it may have to wait.
     Block(Option<Slot>),
-    /// Each slot's master does its part.
-    Split(Merge),
-    /// Its keys are in several slots, and it cannot be split.
-    CrossSlot,
-    /// It is about every key.
+    /// It needs several slots, or may. It may have to wait too.
+    Across,
+    /// It reads every key.
     Keyspace(Merge),
     Scan,
     /// It is about the scripts or functions that every master has.
@@ -42,19 +43,23 @@ pub(crate) enum Job {
 
 impl Job {
     #[inline]
-    pub(crate) fn of(command: &Command, args: Args<'_>, is_unsharded: bool) -> Job {
+    pub(crate) fn of(
+        command: &Command,
+        args: Args<'_>,
+        is_unsharded: bool,
+        scripts: &Scripts,
+    ) -> Job {
         if command.keys.is_empty() || is_subscription(command) {
             return Job::without_keys(command, args, is_unsharded);
         }
-        let slot = match (command.slot(args), command.route) {
+        let slot = match command.slot(args) {
             _ if command.id == CommandId::Transaction(TransactionCommand::Watch) => {
                 return Job::Watch;
             }
+            slot if is_unsharded => slot.ok().flatten(),
             // If its keys cannot be found it is malformed, and any node can say how.
-            (Ok(slot), _) => slot,
-            _ if is_unsharded => None,
-            (Err(CrossSlot), Route::SplitByKeys(merge)) => return Job::Split(merge),
-            (Err(CrossSlot), _) => return Job::CrossSlot,
+            Ok(slot) if !may_wander(command, args, scripts) => slot,
+            _ => return Job::Across,
         };
         if may_block(command, args) { Job::Block(slot) } else { Job::Forward(slot) }
     }
@@ -90,6 +95,7 @@ impl Job {
 
             (Key(_), _) if is_unsharded => Job::Forward(None),
             (Key(KeyCommand::Scan), _) => Job::Scan,
+            _ if command.is_flush() => Job::Across,
             (Key(_), Route::AllShards(merge)) => Job::Keyspace(merge),
             (Script(ScriptKill | FunctionKill | FunctionStats), Route::AllShards(merge)) => {
                 Job::Masters(merge)
@@ -115,8 +121,17 @@ fn is_subscription(command: &Command) -> bool {
     command.has(Flags::PUBSUB) && command.name.ends_with("subscribe")
 }
 
+/// Whether a request whose keys share a slot may touch keys of other slots. A hash tag is taken as
+/// its author's word that a script does not.
 #[inline]
-fn may_block(command: &Command, args: Args<'_>) -> bool {
+fn may_wander(command: &Command, args: Args<'_>, scripts: &Scripts) -> bool {
+    let CommandId::Script(script) = command.id else { return sort_leaves_slot(command, args) };
+    let is_tagged = |at| hash_tag(&args[at]) != &args[at];
+    !command.key_positions(args).any(is_tagged) && !scripts.is_confined(script, args)
+}
+
+#[inline]
+pub(crate) fn may_block(command: &Command, args: Args<'_>) -> bool {
     use StreamCommand::{Read, ReadGroup};
 
     command.has(Flags::BLOCKING)
@@ -142,7 +157,8 @@ mod tests {
         for command in all().filter(|command| command.has(Flags::WRITE | Flags::READONLY)) {
             let args = OwnedArgs::new(&[command.name, "1", "1", "1", "1", "1", "1", "1"]);
             for is_unsharded in [false, true] {
-                let is_local = Job::of(command, args.args(), is_unsharded) == Job::Local;
+                let is_local =
+                    Job::of(command, args.args(), is_unsharded, &Scripts::default()) == Job::Local;
                 assert_eq!(is_local, command.name == "lolwut", "{}", command.name);
             }
         }
@@ -156,7 +172,8 @@ mod tests {
             .chain(["client reply off", "hello 3", "skerry.proxy", "save", "replicaof no one"])
         {
             let args = OwnedArgs::new(&request.split(' ').collect::<Vec<_>>());
-            let job = Job::of(resolve(args.args()).unwrap(), args.args(), true);
+            let job =
+                Job::of(resolve(args.args()).unwrap(), args.args(), true, &Scripts::default());
             assert!(!matches!(job, Job::Forward(_)), "{request}");
         }
     }

@@ -31,6 +31,7 @@ pub(crate) struct Meters {
     retries: Cell<u64>,
     failures: [Cell<u64>; Failure::ALL.len()],
     pub(crate) links_lost: Cell<u64>,
+    pub(crate) transactions: Cell<u64>,
     is_ready: Arc<AtomicBool>,
 }
 
@@ -148,6 +149,12 @@ impl Proxy {
         metrics
             .counter("skerry_proxy_retries", "Requests tried again since a shard was unavailable")
             .is(meters.retries.get());
+        metrics
+            .counter(
+                "skerry_proxy_cross_slot",
+                "Commands and transactions that were not for one slot",
+            )
+            .is(meters.transactions.get());
         let failures = Failure::ALL.map(|it| (it.name(), meters.failures[it as usize].get()));
         metrics
             .counter("skerry_proxy_failures", "Errors given in place of a node's reply")

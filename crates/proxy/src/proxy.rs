@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use skerry_access::Access;
+use skerry_engine::across::TxId;
 use skerry_engine::{Engine, Notice, Sender};
 use skerry_net::cluster::{Error, Sentinels, TopologyWatch};
 use skerry_net::trust::{Seats, Trust};
@@ -18,6 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::ProxySettings;
+use crate::across::Coordinator;
 use crate::link::{Lane, Link, TICK};
 use crate::monitoring::Meters;
 use crate::router::Router;
@@ -35,6 +37,7 @@ pub(crate) struct Proxy {
     pub(crate) sentinels: OnceCell<Sentinels>,
     pub(crate) front: RefCell<Engine>,
     pub(crate) router: RefCell<Router>,
+    pub(crate) coordinator: Coordinator,
     pub(crate) scripts: RefCell<Scripts>,
     pub(crate) waits: RefCell<Waits>,
     /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes hands.
@@ -54,8 +57,17 @@ impl Proxy {
         front.services.clients.limits = settings.client_limits();
         front.services.users.access = access.clone();
         front.services.users.patience = settings.shard_timeout.0;
+        let id = NodeId::random();
+        let coordinator = Coordinator::new(
+            TxId(u128::from_be_bytes(*id.0.first_chunk().expect("it has 20 bytes"))),
+            settings.shard_timeout.0,
+            settings.cross_shard_fetch_limit.0.try_into().unwrap_or(usize::MAX),
+            settings.engine_limits(),
+            access.clone(),
+        );
         Proxy {
-            id: NodeId::random(),
+            id,
+            coordinator,
             access,
             password: RefCell::default(),
             sentinels: OnceCell::new(),
@@ -83,6 +95,7 @@ impl Proxy {
         while topology.changed().await.is_ok() {
             let Some(topology) = topology.borrow_and_update().clone() else { continue };
             self.access.follow(&topology.catalog);
+            self.scripts.borrow_mut().follow(&topology.catalog);
             self.front.borrow_mut().services.follow_users();
             let moved = self.router.borrow_mut().follow(topology, &self);
             if !moved.is_empty() {
@@ -98,6 +111,11 @@ impl Proxy {
         loop {
             sleep(TICK).await;
             self.router.borrow().links().for_each(|link| link.tick(patience));
+            if self.coordinator.is_busy() {
+                let router = self.router.borrow();
+                let queues = router.masters().filter_map(|it| it.link(Lane::Control).open());
+                queues.for_each(|mut queue| queue.beat());
+            }
             self.review_readiness();
             self.front.borrow_mut().review_clients();
         }
@@ -142,6 +160,7 @@ impl Proxy {
                 self.waits.borrow().signal(key)
             }
             Notice::Everything => self.signal_keys_of(node),
+            Notice::Granted(id) => self.coordinator.hear_of_grant(id),
             Notice::Message { .. } | Notice::Broadcast { .. } => {}
         }
     }

@@ -12,6 +12,7 @@ use skerry_protocol::{Address, Incarnation, Member, NodeId, Shard, Slot, SlotSet
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, spawn_local};
 
+use crate::across::Routes;
 use crate::line::Line;
 use crate::link::{Lane, Link};
 use crate::proxy::Proxy;
@@ -19,6 +20,7 @@ use crate::proxy::Proxy;
 #[derive(Default)]
 pub(crate) struct Router {
     pub(crate) topology: Arc<Topology>,
+    pub(crate) routes: Rc<Routes>,
     /// Every node that is in a shard. A replica's links are ready for when it is promoted.
     peers: Vec<Rc<Peer>>,
     /// The shards that own slots.
@@ -54,6 +56,12 @@ impl Router {
     #[inline]
     pub(crate) fn master(&self, slot: Option<Slot>) -> Option<&Rc<Peer>> {
         self.owner(slot).map(|owner| &owner.master)
+    }
+
+    /// A shard that has given away its last slot may still have a transaction to finish.
+    pub(crate) fn master_of(&self, shard: &str) -> Option<&Rc<Peer>> {
+        let master = self.topology.shard(shard)?.master.node;
+        self.peers.iter().find(|peer| peer.id == master)
     }
 
     /// The same `choice` gives the same replica, so that a client does not see time go back.
@@ -118,7 +126,7 @@ impl Router {
             self.add_owner(&topology, shard, first);
         }
         former.peers.iter().for_each(|peer| peer.close());
-        self.topology = topology;
+        (self.routes, self.topology) = (Routes::of(&topology).into(), topology);
 
         tell_of_masters(&former.topology, &self.topology);
         // A master at a new address has new links, and so has forgotten what it was to tell of.

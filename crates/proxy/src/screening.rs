@@ -10,6 +10,7 @@ use skerry_store::Time;
 
 use crate::job::{Job, suits_replica};
 use crate::round::Round;
+use crate::scripts::Scripts;
 use crate::wire::FLUSH_BYTES;
 
 /// What a visit to the front has come to.
@@ -34,6 +35,7 @@ pub(crate) struct Screening<'a, 'd> {
     pub(crate) desk: &'a mut Desk<'d>,
     pub(crate) batch: &'a Batch,
     pub(crate) is_unsharded: bool,
+    pub(crate) scripts: &'a Scripts,
     /// The index of the next request.
     pub(crate) at: usize,
 }
@@ -59,7 +61,10 @@ impl Screening<'_, '_> {
         }
         let (command, args) =
             (self.desk.runnable(self.batch, self.at), self.batch.requests.get(self.at));
-        Some((command.map_or(Job::Local, |it| Job::of(it, args, self.is_unsharded)), command))
+        Some((
+            command.map_or(Job::Local, |it| Job::of(it, args, self.is_unsharded, self.scripts)),
+            command,
+        ))
     }
 
     fn answer(&mut self) -> Step {

@@ -4,10 +4,14 @@
 //! shard has seen it, so the proxy hands it to any other before the first such call.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use ahash::HashMap;
+use ahash::{HashMap, HashSet};
+use skerry_protocol::Catalog;
 use skerry_protocol::command::ScriptCommand;
 use skerry_protocol::resp::Args;
+
+use crate::confinement::{is_confined, strings};
 
 /// A node forgets scripts that came by `EVAL` sooner than this.
 const MAX_SCRIPTS: usize = 1024;
@@ -18,36 +22,78 @@ pub(crate) type Digest = [u8; 40];
 
 #[derive(Default)]
 pub(crate) struct Scripts {
-    texts: HashMap<Digest, Vec<u8>>,
+    /// Each with whether it is [confined](crate::confinement).
+    by_digest: HashMap<Digest, (Rc<[u8]>, bool)>,
+    by_text: HashMap<Rc<[u8]>, bool>,
     /// Oldest first.
     order: VecDeque<Digest>,
     bytes: usize,
+    /// In lower case, whatever could be the name of a function of confined libraries alone.
+    confined_functions: HashSet<Vec<u8>>,
+    catalog_revision: Option<u64>,
 }
 
 impl Scripts {
     /// Keeps the script that a request brings, if it brings one.
     pub(crate) fn learn(&mut self, command: ScriptCommand, args: Args<'_>) {
-        let text = match command {
-            ScriptCommand::Eval | ScriptCommand::EvalRo => &args[1],
-            ScriptCommand::ScriptLoad => &args[2],
-            _ => return,
-        };
-        let digest = sha1_smol::Sha1::from(text).digest().to_string();
-        let digest = digest.as_bytes().try_into().expect("a digest has 40 digits");
-        if self.texts.contains_key(&digest) {
-            return;
-        }
-        self.texts.insert(digest, text.to_vec());
-        self.order.push_back(digest);
-        self.bytes += text.len();
-        while self.order.len() > MAX_SCRIPTS || self.bytes > MAX_BYTES {
-            let oldest = self.order.pop_front().and_then(|digest| self.texts.remove(&digest));
-            self.bytes -= oldest.expect("both list every script").len();
+        match command {
+            ScriptCommand::Eval | ScriptCommand::EvalRo => self.keep(&args[1]),
+            ScriptCommand::ScriptLoad => self.keep(&args[2]),
+            _ => {}
         }
     }
 
-    pub(crate) fn text(&self, digest: &Digest) -> Option<&[u8]> {
-        self.texts.get(digest).map(Vec::as_slice)
+    pub(crate) fn keep(&mut self, text: &[u8]) {
+        if self.by_text.contains_key(text) {
+            return;
+        }
+        let digest = sha1_smol::Sha1::from(text).digest().to_string();
+        let digest = digest.as_bytes().try_into().expect("a digest has 40 digits");
+        let (text, is_confined) = (Rc::<[u8]>::from(text), is_confined(text));
+        self.bytes += text.len();
+        self.by_digest.insert(digest, (text.clone(), is_confined));
+        self.by_text.insert(text, is_confined);
+        self.order.push_back(digest);
+        while self.order.len() > MAX_SCRIPTS || self.bytes > MAX_BYTES {
+            let oldest = self.order.pop_front().and_then(|digest| self.by_digest.remove(&digest));
+            let (text, _) = oldest.expect("both list every script");
+            self.bytes -= text.len();
+            self.by_text.remove(&text);
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        let Scripts { confined_functions, catalog_revision, .. } = std::mem::take(self);
+        *self = Scripts { confined_functions, catalog_revision, ..Scripts::default() };
+    }
+
+    pub(crate) fn text(&self, digest: &Digest) -> Option<&Rc<[u8]>> {
+        self.by_digest.get(digest).map(|(text, _)| text)
+    }
+
+    pub(crate) fn follow(&mut self, catalog: &Catalog) {
+        if self.catalog_revision.replace(catalog.revision) == Some(catalog.revision) {
+            return;
+        }
+        let codes = catalog.libraries().filter_map(|(_, digits)| hex::decode(digits).ok());
+        let (confined, others): (Vec<_>, Vec<_>) = codes.partition(|code| is_confined(code));
+        let names = |codes: &[Vec<u8>]| -> HashSet<_> {
+            codes.iter().flat_map(|code| strings(code)).map(<[u8]>::to_ascii_lowercase).collect()
+        };
+        self.confined_functions = names(&confined).difference(&names(&others)).cloned().collect();
+    }
+
+    /// Whether the code that a request runs is known to touch only the keys that it is given.
+    pub(crate) fn is_confined(&self, command: ScriptCommand, args: Args<'_>) -> bool {
+        use ScriptCommand::*;
+
+        match command {
+            Eval | EvalRo => {
+                self.by_text.get(&args[1]).copied().unwrap_or_else(|| is_confined(&args[1]))
+            }
+            FCall | FCallRo => self.confined_functions.contains(&args[1].to_ascii_lowercase()),
+            _ => named_by(command, args).all(|it| self.by_digest.get(&it).is_some_and(|it| it.1)),
+        }
     }
 }
 

@@ -82,6 +82,11 @@ skerry_net::server_settings! {
         client_query_buffer_limit: ByteSize = "1gb", fixed;
         /// The most replies held for one client. A reply that cannot fit becomes an error.
         client_reply_buffer_limit: ByteSize = "1gb", fixed;
+        /// The most bytes of values that are fetched for one command, script or transaction whose
+        /// keys are on different shards.
+        cross_shard_fetch_limit: ByteSize = "64mb", fixed;
+        /// The most memory for a script whose keys are on different shards.
+        lua_memory_limit: ByteSize = "1gb", fixed;
         /// The most keys that are remembered for client-side caches.
         tracking_table_max_keys: NonZeroUsize = "1000000", fixed;
     }
@@ -104,6 +109,7 @@ impl ProxySettings {
             ("proto-max-bulk-len", self.proto_max_bulk_len),
             ("client-query-buffer-limit", self.client_query_buffer_limit),
             ("client-reply-buffer-limit", self.client_reply_buffer_limit),
+            ("lua-memory-limit", self.lua_memory_limit),
         ] {
             ensure!(limit >= SMALLEST_LIMIT, "`{name}` must be at least 1mb");
         }
@@ -143,11 +149,14 @@ impl ProxySettings {
         }
     }
 
-    /// The front holds no data and runs no script, so only its limits on clients matter.
+    /// Those of the front, and of the scratch engines.
     pub(crate) fn engine_limits(&self) -> Limits {
         Limits {
             tracked_keys: self.tracking_table_max_keys.get(),
             transaction_len: self.client_query_buffer_limit.0 as usize,
+            string_len: self.request_limits().argument,
+            script_memory: self.lua_memory_limit.0.min(isize::MAX as u64) as usize,
+            busy_after: self.shard_timeout.0,
             ..Limits::default()
         }
     }

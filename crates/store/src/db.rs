@@ -207,11 +207,23 @@ impl Db {
         self.schedule.first().map_or(Time::NEVER, |(deadline, _)| deadline)
     }
 
-    /// Returns some of the keys that are past their deadline or have an element that is, the
-    /// earliest of all first. The caller must remove or edit each. Call it until [`Db::next_deadline`] is in the future.
-    pub fn sweep(&mut self, now: Time) -> Vec<Vec<u8>> {
-        let Some((_, index)) = self.schedule.first() else { return Vec::new() };
-        self.change_table(index, |table| table.sweep(now))
+    /// The slot that is next to be swept, and its deadline. One table counts as the first slot.
+    pub fn most_overdue(
+        &self,
+        now: Time,
+        is_exempt: impl Fn(Slot) -> bool,
+    ) -> Option<(Time, Slot)> {
+        let entries =
+            std::iter::successors(self.schedule.first(), |&it| self.schedule.after(Some(it)));
+        let due = entries.take_while(|(deadline, _)| deadline.has_passed(now));
+        due.map(|(at, index)| (at, Slot::wrapping(index as u16)))
+            .find(|&(_, slot)| !is_exempt(slot))
+    }
+
+    /// Returns some of a slot's keys that are past their deadline or have an element that is, the
+    /// earliest first. The caller must remove or edit each.
+    pub fn sweep_slot(&mut self, slot: Slot, now: Time) -> Vec<Vec<u8>> {
+        self.change_table(slot.index(), |table| table.sweep(now))
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -209,8 +209,8 @@ fn a_scan_returns_once_each_key_that_exists_throughout() {
 fn sweeping_finds_every_key_that_is_due_and_no_other() {
     for_each_seed(|mut pair| {
         for now in (100..=1000).step_by(100).map(Time) {
-            while pair.store[0].next_deadline().has_passed(now) {
-                for name in pair.store[0].sweep(now) {
+            while let Some((_, slot)) = pair.store[0].most_overdue(now, |_| false) {
+                for name in pair.store[0].sweep_slot(slot, now) {
                     assert!(pair.model[0][&name].1.unwrap() < now);
                     pair.remove(0, &name);
                 }

@@ -35,6 +35,7 @@ pub(crate) use client::describe as describe_clients;
 use skerry_protocol::CommandError;
 use skerry_protocol::command::{CommandId, Flags, StringCommand, reply_command};
 use skerry_protocol::resp::Reply;
+pub use sort::sort_leaves_slot;
 pub use transaction::aborted;
 pub(crate) use transaction::{Transaction, is_never_queued};
 
@@ -85,6 +86,7 @@ pub(crate) fn dispatch_out_of_line(
         CommandId::Server(command) => host.serve(HostCommand::Server(command), cx, req.args),
         CommandId::Cluster(command) => host.serve(HostCommand::Cluster(command), cx, req.args),
         CommandId::Proxy(command) => crate::proxies::run(command, cx, req),
+        CommandId::Across(command) => crate::across::run(command, cx, req, host),
         CommandId::Sentinel(_) => Err("ERR only a sentinel answers this command".into()),
     }
 }

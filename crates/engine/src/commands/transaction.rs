@@ -24,6 +24,7 @@ pub(crate) struct Transaction {
     /// On a sharded node, the slot of its keys so far.
     pub(crate) slot: Result<Option<Slot>, CrossSlot>,
     pub(crate) has_flush: bool,
+    pub(crate) is_about_every_key: bool,
     /// A request could not be queued, so none will run.
     pub(crate) is_spoiled: bool,
 }
@@ -61,6 +62,7 @@ impl Transaction {
             flags: Flags::empty(),
             slot: Ok(None),
             has_flush: false,
+            is_about_every_key: false,
             is_spoiled: false,
         }
     }
@@ -89,6 +91,7 @@ impl Context<'_> {
                 }
                 transaction.flags |= self.services.flags_of(req);
                 transaction.has_flush |= req.command.is_flush();
+                transaction.is_about_every_key |= req.command.is_about_every_key();
                 if is_sharded && req.has_key() {
                     let is_same = transaction.slot.is_ok_and(|s| s.is_none_or(|s| s == req.slot()));
                     transaction.slot = if is_same { Ok(Some(req.slot())) } else { Err(CrossSlot) };
@@ -132,6 +135,42 @@ impl Context<'_> {
         }
     }
 
+    pub(crate) fn has_touched_watch(&mut self) -> bool {
+        // Expiring is a change, whether or not anyone has noticed yet.
+        for (db, key) in self.services.watches.keys_of(self.session.watcher) {
+            self.db.within(*db, |db| db.find(db.key(key)));
+        }
+        self.services.announce_changes(self.db, Some(self.session.author));
+        // Watches that a proxy has lost, with a connection or with a master, may have missed a change.
+        let (watches, watcher) = (&self.services.watches, self.session.watcher);
+        watches.is_touched(watcher) || watches.keys_of(watcher).len() < self.session.watched
+    }
+
+    /// Runs and answers all the requests in the buffer of `queued`, which must be valid.
+    pub(crate) fn run_queued(&mut self, queued: &mut Batch, caller: Caller, host: &mut dyn Host) {
+        self.session.caller = caller;
+        let limit = self.services.limits.reply_len();
+        while queued.requests.buffered() > 0 {
+            queued.fill().expect("they were parsed before they were queued");
+            for index in 0..queued.len() {
+                self.db.raw().look_ahead(queued.hashes(), index);
+                let request = queued.request(index).expect("it resolved before it was queued");
+                let start = self.reply.bytes.len();
+                let allowed = self.authorize_again(&request);
+                if let Err(error) = allowed.and_then(|()| self.call(&request, host)) {
+                    self.fail(&error);
+                }
+                // It has run all the same, and a reply no longer than the error is as cheap to keep.
+                if start > limit && self.reply.bytes.len() > start + REPLY_TOO_LONG.len() {
+                    self.reply.bytes.truncate(start);
+                    self.reply.error(REPLY_TOO_LONG);
+                }
+            }
+            queued.consume(queued.len());
+        }
+        self.session.caller = Caller::Client;
+    }
+
     pub(crate) fn end_transaction(&mut self) -> Option<Box<Transaction>> {
         self.services.watches.unwatch(self.session.watcher);
         self.session.transaction.take()
@@ -168,15 +207,7 @@ fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
         cx.end_transaction();
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
-    // Expiring is a change, whether or not anyone has noticed yet.
-    for (db, key) in cx.services.watches.keys_of(cx.session.watcher) {
-        cx.db.within(*db, |db| db.find(db.key(key)));
-    }
-    cx.services.announce_changes(cx.db, Some(cx.session.author));
-    // Watches that a proxy has lost, with a connection or with a master, may have missed a change.
-    let (watches, watcher) = (&cx.services.watches, cx.session.watcher);
-    let is_touched =
-        watches.is_touched(watcher) || watches.keys_of(watcher).len() < cx.session.watched;
+    let is_touched = cx.has_touched_watch();
     let mut transaction = cx.end_transaction().expect("it is in a transaction");
     // The node's role may have changed since the commands were queued.
     let slot = transaction.slot.map_err(|error| error.to_string())?;
@@ -190,26 +221,6 @@ fn exec(cx: &mut Context<'_>, host: &mut dyn Host) -> Outcome {
     }
 
     cx.reply.array(transaction.len);
-    cx.session.caller = Caller::Transaction;
-    let (queued, limit) = (&mut transaction.queued, cx.services.limits.reply_len());
-    while queued.requests.buffered() > 0 {
-        queued.fill().expect("they were parsed before they were queued");
-        for index in 0..queued.len() {
-            cx.db.raw().look_ahead(queued.hashes(), index);
-            let request = queued.request(index).expect("it resolved before it was queued");
-            let start = cx.reply.bytes.len();
-            if let Err(error) = cx.authorize_again(&request).and_then(|()| cx.call(&request, host))
-            {
-                cx.fail(&error);
-            }
-            // It has run all the same, and a reply no longer than the error is as cheap to keep.
-            if start > limit && cx.reply.bytes.len() > start + REPLY_TOO_LONG.len() {
-                cx.reply.bytes.truncate(start);
-                cx.reply.error(REPLY_TOO_LONG);
-            }
-        }
-        queued.consume(queued.len());
-    }
-    cx.session.caller = Caller::Client;
+    cx.run_queued(&mut transaction.queued, Caller::Transaction, host);
     Ok(())
 }

@@ -17,6 +17,7 @@ mod shebang;
 mod vm;
 mod watch;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use sharing::LibraryChanges;
@@ -24,11 +25,14 @@ use skerry_protocol::command::{CommandId, Flags, ScriptCommand, reply_help};
 pub use watch::{Answered, Missed, ScriptWatch};
 
 use self::cache::Cache;
-use self::library::{Libraries, Patience};
+use self::library::{Libraries, Library, Patience};
 use self::shebang::ScriptFlags;
 use self::vm::Vm;
 use crate::parse::keyword;
 use crate::{Context, Engine, Host, Outcome, Request, Services};
+
+/// Past this many, a scratch engine forgets the libraries that it has loaded.
+const MAX_BORROWED: usize = 64;
 
 /// A node's scripts and libraries, and the interpreter that they share.
 #[derive(Default)]
@@ -37,6 +41,8 @@ pub(crate) struct Scripts {
     vm: Option<Arc<Vm>>,
     cache: Cache,
     libraries: Libraries,
+    /// On a scratch engine, those that it has had lately, by their code.
+    borrowed: BTreeMap<Vec<u8>, Arc<Library>>,
     sharing: sharing::Sharing,
     watch: Arc<ScriptWatch>,
     buffers: run::Buffers,
@@ -110,6 +116,28 @@ impl Services {
         let exempt = ScriptFlags::NO_WRITES | ScriptFlags::ALLOW_OOM;
         let may_grow = declared.is_some_and(|flags| !flags.intersects(exempt));
         req.command.flags | if may_grow { Flags::DENYOOM } else { Flags::empty() }
+    }
+
+    /// The code of the library that has a function.
+    pub(crate) fn library_with(&self, function: &[u8]) -> Option<&[u8]> {
+        let (name, mut all) = (function.to_ascii_lowercase(), self.scripts.libraries.iter());
+        all.find(|library| library.functions.contains_key(&name)).map(|library| &*library.code)
+    }
+
+    /// Gives a scratch engine just these libraries. One that does not load is left out.
+    pub(crate) fn borrow_libraries(&mut self, codes: &BTreeSet<Vec<u8>>) {
+        self.scripts.libraries = Libraries::default();
+        if self.scripts.borrowed.len() > MAX_BORROWED {
+            self.scripts.borrowed.clear();
+        }
+        for code in codes {
+            let known = self.scripts.borrowed.get(code).cloned();
+            let load = || Library::load(&self.vm(), code, Patience::Endless).ok().map(Arc::new);
+            if let Some(library) = known.or_else(load) {
+                self.scripts.borrowed.entry(code.clone()).or_insert_with(|| library.clone());
+                _ = self.scripts.libraries.replace(library);
+            }
+        }
     }
 
     /// What scripts take up, under the names that `INFO` uses.

@@ -7,13 +7,14 @@ use mlua::{Lua, LuaString, RegistryKey, Value, Variadic};
 use scoped_tls_hkt::{ReborrowMut, scoped_thread_local};
 use skerry_protocol::command::{Command, Flags, Unresolved, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, Protocol, Reply};
-use skerry_protocol::{CommandError, Slot};
+use skerry_protocol::{CommandError, Slot, SlotRange};
 
 use super::convert::ReplyWriter;
 use super::libs::LibraryState;
 use super::shebang::ScriptFlags;
 use super::vm::{Origin, Raised, Vm};
 use super::watch::{Busy, Counts};
+use crate::across::Reach;
 use crate::memory::OUT_OF_MEMORY;
 use crate::session::Caller;
 use crate::{Context, Flow, Host, Outcome, Request, is_refusal};
@@ -163,7 +164,7 @@ impl Program {
     ) -> Outcome<bool> {
         let is_asked_to_read = command.has(Flags::READONLY);
         let Some(flags) = self.flags else { return Ok(is_asked_to_read) };
-        if flags.contains(ScriptFlags::NO_CLUSTER) && cx.is_sharded() {
+        if flags.contains(ScriptFlags::NO_CLUSTER) && cx.is_sharded() && !cx.db.reach.is_wide() {
             return Err("ERR Can not run script on cluster, 'no-cluster' flag is set.".into());
         }
         if flags.contains(ScriptFlags::NO_WRITES) {
@@ -254,23 +255,8 @@ impl Run<'_> {
         if !duty.admits(command.flags, None, false) {
             return Err(self.host.refuse(duty, None));
         }
-        if request.has_key() && self.cx.is_sharded() {
-            let slot = request.slot();
-            // Never `MOVED`, which would invite the client to run the whole script again.
-            if !duty.admits(command.flags, Some(slot), self.cx.session.accepts_stale) {
-                return Err(
-                    "ERR Script attempted to access a non local key in a cluster node".into()
-                );
-            }
-            let may_cross = |flags: ScriptFlags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
-            if *self.state.slot.get_or_insert(slot) != slot
-                && !self.program.flags.is_none_or(may_cross)
-            {
-                return Err(CROSS_SLOT.into());
-            }
-        }
-        if self.cx.services.is_held(request) {
-            return Err("ERR Script attempted to access a slot that is changing hands".into());
+        if self.cx.is_sharded() && !self.cx.db.reach.is_wide() {
+            self.admit_slot(request)?;
         }
         if command.has(Flags::WRITE) && !self.state.has_written {
             self.cx.services.pass(command.flags)?;
@@ -287,11 +273,43 @@ impl Run<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn admit_slot(&mut self, request: &Request<'_>) -> Outcome {
+        const IN_USE: &str =
+            "ERR Script attempted to access a slot that is locked or changing hands";
+
+        let (command, services) = (request.command, &*self.cx.services);
+        if !request.has_key() {
+            let is_barred = command.is_flush()
+                && !SlotRange::ALL.slots().all(|slot| services.may_touch(slot, command));
+            return if is_barred { Err(IN_USE.into()) } else { Ok(()) };
+        }
+        let slot = request.slot();
+        // Never `MOVED`, which would invite the client to run the whole script again.
+        if !services.duty.admits(command.flags, Some(slot), self.cx.session.accepts_stale) {
+            return Err("ERR Script attempted to access a non local key in a cluster node".into());
+        }
+        let may_cross = |flags: ScriptFlags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
+        if *self.state.slot.get_or_insert(slot) != slot && !self.program.flags.is_none_or(may_cross)
+        {
+            return Err(CROSS_SLOT.into());
+        }
+        services.may_touch(slot, command).then_some(()).ok_or(IN_USE.into())
+    }
+
     fn tick(&mut self) -> bool {
         let (services, state) = (&*self.cx.services, &mut *self.state);
         let (watch, elapsed) =
             (&services.scripts.watch, (services.clock)().saturating_sub(state.started));
         let is_overdue = elapsed >= services.limits.busy_after;
+        if self.cx.db.reach.is_in_vain() {
+            return true;
+        }
+        // Nothing that it has done there counts yet, so it is simply stopped.
+        if let Reach::Scratch(known) = &mut self.cx.db.reach {
+            known.is_overdue |= is_overdue;
+            return known.is_overdue;
+        }
         if !state.is_long && (elapsed >= LONG || is_overdue) {
             state.is_long = true;
             watch.begin();

@@ -130,6 +130,7 @@ fn cluster(view: &View<'_>, info: &mut Info) {
     info.field("cluster_enabled", u8::from(view.server.settings.cluster_enabled));
     if view.server.settings.cluster_enabled {
         view.server.moving.report(info);
+        info.fields(view.services.transaction_counts());
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::{CATCH_UP, SCRIPT, SEAL};
-use crate::log::{FollowerId, Reign};
+use crate::log::{FollowerId, Position, Reign};
 use crate::node::{Core, Identity, Node};
 use crate::persistence::walk_snapshot;
 use crate::replication::{Credentials, Spool, read_line};
@@ -29,6 +29,7 @@ const HELD_PATIENCE: Duration = Duration::from_secs(1);
 /// The slots are held once a round of catching up is this quick, or after so many rounds.
 const QUICK_ROUND: Duration = Duration::from_millis(2);
 const MAX_ROUNDS: usize = 50;
+const DRAIN_PAUSE: Duration = Duration::from_millis(1);
 const READ_SIZE: u64 = 64 * 1024;
 /// Each attempt waits this much longer than the last before it begins, up to the longest.
 const PAUSE_STEP: Duration = Duration::from_millis(100);
@@ -116,19 +117,32 @@ impl<'a> Export<'a> {
             }
         }
 
-        let end = {
+        {
             let mut core = self.lock().await?;
             core.engine.hold_slots(Some(self.migration.slots.clone()));
             core.server.moving.holding = Some(self.migration.attempt);
-            core.server.position
-        };
+        }
         let seal = async {
+            let end = self.drain().await?;
             self.forward(&mut tail, end.offset, &mut link).await?;
             link.ask(&["PING", SEAL]).await?;
             // This also shows that no earlier master is still reading the slots on a lease.
             self.node.log.committed(end).await.map_err(|why| anyhow!(why))
         };
         timeout(HELD_PATIENCE, seal).await.context("the last of it took too long")?
+    }
+
+    /// Waits for the transactions that have locked the slots. Returns where the log then ends.
+    async fn drain(&self) -> Result<Position> {
+        loop {
+            {
+                let core = self.lock().await?;
+                if core.engine.may_hand_over(&self.migration.slots) {
+                    return Ok(core.server.position);
+                }
+            }
+            sleep(DRAIN_PAUSE).await;
+        }
     }
 
     /// The engine, unless the attempt is over.
@@ -176,6 +190,7 @@ impl<'a> Export<'a> {
             let (slots, read) = (&self.migration.slots, core.server.position.offset);
             let keys =
                 slots.iter().map(|slot| core.engine.db.keyspace[0].slot_len(slot) as u64).sum();
+            core.engine.set_exporting(Some(slots.clone()));
             let (node, exported, dir) =
                 (self.node.clone(), exported.clone(), core.server.settings.dir.clone());
             let spool = Spool::begin(&dir, |sink| {

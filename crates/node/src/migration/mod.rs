@@ -58,6 +58,9 @@ pub(crate) fn follow_topology(
     let Core { engine, server } = core;
     let is_over = |attempt: &mut Attempt| topology.running(*attempt).is_none();
     server.moving.importing.take_if(is_over);
+    if server.moving.exporting.take_if(is_over).is_some() {
+        engine.set_exporting(None);
+    }
     if server.moving.holding.take_if(is_over).is_some() {
         engine.hold_slots(None);
     }

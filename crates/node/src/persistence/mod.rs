@@ -22,4 +22,4 @@ pub use options::Fsync;
 pub(crate) use options::{FileName, RdbFlavor, SaveRules};
 pub(crate) use replay::warn_of_skipped_modules;
 pub(crate) use rewrite::IncomingBase;
-pub(crate) use snapshot::{Snapshot, load_scripts, mark_from_aux, walk_snapshot};
+pub(crate) use snapshot::{Snapshot, load_facts, mark_from_aux, walk_snapshot};

@@ -21,7 +21,7 @@ pub(super) fn load_snapshot(node: &Node, path: &Path) -> Result<Extras> {
         let engine = &mut node.lock_blocking().engine;
         engine.replace_libraries(&extras.libraries).context("cannot load its functions")?;
         engine.replace_data(keyspace);
-        super::load_scripts(engine, &extras.aux);
+        super::load_facts(engine, &extras.aux)?;
         anyhow::Ok(extras)
     };
     load().with_context(|| format!("cannot load {}", path.display()))

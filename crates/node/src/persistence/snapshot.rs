@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use skerry_engine::Engine;
+use skerry_engine::{Engine, Outcome};
 use skerry_protocol::handshake::{REDIS_VERSION, SKERRY_VERSION};
 use skerry_protocol::{Epoch, Offset, ReplicationId, SlotSet, Tenure};
 use skerry_rdb::{Flavor, Writer};
@@ -25,6 +25,7 @@ const ID: &str = "repl-id";
 const OFFSET: &str = "repl-offset";
 const STREAM_DB: &str = "repl-stream-db";
 const EPOCH: &str = "skerry-epoch";
+const LEDGER: &str = "skerry-ledger";
 /// Followed by the script's digest.
 const SCRIPT: &str = "skerry-script-";
 
@@ -34,7 +35,8 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) mark: Mark,
     writer: Writer<'a>,
     libraries: Vec<Vec<u8>>,
-    scripts: Vec<(String, Vec<u8>)>,
+    /// Those aux fields that may be long.
+    facts: Vec<(String, Vec<u8>)>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -89,20 +91,21 @@ impl<'a> Snapshot<'a> {
         }
         server.is_snapshotting = true;
         let scripts = engine.loaded_scripts().filter(|_| engine.db.effects.is_replicated());
-        let scripts =
-            scripts.map(|(digest, text)| (format!("{SCRIPT}{digest}"), text.to_vec())).collect();
+        let scripts = scripts.map(|(digest, text)| (format!("{SCRIPT}{digest}"), text.to_vec()));
+        let ledger = Some(engine.ledger()).filter(|it| !it.is_empty() && part.is_none());
+        let facts = scripts.chain(ledger.map(|it| (LEDGER.to_owned(), it))).collect();
         Snapshot {
             mark,
             writer,
-            scripts,
+            facts,
             libraries: engine.libraries().map(<[u8]>::to_vec).collect(),
         }
     }
 
     /// It is for a thread that serves no sockets.
     pub(crate) fn write(self, node: &Node) -> io::Result<Mark> {
-        let Snapshot { mark, mut writer, libraries, scripts } = self;
-        scripts.iter().for_each(|(name, text)| writer.write_fact(name, text));
+        let Snapshot { mark, mut writer, libraries, facts } = self;
+        facts.iter().for_each(|(name, text)| writer.write_fact(name, text));
         libraries.iter().for_each(|code| writer.write_library(code));
         walk_snapshot(node, |part| writer.write_part(part))?;
         writer.finish().map(|()| mark)
@@ -130,10 +133,12 @@ pub(crate) fn walk_snapshot(
     }
 }
 
-pub(crate) fn load_scripts(engine: &mut Engine, aux: &BTreeMap<String, Vec<u8>>) {
+/// Takes over a snapshot's scripts and its open transactions.
+pub(crate) fn load_facts(engine: &mut Engine, aux: &BTreeMap<String, Vec<u8>>) -> Outcome {
     aux.iter()
         .filter(|(name, _)| name.starts_with(SCRIPT))
         .for_each(|(_, text)| engine.load_script(text));
+    engine.replace_ledger(aux.get(LEDGER).map_or(&[], Vec::as_slice))
 }
 
 /// Where in a log a snapshot was taken: at `place` if that is known, or else where it says.

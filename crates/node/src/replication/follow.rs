@@ -23,7 +23,7 @@ use crate::aof::Mark;
 use crate::clock::uptime;
 use crate::log::{Acknowledgement, Reign};
 use crate::node::{Core, Node};
-use crate::persistence::{IncomingBase, Turn, load_scripts, mark_from_aux};
+use crate::persistence::{IncomingBase, Turn, load_facts, mark_from_aux};
 use crate::rules::Grant;
 
 const ACK_PERIOD: Duration = Duration::from_secs(1);
@@ -348,7 +348,7 @@ fn take_over(
         }
         core.engine.db.stats.changes += keyspace.key_count() as u64 + 1;
         core.engine.replace_data(keyspace);
-        load_scripts(&mut core.engine, &extras.aux);
+        load_facts(&mut core.engine, &extras.aux).expect("a master's records are well formed");
         core.resume_log_at(mark);
         core.server.grant = Grant::at(uptime());
         core.engine.db.effects.start_replicating();

@@ -47,6 +47,7 @@ impl Node {
             shard.epoch,
             Part::ShardMaster(InSync::new(shard, core.server.grant)),
         );
+        core.engine.name_shard(name);
         core.engine.db.effects.start_replicating();
         record::open_epoch(self, core, shard.epoch);
         let node = self.clone();

@@ -147,6 +147,12 @@ impl Command {
         matches!(self.id, CommandId::Key(KeyCommand::FlushAll | KeyCommand::FlushDb))
     }
 
+    /// Whether it reads or changes keys without naming any.
+    #[inline]
+    pub fn is_about_every_key(&self) -> bool {
+        matches!(self.id, CommandId::Key(_)) && self.keys.is_empty()
+    }
+
     /// Whether running it twice could differ from running it once.
     #[inline]
     pub fn may_write(&self) -> bool {

@@ -12,10 +12,10 @@ use skerry_protocol::resp::{Args, content, elements};
 use skerry_store::Time;
 use tokio::time::{Instant, timeout};
 
-use super::merge::merge;
 use super::{Answer, error, is_error};
 use crate::ProxySettings;
 use crate::client::Client;
+use crate::merge::merge;
 use crate::router::Peer;
 use crate::settings::Mode;
 

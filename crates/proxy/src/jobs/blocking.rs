@@ -10,20 +10,23 @@ use skerry_protocol::resp::{Args, content, replies};
 use skerry_protocol::{CommandError, Slot};
 use skerry_store::Time;
 
+use super::across::Errand;
 use super::{Answer, error, is_this_error};
 use crate::client::Client;
+use crate::job::Job;
 use crate::round::Failure;
 use crate::waits::{Place, Wish};
 
 impl Client {
+    /// Any other request that it is given gets its reply at the first try.
     pub(super) async fn block(
         &mut self,
-        slot: Option<Slot>,
+        job: Job,
         command: &'static Command,
         args: Args<'_>,
     ) -> Answer {
         let started = self.proxy.front.borrow().services.now();
-        let reply = self.exchange(&[self.parcel(slot, args)]).await?;
+        let reply = self.try_once(job, args, &[]).await?;
         let Some(blocked) = Blocked::read(&reply) else { return Ok(reply) };
         let after = |wait: std::time::Duration| started.0.saturating_add(wait.as_millis() as i64);
         let deadline = blocked.timeout.map_or(Time::NEVER, |wait| Time(after(wait)));
@@ -31,10 +34,8 @@ impl Client {
         let place = Place::take(self.proxy.clone(), keys, wish, self.wire.bell.clone());
         loop {
             // From here on no change is missed: the node tracks the keys before it looks at them.
-            let mut parcel = self.parcel(slot, blocked.request.args());
-            parcel.tracked.extend_from_slice(&blocked.keys);
             self.overdue = false;
-            let reply = self.exchange(&[parcel]).await?;
+            let reply = self.try_once(job, blocked.request.args(), &blocked.keys).await?;
             let is_unavailable = reply == error(Failure::TimedOut);
             if !is_unavailable && !self.is_in_vain(&reply, &blocked).await? {
                 return Ok(reply);
@@ -54,6 +55,15 @@ impl Client {
                 return Ok(error(refusal));
             }
         }
+    }
+
+    async fn try_once(&mut self, job: Job, args: Args<'_>, awaited: &[Vec<u8>]) -> Answer {
+        let Job::Block(slot) = job else {
+            return self.across(Errand::Request(args, awaited)).await;
+        };
+        let mut parcel = self.parcel(slot, args);
+        parcel.tracked.extend_from_slice(awaited);
+        self.exchange(&[parcel]).await
     }
 
     /// Returns `false` if the front has ended the wait: with a reply, or by killing the client.

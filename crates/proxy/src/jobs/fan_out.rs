@@ -1,20 +1,17 @@
-//! Commands whose keys are on several shards, and those that are about every key.
+//! Commands that read every key, and those about the code that every shard has.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skerry_protocol::command::{Command, CommandId, KeyCommand, Merge, Route, ScriptCommand};
 use skerry_protocol::resp::{Args, OwnedArgs, Reply, content, elements, replies};
-use skerry_protocol::{CommandError, Slot, SlotSet};
 use skerry_store::Cursor;
 use tokio::time::{Instant, timeout};
 
-use super::merge::{first_error, integer, merge};
-use super::{Answer, OK, error, is_error};
+use super::{Answer, error, is_error};
 use crate::client::Client;
-use crate::courier::{Parcel, Way};
-use crate::job::suits_replica;
+use crate::courier::Parcel;
 use crate::link::Lane;
+use crate::merge::{integer, merge};
 use crate::round::Failure;
 
 /// How long to wait for the shards to agree on who owns which slots.
@@ -23,38 +20,8 @@ const SETTLING_PAUSE: Duration = Duration::from_millis(5);
 const MAX_SCAN_HOPS: usize = 64;
 
 impl Client {
-    /// Sends each slot the same command with just its keys.
-    pub(super) async fn split(&mut self, command: &Command, args: Args<'_>, how: Merge) -> Answer {
-        let positions: Vec<_> = command.key_positions(args).collect();
-        let width = positions[1] - positions[0];
-        if !(args.len() - 1).is_multiple_of(width) {
-            return Ok(error(CommandError::wrong_arity(command.name)));
-        }
-        let mut groups = BTreeMap::<Slot, Vec<usize>>::new();
-        positions.iter().for_each(|&at| groups.entry(Slot::of(&args[at])).or_default().push(at));
-        let parcel = |(&slot, keys): (&Slot, &Vec<usize>)| {
-            let words = std::iter::once(0).chain(keys.iter().flat_map(|&at| at..at + width));
-            self.parcel_of(Some(slot), &Vec::from_iter(words.map(|at| &args[at])))
-        };
-        let parcels = Vec::from_iter(groups.iter().map(parcel));
-        let answer = self.exchange_by(Way::for_reads(suits_replica(command)), &parcels).await?;
-        let parts: Vec<_> = replies(&answer).collect();
-        if command.may_write() || parts.iter().any(|part| !part.starts_with(b"*")) {
-            return Ok(merge(how, &parts, command.may_write()));
-        }
-        let placed =
-            groups.values().zip(parts).flat_map(|(keys, it)| keys.iter().zip(elements(it)));
-        let mut values: Vec<_> = placed.collect();
-        values.sort_unstable_by_key(|&(at, _)| at);
-        let mut reply = self.blank();
-        reply.array(values.len());
-        values.iter().for_each(|(_, value)| reply.bytes.extend_from_slice(value));
-        Ok(reply.bytes)
-    }
-
     /// Each master says, in one transaction with its answer, which slots that is about. While slots
-    /// move those may overlap or leave a gap. A read then starts over, and a flush goes on to
-    /// wherever the remaining slots are.
+    /// move those may overlap or leave a gap. It then starts over.
     pub(super) async fn ask_about_every_key(
         &mut self,
         command: &Command,
@@ -63,53 +30,33 @@ impl Client {
     ) -> Answer {
         let [owned, size] = ["SKERRY.OWNED", "DBSIZE"].map(|name| OwnedArgs::new(&[name]));
         let deadline = Instant::now() + self.proxy.settings.shard_timeout.0;
-        let (is_write, mut has_written) = (command.may_write(), false);
-        let mut remaining = self.proxy.router.borrow().assigned_slots();
         loop {
-            let parcels = Vec::from_iter(
-                self.one_slot_of_each_owner(&remaining)
-                    .map(|slot| self.transaction(Some(slot), [owned.args(), size.args(), args])),
-            );
-            let answer = self.exchange(&parcels).await?;
-            let all = replies(&answer).chain(has_written.then_some(OK));
-            if let Some(error) = first_error(&Vec::from_iter(all), is_write) {
-                return Ok(error);
+            let (mut missing, mut is_doubled) =
+                (self.proxy.router.borrow().assigned_slots(), false);
+            let slots: Vec<_> = self.proxy.router.borrow().shards().map(|(slot, _)| slot).collect();
+            let parcel = |slot| self.transaction(Some(slot), [owned.args(), size.args(), args]);
+            let answer = self.exchange(&Vec::from_iter(slots.into_iter().map(parcel))).await?;
+            if let Some(error) = replies(&answer).find(|it| is_error(it)) {
+                return Ok(error.to_vec());
             }
             let column = |index| replies(&answer).filter_map(move |it| elements(it).nth(index));
-            let (mut missing, mut is_doubled) = (remaining.clone(), false);
             for slots in column(0).filter_map(|it| str::from_utf8(content(it)?).ok()?.parse().ok())
             {
                 is_doubled |= !(&slots - &missing).is_empty();
                 missing = &missing - &slots;
             }
             let results: Vec<_> = column(2).collect();
-            if results.iter().any(|it| is_error(it))
-                || missing.is_empty() && (is_write || !is_doubled)
-            {
+            if results.iter().any(|it| is_error(it)) || missing.is_empty() && !is_doubled {
                 return Ok(match command.id {
                     CommandId::Key(KeyCommand::RandomKey) => draw(&results, column(1)),
-                    _ => merge(how, &results, is_write),
+                    _ => merge(how, &results, false),
                 });
             }
             if Instant::now() >= deadline {
-                let failure = if is_write { Failure::OutcomeUnknown } else { Failure::TimedOut };
-                return Ok(error(self.proxy.meters.count(failure)));
-            }
-            if is_write {
-                (remaining, has_written) = (missing, true);
+                return Ok(error(self.proxy.meters.count(Failure::TimedOut)));
             }
             let _ = timeout(SETTLING_PAUSE, self.proxy.rerouted.notified()).await;
         }
-    }
-
-    fn one_slot_of_each_owner(&self, slots: &SlotSet) -> impl Iterator<Item = Slot> + use<> {
-        let router = self.proxy.router.borrow();
-        let owner = |slot| Some((router.master(Some(slot))?.id, slot));
-        let firsts = slots.ranges().into_iter().map(|range| range.first);
-        let starts =
-            router.topology.shards.iter().flat_map(|shard| &shard.slots).map(|it| it.first);
-        let candidates = firsts.chain(starts).filter(|&slot| slots.contains(slot));
-        candidates.filter_map(owner).collect::<BTreeMap<_, _>>().into_values()
     }
 
     /// A cursor names a slot, and a node scans only until it comes to one that is another's. So the
@@ -162,7 +109,7 @@ impl Client {
             let queues = router.bystanders().filter_map(|peer| peer.link(Lane::ANY).open());
             queues.for_each(|mut queue| queue.post(args.resp()));
             if command.id == CommandId::Script(ScriptCommand::ScriptFlush) {
-                self.proxy.scripts.take();
+                self.proxy.scripts.borrow_mut().flush();
                 router.links().filter_map(|it| it.open()).for_each(|mut it| it.forget_scripts());
             }
         }

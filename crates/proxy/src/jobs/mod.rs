@@ -1,17 +1,17 @@
 //! The requests that are more than one command to one shard. Each is done alone, between rounds.
 
+mod across;
 mod admin;
 mod blocking;
 mod fan_out;
 mod info;
-mod merge;
 mod transaction;
 mod users;
 
 use std::io;
 
 use skerry_protocol::CommandError;
-use skerry_protocol::command::{Command, CrossSlot};
+use skerry_protocol::command::Command;
 use skerry_protocol::resp::{Args, Reply};
 use tokio::time::timeout;
 pub(crate) use transaction::Watch;
@@ -20,6 +20,7 @@ use crate::client::Client;
 use crate::courier::Way;
 use crate::host::for_a_node;
 use crate::job::Job;
+use crate::merge::{error, is_error};
 use crate::round::Failure;
 use crate::settings::ReadFrom;
 
@@ -47,15 +48,13 @@ impl Client {
             if !self.await_shards().await {
                 return Ok(error(self.proxy.meters.count(Failure::TimedOut)));
             }
-            job = Job::of(command, args, self.is_unsharded());
+            job = Job::of(command, args, self.is_unsharded(), &self.proxy.scripts.borrow());
         }
         match job {
             Job::ForOneNode => Ok(error(for_a_node(args))),
             Job::Local => Ok(self.answer_at_front(args)),
             Job::Forward(slot) => self.exchange(&[self.parcel(slot, args)]).await,
-            Job::Block(slot) => self.block(slot, command, args).await,
-            Job::Split(merge) => self.split(command, args, merge).await,
-            Job::CrossSlot => Ok(error(CrossSlot)),
+            Job::Block(_) | Job::Across => self.block(job, command, args).await,
             Job::Keyspace(merge) => self.ask_about_every_key(command, args, merge).await,
             Job::Scan => self.scan(args).await,
             Job::Code(merge) => self.share_code(command, args, merge).await,
@@ -131,16 +130,6 @@ impl Client {
     fn blank(&self) -> Reply {
         Reply::new(self.wire.reply.protocol)
     }
-}
-
-fn error(error: impl ToString) -> Vec<u8> {
-    let mut reply = Reply::default();
-    reply.error(error.to_string());
-    reply.bytes
-}
-
-fn is_error(reply: &[u8]) -> bool {
-    reply.starts_with(b"-")
 }
 
 fn is_this_error(reply: &[u8], error: &CommandError) -> bool {

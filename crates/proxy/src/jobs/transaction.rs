@@ -1,22 +1,26 @@
 //! `WATCH` and `EXEC`.
 //!
-//! The front queues a transaction, and it goes to its shard in one piece, on a shared link. Its
-//! watches are kept there under a number. `EXEC` says how many there should be, so any that a
+//! The front queues a transaction, and it goes to its shard in one piece, on a shared link, unless it
+//! needs more than one slot. Its watches are kept on their shards under a number. `EXEC` says how many there should be, so any that a
 //! failover, a migration or a broken link has lost count as touched.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use skerry_engine::Sender;
+use skerry_engine::{Sender, aborted};
 use skerry_protocol::command::{Command, CrossSlot, Flags, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, elements, replies};
 use skerry_protocol::{CommandError, Slot};
 
-use super::merge::first_error;
+use super::across::Errand;
 use super::{Answer, OK, error};
 use crate::client::Client;
 use crate::job::Job;
 use crate::link::{Lane, Link};
+use crate::merge::first_error;
+use crate::scripts::Scripts;
+
+const LIBRARIES: &str = "ERR a cluster's function libraries cannot be changed in a transaction";
 
 /// The watches that nodes keep for a client, until this is dropped.
 pub(crate) struct Watch {
@@ -77,16 +81,22 @@ impl Client {
         // If there are none, whatever needs one fails by itself.
         self.await_shards().await;
         let is_unsharded = self.is_unsharded();
+        let proxy = self.proxy.clone();
         let queued: Vec<_> = self.at_desk(|desk, _| {
-            let review = |args| Queued::new(args, desk.authorize_queued(args).err(), is_unsharded);
+            let scripts = proxy.scripts.borrow();
+            let review =
+                |args| Queued::new(args, desk.authorize_queued(args).err(), is_unsharded, &scripts);
             requests.iter().map(review).collect()
         });
+        if queued.iter().any(|it| matches!(it.job, Job::Masters(_)) && it.command.may_write()) {
+            return Ok(error(aborted(&LIBRARIES.into())));
+        }
         let slots = queued.iter().filter_map(|it| it.slot().transpose());
         let slots: Result<BTreeSet<_>, _> = slots.chain(watched.iter().copied().map(Ok)).collect();
         let slot = match slots {
-            _ if is_unsharded => None,
-            Ok(slots) if slots.len() <= 1 => slots.first().copied(),
-            _ => return Ok(error(CrossSlot)),
+            _ if is_unsharded => Ok(None),
+            Ok(slots) if slots.len() <= 1 => Ok(slots.first().copied()),
+            _ => Err(CrossSlot),
         };
 
         // A script that the transaction loads can then be handed to the shard ahead of it.
@@ -99,14 +109,20 @@ impl Client {
         if remote().next().is_some() || !watched.is_empty() {
             self.sender.watcher = watch.as_ref().map_or(0, |watch| watch.number);
             self.sender.watched = watched.len();
-            answer = self.exchange(&[self.transaction(slot, remote())]).await?;
+            answer = match slot {
+                Ok(slot) => self.exchange(&[self.transaction(slot, remote())]).await?,
+                Err(CrossSlot) => {
+                    self.across(Errand::Exec(&Vec::from_iter(remote()), &watched)).await?
+                }
+            };
             (self.sender.watcher, self.sender.watched) = (0, 0);
         }
         if !answer.starts_with(b"*") || answer.starts_with(b"*-") {
             return Ok(answer);
         }
-        // The node has ended them itself.
-        watch.iter_mut().for_each(|watch| watch.links.clear());
+        // A node that has run an `EXEC` has ended them itself.
+        watch.iter_mut().filter(|_| slot.is_ok()).for_each(|watch| watch.links.clear());
+        drop(watch);
         self.finish_transaction(&queued, &answer).await
     }
 
@@ -140,11 +156,20 @@ impl Client {
 }
 
 impl<'a> Queued<'a> {
-    fn new(args: Args<'a>, refusal: Option<CommandError>, is_unsharded: bool) -> Queued<'a> {
+    fn new(
+        args: Args<'a>,
+        refusal: Option<CommandError>,
+        is_unsharded: bool,
+        scripts: &Scripts,
+    ) -> Queued<'a> {
         let command = resolve(args).expect("it resolved when it was queued");
-        let job = if refusal.is_some() { Job::Local } else { Job::of(command, args, is_unsharded) };
+        let job = if refusal.is_some() {
+            Job::Local
+        } else {
+            Job::of(command, args, is_unsharded, scripts)
+        };
         let is_remote = match job {
-            Job::Forward(_) | Job::Block(_) => true,
+            Job::Forward(_) | Job::Block(_) | Job::Across | Job::Keyspace(_) | Job::Scan => true,
             // There `WAIT` does not wait.
             Job::Masters(_) => command.has(Flags::BLOCKING),
             Job::Code(_) => is_unsharded && command.may_write(),
@@ -156,8 +181,7 @@ impl<'a> Queued<'a> {
     fn slot(&self) -> Result<Option<Slot>, CrossSlot> {
         match self.job {
             Job::Forward(slot) | Job::Block(slot) => Ok(slot),
-            Job::Split(_) | Job::CrossSlot | Job::Keyspace(_) | Job::Scan => Err(CrossSlot),
-            Job::Masters(_) if self.command.may_write() => Err(CrossSlot),
+            Job::Across | Job::Keyspace(_) | Job::Scan => Err(CrossSlot),
             _ => Ok(None),
         }
     }

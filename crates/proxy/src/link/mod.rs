@@ -54,6 +54,8 @@ pub(crate) enum Lane {
     Requests { protocol: Protocol, bulky: bool },
     /// Subscriptions, and what is published to them.
     Messages,
+    /// Transactions across shards. Nothing on it waits for a lock, so it can always bring an unlock.
+    Control,
 }
 
 impl Link {
@@ -179,12 +181,13 @@ impl Pump {
 }
 
 impl Lane {
-    pub(crate) const ALL: [Lane; 5] = [
+    pub(crate) const ALL: [Lane; 6] = [
         Lane::Requests { protocol: Protocol::Resp2, bulky: false },
         Lane::Requests { protocol: Protocol::Resp2, bulky: true },
         Lane::Requests { protocol: Protocol::Resp3, bulky: false },
         Lane::Requests { protocol: Protocol::Resp3, bulky: true },
         Lane::Messages,
+        Lane::Control,
     ];
     /// For requests whose replies nobody reads.
     pub(crate) const ANY: Lane = Lane::ALL[0];
@@ -197,13 +200,14 @@ impl Lane {
                 2 * usize::from(protocol == Protocol::Resp3) + usize::from(bulky)
             }
             Lane::Messages => 4,
+            Lane::Control => 5,
         }
     }
 
     fn protocol(self) -> Protocol {
         match self {
             Lane::Requests { protocol, .. } => protocol,
-            Lane::Messages => Protocol::Resp3,
+            Lane::Messages | Lane::Control => Protocol::Resp3,
         }
     }
 }

@@ -13,9 +13,10 @@ use std::time::Duration;
 use ahash::HashSet;
 use skerry_engine::{Sender, aborted, is_refusal};
 use skerry_protocol::resp::{OwnedArgs, Reply, content};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::{GREETING, KEPT_BYTES, TICK};
+use crate::across::Answer;
 use crate::round::{Outcome, Round};
 use crate::scripts::{Digest, Scripts};
 
@@ -54,12 +55,17 @@ pub(crate) struct Queue {
 }
 
 struct Ticket {
-    /// The mailbox, and the request's place in its round.
-    waiter: Option<(Rc<Mailbox>, usize)>,
+    waiter: Option<Waiter>,
     /// The replies that come before the one that counts: a transaction's `OK` and each `QUEUED`.
     interim: usize,
     /// It has been sent once `written` reaches this.
     end: u64,
+}
+
+enum Waiter {
+    /// With the request's place in the round.
+    Round(Rc<Mailbox>, usize),
+    Transaction(oneshot::Sender<Answer>),
 }
 
 impl Queue {
@@ -70,7 +76,18 @@ impl Queue {
     /// Queues request `index` of a round.
     #[inline]
     pub(crate) fn send(&mut self, bytes: &[u8], interim: usize, to: &Rc<Mailbox>, index: usize) {
-        self.push(bytes, interim, Some((to.clone(), index)));
+        self.push(bytes, interim, Some(Waiter::Round(to.clone(), index)));
+    }
+
+    pub(crate) fn ask(&mut self, request: &[u8], answer: oneshot::Sender<Answer>) {
+        self.push(request, 0, Some(Waiter::Transaction(answer)));
+    }
+
+    /// Shows the node that the proxy is alive, unless something else is about to.
+    pub(crate) fn beat(&mut self) {
+        if self.unanswered.is_empty() {
+            self.post(OwnedArgs::new(&[GREETING]).args().resp());
+        }
     }
 
     /// Queues a request whose reply is of no interest.
@@ -123,7 +140,7 @@ impl Queue {
     }
 
     #[inline]
-    fn push(&mut self, bytes: &[u8], interim: usize, waiter: Option<(Rc<Mailbox>, usize)>) {
+    fn push(&mut self, bytes: &[u8], interim: usize, waiter: Option<Waiter>) {
         self.writer.take().into_iter().for_each(Waker::wake);
         self.output.extend(bytes);
         let end = self.written + self.output.len() as u64;
@@ -206,14 +223,17 @@ impl Queue {
             self.output.shrink_to(KEPT_BYTES);
             if self.is_listening && self.stillness >= HEARTBEAT {
                 self.stillness = Duration::ZERO;
-                self.post(OwnedArgs::new(&[GREETING]).args().resp());
+                self.beat();
             }
         } else if self.stillness >= patience {
             self.condemn("the node was silent for longer than shard-timeout");
         } else if is_still {
             // These clients may have replies from other shards to pass on.
-            let waiters = self.unanswered.iter().filter_map(|ticket| ticket.waiter.as_ref());
-            waiters.for_each(|(mailbox, _)| mailbox.bell.notify_one());
+            for ticket in &self.unanswered {
+                if let Some(Waiter::Round(mailbox, _)) = &ticket.waiter {
+                    mailbox.bell.notify_one();
+                }
+            }
         }
     }
 }
@@ -221,11 +241,23 @@ impl Queue {
 impl Ticket {
     #[inline]
     fn deliver(self, outcome: Outcome<'_>) {
-        let Some((mailbox, index)) = self.waiter else { return };
-        let mut round = mailbox.round.borrow_mut();
-        round.record(index, outcome);
-        if round.is_wave_over() {
-            mailbox.bell.notify_one();
+        match self.waiter {
+            Some(Waiter::Round(mailbox, index)) => {
+                let mut round = mailbox.round.borrow_mut();
+                round.record(index, outcome);
+                if round.is_wave_over() {
+                    mailbox.bell.notify_one();
+                }
+            }
+            Some(Waiter::Transaction(waiter)) if !waiter.is_closed() => {
+                _ = waiter.send(match outcome {
+                    Outcome::Reply(reply) => Answer::Reply(reply.to_vec()),
+                    Outcome::Unsent => Answer::Unsent,
+                    Outcome::Lost => Answer::Lost,
+                    Outcome::Failed(_) => Answer::TooLarge,
+                });
+            }
+            _ => {}
         }
     }
 }

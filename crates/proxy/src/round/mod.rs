@@ -84,11 +84,18 @@ pub(crate) enum Failure {
     OutcomeUnknown,
     #[error("ERR the command ran, but its reply does not fit in client-reply-buffer-limit")]
     ReplyTooLarge,
+    #[error("ERR the write is committed on all its shards, but its reply was lost")]
+    ReplyLost,
 }
 
 impl Failure {
-    pub(crate) const ALL: [Failure; 4] =
-        [Failure::TimedOut, Failure::Overtaken, Failure::OutcomeUnknown, Failure::ReplyTooLarge];
+    pub(crate) const ALL: [Failure; 5] = [
+        Failure::TimedOut,
+        Failure::Overtaken,
+        Failure::OutcomeUnknown,
+        Failure::ReplyTooLarge,
+        Failure::ReplyLost,
+    ];
 
     /// As metrics have it.
     pub(crate) fn name(self) -> &'static str {
@@ -97,6 +104,7 @@ impl Failure {
             Failure::Overtaken => "overtaken",
             Failure::OutcomeUnknown => "outcome-unknown",
             Failure::ReplyTooLarge => "reply-too-large",
+            Failure::ReplyLost => "reply-lost",
         }
     }
 }

@@ -11,9 +11,10 @@ use std::ops::Range;
 
 use options::Options;
 use pattern::Pattern;
-use skerry_protocol::CommandError;
-use skerry_protocol::command::SortCommand;
+use skerry_protocol::command::{Command, CommandId, SortCommand};
 use skerry_protocol::number::{parse_double, parse_integer};
+use skerry_protocol::resp::Args;
+use skerry_protocol::{CommandError, Slot};
 use skerry_store::list::{End, ListMut, ListRef};
 use skerry_store::set::SetRef;
 use skerry_store::sorted_set::SortedSetRef;
@@ -30,8 +31,12 @@ const VALUE_OVERHEAD: usize = 8;
 
 pub(super) fn run(command: SortCommand, cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let slot = cx.is_sharded().then(|| req.slot());
-    let mut options =
-        Options::parse(req, command == SortCommand::Sort, slot, cx.session.may_read_any_key(req))?;
+    let mut options = Options::parse(
+        req.args,
+        command == SortCommand::Sort,
+        slot,
+        cx.session.may_read_any_key(req),
+    )?;
     let source = cx.db.read(req.key(1)).map(|_| req.key(1));
     let db = &*cx.db;
     let record = source.and_then(|key| db.raw().find(key));
@@ -63,6 +68,14 @@ pub(super) fn run(command: SortCommand, cx: &mut Context<'_>, req: &Request<'_>)
     cx.reply.count(values.len());
     store(cx.db, cx.db.key(destination), result);
     Ok(())
+}
+
+/// Whether a request is a `SORT` whose patterns may lead out of the slot of its key.
+#[inline]
+pub fn sort_leaves_slot(command: &Command, args: Args<'_>) -> bool {
+    let CommandId::Sort(command) = command.id else { return false };
+    let is_valid = |slot| Options::parse(args, command == SortCommand::Sort, slot, true).is_ok();
+    !is_valid(Some(Slot::of(&args[1]))) && is_valid(None)
 }
 
 /// Takes no more of an unsorted list than is asked for.

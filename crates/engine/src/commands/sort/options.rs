@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use skerry_protocol::resp::Args;
 use skerry_protocol::{CommandError, Slot};
 
 use super::pattern::Pattern;
+use crate::Outcome;
 use crate::parse::{integer, keyword, operand};
-use crate::{Outcome, Request};
 
 pub(super) struct Options<'a> {
     /// `None` leaves the elements in the order that they have.
@@ -23,7 +24,7 @@ pub(super) struct Options<'a> {
 impl<'a> Options<'a> {
     /// On a sharded node, patterns must keep to `slot`.
     pub(super) fn parse(
-        req: &Request<'a>,
+        args: Args<'a>,
         may_store: bool,
         slot: Option<Slot>,
         may_read_any_key: bool,
@@ -48,7 +49,7 @@ impl<'a> Options<'a> {
             offset: 0,
             count: usize::MAX,
         };
-        let mut args = req.from(2);
+        let mut args = args.from(2);
         while let Some(option) = args.next() {
             match &keyword(option)[..] {
                 b"asc" => options.is_descending = false,

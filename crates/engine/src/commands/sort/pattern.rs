@@ -56,7 +56,10 @@ impl<'a> Pattern<'a> {
         };
         name.clear();
         [prefix, element, suffix].iter().for_each(|part| name.extend_from_slice(part));
-        let (_, record) = db.raw().find(db.key(name))?;
+        let Some((_, record)) = db.raw().find(db.key(name)) else {
+            db.note_absence(name);
+            return None;
+        };
         let (value, field_deadline) = match (record.kind(), field) {
             (Kind::String, None) => (record.body().bytes(), None),
             (Kind::Hash, Some(field)) => HashRef::new(record.body()).get(field)?,

@@ -103,6 +103,7 @@ macro_rules! groups {
 const ROWS: usize = 64;
 
 mod acl;
+mod across;
 mod bitmap;
 mod bloom;
 mod client;
@@ -153,6 +154,7 @@ groups! {
     Server(server::ServerCommand),
     Cluster(cluster::ClusterCommand),
     Proxy(proxy::ProxyCommand),
+    Across(across::AcrossCommand),
     Sentinel(sentinel::SentinelCommand),
 }
 

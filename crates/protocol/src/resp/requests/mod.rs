@@ -107,6 +107,12 @@ struct Progress {
 }
 
 impl Requests {
+    /// All the requests of a text that a member has put together.
+    pub fn of(bytes: Vec<u8>) -> Result<Requests, ProtocolError> {
+        let mut requests = Requests { bytes, limits: RequestLimits::NONE, ..Requests::default() };
+        requests.parse(usize::MAX).map(|()| requests)
+    }
+
     pub fn set_limits(&mut self, limits: RequestLimits) {
         (self.limits, self.is_anonymous) = (limits, false);
     }

@@ -4,14 +4,23 @@ use skerry_protocol::command::Merge;
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::{Reply, content, elements};
 
-use super::{error, is_error};
 use crate::round::Failure;
 
 const IN_PART: &str = "ERR outcome unknown: a shard did not do its part, and the write may have run on others. It said: ";
 
+pub(crate) fn error(error: impl ToString) -> Vec<u8> {
+    let mut reply = Reply::default();
+    reply.error(error.to_string());
+    reply.bytes
+}
+
+pub(crate) fn is_error(reply: &[u8]) -> bool {
+    reply.starts_with(b"-")
+}
+
 /// The first error among `replies`. That of a write does not claim that nothing was done if
 /// something was.
-pub(super) fn first_error(replies: &[&[u8]], is_write: bool) -> Option<Vec<u8>> {
+pub(crate) fn first_error(replies: &[&[u8]], is_write: bool) -> Option<Vec<u8>> {
     let first = replies.iter().find(|reply| is_error(reply))?;
     if is_write && replies.len() > 1 && replies.iter().any(|reply| may_have_written(reply)) {
         let cause = String::from_utf8_lossy(content(first).unwrap_or_default());
@@ -26,7 +35,7 @@ fn may_have_written(reply: &[u8]) -> bool {
 }
 
 /// There is at least one reply.
-pub(super) fn merge(how: Merge, replies: &[&[u8]], is_write: bool) -> Vec<u8> {
+pub(crate) fn merge(how: Merge, replies: &[&[u8]], is_write: bool) -> Vec<u8> {
     if how == Merge::OneSucceeded {
         let rank = |reply: &&&[u8]| (is_error(reply), reply.starts_with(b"-NOTBUSY"));
         return replies.iter().min_by_key(rank).expect("there is a reply").to_vec();
@@ -59,7 +68,7 @@ pub(super) fn merge(how: Merge, replies: &[&[u8]], is_write: bool) -> Vec<u8> {
     merged.bytes
 }
 
-pub(super) fn integer(reply: &[u8]) -> i64 {
+pub(crate) fn integer(reply: &[u8]) -> i64 {
     content(reply).and_then(parse_integer).unwrap_or(0)
 }
 

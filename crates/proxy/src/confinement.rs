@@ -1,0 +1,232 @@
+//! Tells from its text whether a script touches only the keys that it is given.
+//!
+//! Such a script can be pipelined to its shard like any command. Another may turn out to need other
+//! shards, and must then be run again before the client's next request is.
+//!
+//! This looks for the plain idiom and no more: each call names its command by a literal, and its one
+//! key as `KEYS[n]`, or by a variable that is never given anything else. Code that is written to
+//! deceive it gets a cluster's usual error for a key that is elsewhere.
+
+use ahash::HashSet;
+use skerry_protocol::command::KeyCommand::{Del, Exists, Unlink};
+use skerry_protocol::command::{CommandId, by_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Token<'a> {
+    /// A name, a keyword or a number.
+    Word(&'a [u8]),
+    /// What is between its quotes.
+    Text(&'a [u8]),
+    Sign(&'a [u8]),
+}
+
+use Token::{Sign, Text, Word};
+
+/// That of a script's keys, and the usual one for a function's.
+const KEY_TABLES: [&[u8]; 2] = [b"KEYS", b"keys"];
+const CONTINUATIONS: [&[u8]; 8] = [b"..", b".", b":", b"[", b"(", b"+", b"or", b"and"];
+
+pub(crate) fn is_confined(code: &[u8]) -> bool {
+    // A node refuses such a script, unless it is run as a transaction across shards.
+    if code.windows(10).any(|it| it == b"no-cluster") {
+        return false;
+    }
+    let tokens = tokens(code);
+    let Some(variables) = key_variables(&tokens) else { return false };
+    (0..tokens.len()).all(|at| match &tokens[at..] {
+        [Word(b"redis" | b"server"), Sign(b"."), Word(b"call" | b"pcall"), rest @ ..] => {
+            let [Sign(b"("), Text(name), _, rest @ ..] = rest else { return false };
+            let after = match rest {
+                [Word(name), after @ ..] if variables.contains(name) => Some(after),
+                _ => after_key(rest),
+            };
+            by_name(name).is_some_and(|command| match (command.id, after) {
+                (CommandId::Key(Del | Unlink | Exists), Some([Sign(b")"), ..])) => true,
+                (_, Some([Sign(b"," | b")"), ..])) if command.only_key() == Some(1) => true,
+                _ => command.keys.is_empty() && !command.is_about_every_key(),
+            })
+        }
+        [Word(b"redis" | b"server"), Sign(b"."), ..] => true,
+        [Word(b"redis" | b"server" | b"_G" | b"getfenv" | b"loadstring"), ..] => false,
+        _ => true,
+    })
+}
+
+/// The string literals of some code.
+pub(crate) fn strings(code: &[u8]) -> impl Iterator<Item = &[u8]> {
+    tokens(code)
+        .into_iter()
+        .filter_map(|token| if let Text(text) = token { Some(text) } else { None })
+}
+
+/// What follows `KEYS[n]`, if the tokens begin with that.
+fn after_key<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {
+    match tokens {
+        [Word(table), Sign(b"["), Word(_), Sign(b"]"), rest @ ..] if KEY_TABLES.contains(table) => {
+            Some(rest)
+        }
+        _ => None,
+    }
+}
+
+/// The names that only ever stand for one of the keys. `None` if the table of keys is not left alone.
+fn key_variables<'a>(tokens: &[Token<'a>]) -> Option<HashSet<&'a [u8]>> {
+    let (mut keys, mut others) = (HashSet::default(), HashSet::default());
+    let called = HashSet::from_iter(tokens.windows(3).filter_map(|it| match *it {
+        [before, Word(name), Sign(b"(")] if before != Word(b"function") => Some(name),
+        _ => None,
+    }));
+    for at in 0..tokens.len() {
+        let (before, after) = (&tokens[..at], &tokens[at + 1..]);
+        match tokens[at] {
+            Sign(b"=") | Word(b"in") => {
+                let mut values = Some(after).filter(|_| tokens[at] == Sign(b"="));
+                for name in names_before(before) {
+                    let rest = values.and_then(after_key).filter(|rest| {
+                        !matches!(rest.first(), Some(Sign(it) | Word(it)) if CONTINUATIONS.contains(it))
+                    });
+                    if rest.is_some() {
+                        keys.insert(name)
+                    } else {
+                        others.insert(name)
+                    };
+                    values = rest.and_then(|rest| rest.strip_prefix(&[Sign(b",")]));
+                }
+            }
+            Sign(b"..") if after.first() == Some(&Sign(b"=")) => {
+                others.extend(names_before(before))
+            }
+            Word(b"function") => {
+                let head =
+                    after.iter().take_while(|&&it| !matches!(it, Sign(b")") | Word(b"function")));
+                let names = head
+                    .filter_map(|token| if let Word(name) = *token { Some(name) } else { None });
+                others.extend(names.filter(|&name| name != b"keys"));
+            }
+            Word(table) if KEY_TABLES.contains(&table) => {
+                let is_read = match after_key(&tokens[at..]) {
+                    Some(rest) => rest.first() != Some(&Sign(b"=")),
+                    None => before.last() == Some(&Sign(b"#")) || is_entry(before, &called),
+                };
+                is_read.then_some(())?;
+            }
+            _ => {}
+        }
+    }
+    Some(keys.difference(&others).copied().collect())
+}
+
+/// Whether what follows these tokens is the first parameter of a function that only a client calls.
+fn is_entry(before: &[Token<'_>], called: &HashSet<&[u8]>) -> bool {
+    match before {
+        [.., Word(name), Sign(b"="), Word(b"function"), Sign(b"(")]
+        | [.., Word(b"function"), Word(name), Sign(b"(")] => !called.contains(name),
+        _ => matches!(before, [.., Word(b"function"), Sign(b"(")]),
+    }
+}
+
+/// The names of the list with which the tokens end, in order.
+fn names_before<'a>(mut tokens: &[Token<'a>]) -> Vec<&'a [u8]> {
+    let mut names = Vec::new();
+    while let [rest @ .., Word(name)] = tokens {
+        names.push(*name);
+        tokens = rest.strip_suffix(&[Sign(b",")]).unwrap_or_default();
+    }
+    names.reverse();
+    names
+}
+
+fn tokens(mut code: &[u8]) -> Vec<Token<'_>> {
+    let (mut tokens, is_wordy) =
+        (Vec::new(), |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_');
+    while let Some(&first) = code.first() {
+        let line = || code.iter().position(|&byte| byte == b'\n').unwrap_or(code.len());
+        let (len, token) = match first {
+            b'-' if code.starts_with(b"--") => {
+                (long_text(&code[2..]).map_or_else(line, |(len, _)| 2 + len), None)
+            }
+            b'#' if code.starts_with(b"#!") => (line(), None),
+            b'"' | b'\'' => {
+                let mut is_escaped = false;
+                let is_end = |&byte: &u8| {
+                    let was_escaped = is_escaped;
+                    is_escaped = byte == b'\\' && !was_escaped;
+                    byte == first && !was_escaped
+                };
+                let len = code[1..].iter().position(is_end).unwrap_or(code.len() - 1);
+                (len + 2, Some(Text(&code[1..=len])))
+            }
+            _ if let Some((len, text)) = long_text(code) => (len, Some(Text(text))),
+            _ if first.is_ascii_whitespace() => (1, None),
+            _ if is_wordy(&first) => {
+                let len = code.iter().take_while(|byte| is_wordy(byte)).count();
+                (len, Some(Word(&code[..len])))
+            }
+            _ => {
+                let is_pair =
+                    [b"==", b"~=", b"<=", b">=", b".."].iter().any(|it| code.starts_with(*it));
+                (1 + usize::from(is_pair), Some(Sign(&code[..1 + usize::from(is_pair)])))
+            }
+        };
+        tokens.extend(token);
+        code = code.get(len..).unwrap_or_default();
+    }
+    tokens
+}
+
+/// The length and the contents of the `[[...]]` or `[=[...]=]` with which the code begins.
+fn long_text(code: &[u8]) -> Option<(usize, &[u8])> {
+    let level = code.strip_prefix(b"[")?.iter().take_while(|&&byte| byte == b'=').count();
+    let (rest, end) =
+        (code[1 + level..].strip_prefix(b"[")?, [b"]", &code[1..=level], b"]"].concat());
+    let len = memchr::memmem::find(rest, &end).unwrap_or(rest.len());
+    Some((len + 2 * end.len(), &rest[..len]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_plain_idiom_is_confined() {
+        for code in [
+            "return 1",
+            "return redis.call('GET', KEYS[1])",
+            "if redis.call('get',KEYS[1]) == ARGV[1] then return redis.call(\"del\",KEYS[1]) end",
+            "local key, other = KEYS[1], KEYS[2] redis.pcall('incr', key) redis.call('incr', other)",
+            "for i = 1, #KEYS do redis.call('expire', KEYS[i], 5) end return redis.call('time')",
+            "-- redis.call('get', 'a')\n--[==[ redis.call(x) ]==] return 'redis.call(\\'x\\')'",
+            "#!lua name=a\nredis.register_function('f', function(keys) redis.call('get', keys[1]) end)",
+            "redis.call('publish', ARGV[1], redis.sha1hex('a'))",
+        ] {
+            assert!(is_confined(code.as_bytes()), "{code}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_not() {
+        for code in [
+            "return redis.call('GET', 'a')",
+            "return redis.call('GET', KEYS[1] .. ':a')",
+            "return redis.call(ARGV[1], KEYS[1])",
+            "return redis.call('RENAME', KEYS[1], 'a')",
+            "return redis.call('DEL', KEYS[1], 'a')",
+            "return redis.call('KEYS', '*')",
+            "return redis.call('SORT', KEYS[1], 'BY', 'w*')",
+            "local key = KEYS[1] .. 'a' return redis.call('GET', key)",
+            "local key = KEYS[1] key = 'a' return redis.call('GET', key)",
+            "local key = KEYS[1] key ..= 'a' return redis.call('GET', key)",
+            "local key = KEYS[1] for _, key in ipairs(ARGV) do redis.call('GET', key) end",
+            "local key = KEYS[1] local function get(key) return redis.call('GET', key) end",
+            "local keys = ARGV return redis.call('GET', keys[1])",
+            "local function get(keys) return redis.call('GET', keys[1]) end return get(ARGV)",
+            "KEYS[1] = 'a' return redis.call('GET', KEYS[1])",
+            "table.insert(KEYS, 'a') return redis.call('GET', KEYS[2])",
+            "local call = redis.call return call('GET', 'a')",
+            "local r = redis return r.call('GET', 'a')",
+            "redis.call('GET",
+        ] {
+            assert!(!is_confined(code.as_bytes()), "{code}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A client's requests, as a transaction across shards.
+
+use std::io;
+use std::rc::Rc;
+
+use skerry_engine::{Sender, aborted, cacheable_keys};
+use skerry_protocol::command::{CommandId, ScriptCommand, resolve};
+use skerry_protocol::resp::{Args, OwnedArgs, content, replies};
+use skerry_protocol::{CommandError, Slot};
+use tokio::sync::oneshot;
+
+use super::{Answer, is_error};
+use crate::across::{self, Routes, Setback, Shards, Transaction};
+use crate::client::Client;
+use crate::link::Lane;
+use crate::proxy::Proxy;
+use crate::round::Failure;
+use crate::scripts::{self, Digest};
+
+const ADVICE: &str =
+    "Nothing was done. Keys with the same hash tag, as in {user:1}:cart, stay together";
+
+/// What a client has asked for.
+pub(super) enum Errand<'a> {
+    /// With the keys to be told of, in case it has to wait for them.
+    Request(Args<'a>, &'a [Vec<u8>]),
+    /// With the slot of each watched key.
+    Exec(&'a [Args<'a>], &'a [Slot]),
+}
+
+impl Client {
+    pub(super) async fn across(&mut self, errand: Errand<'_>) -> Answer {
+        let (requests, awaited, watched) = match &errand {
+            Errand::Request(args, awaited) => (std::slice::from_ref(args), *awaited, &[][..]),
+            Errand::Exec(requests, watched) => (*requests, &[][..], *watched),
+        };
+        let (mut texts, mut tracked) =
+            (Vec::new(), Vec::from_iter(awaited.iter().map(Vec::as_slice)));
+        for &args in requests {
+            let command = resolve(args).expect("only valid requests are passed on");
+            self.take_note(command, args);
+            tracked.extend(cacheable_keys(command, args).filter(|_| self.manner.is_tracked));
+            texts.push(match command.id {
+                CommandId::Script(command) => self.with_text(command, args).await?,
+                _ => None,
+            });
+        }
+        let requests = requests
+            .iter()
+            .zip(&texts)
+            .map(|(&it, text)| text.as_ref().map_or(it, OwnedArgs::args));
+        let transaction = Transaction {
+            requests: &Vec::from_iter(requests),
+            may_block: matches!(errand, Errand::Request(..)),
+            protocol: self.wire.reply.protocol,
+            sender: &self.sender,
+            watched,
+            tracked: &tracked,
+            is_overdue: self.overdue,
+        };
+        let timed = self.proxy.meters.latency.start();
+        let outcome = self.proxy.coordinator.transact(&*self.proxy, transaction).await;
+        self.proxy.meters.latency.stop(timed);
+        self.proxy.meters.transactions.update(|count| count + 1);
+        self.overdue |= outcome == Err(Setback::TimedOut);
+
+        let (mut reply, is_exec) = (self.blank(), matches!(errand, Errand::Exec(..)));
+        match outcome {
+            Ok(mut replies) if !is_exec => return Ok(replies.remove(0)),
+            Ok(replies) => {
+                reply.array(replies.len());
+                replies.iter().for_each(|it| reply.bytes.extend_from_slice(it));
+            }
+            Err(Setback::Touched) => reply.null_array(),
+            Err(setback) => reply.error(self.explain(setback, is_exec).as_str()),
+        }
+        Ok(reply.bytes)
+    }
+
+    fn explain(&self, setback: Setback, is_exec: bool) -> CommandError {
+        let settings = &self.proxy.settings;
+        let count = |failure| CommandError::from(self.proxy.meters.count(failure).to_string());
+        let cause = match setback {
+            Setback::TimedOut => return count(Failure::TimedOut),
+            Setback::OutcomeUnknown => return count(Failure::OutcomeUnknown),
+            Setback::ReplyLost => return count(Failure::ReplyLost),
+            Setback::ReplyTooLarge => return count(Failure::ReplyTooLarge),
+            Setback::Touched => unreachable!("that is no error"),
+            Setback::Refused(error) => {
+                String::from_utf8_lossy(content(&error).unwrap_or_default()).into()
+            }
+            Setback::TooLarge => format!(
+                "ERR the keys are on different shards, and their values are over the {} bytes of \
+                 cross-shard-fetch-limit. {ADVICE}",
+                settings.cross_shard_fetch_limit.0
+            ),
+            Setback::TooMuchWork => format!(
+                "ERR the keys are on different shards, and the writes or the replies are larger \
+                 than a client's buffers may be. {ADVICE}"
+            ),
+            Setback::TooSlow => format!(
+                "ERR the script's keys are on different shards, and it ran for longer than \
+                 shard-timeout. {ADVICE}"
+            ),
+        };
+        if is_exec { aborted(&cause.into()) } else { cause.into() }
+    }
+
+    /// A call by digest as one by text, which any engine can run. With no such script, it is given
+    /// a digest that none has.
+    async fn with_text(
+        &mut self,
+        command: ScriptCommand,
+        args: Args<'_>,
+    ) -> io::Result<Option<OwnedArgs>> {
+        let name: &[u8] = match command {
+            ScriptCommand::EvalSha => b"EVAL",
+            ScriptCommand::EvalShaRo => b"EVAL_RO",
+            _ => return Ok(None),
+        };
+        let Some(digest) = scripts::named_by(command, args).next() else { return Ok(None) };
+        let head = match self.find_script(&digest).await? {
+            Some(text) => (name, text),
+            None => (&args[0], Rc::default()),
+        };
+        Ok(Some(OwnedArgs::new(&Vec::from_iter([head.0, &head.1].into_iter().chain(args.from(2))))))
+    }
+
+    /// Another proxy may have loaded it.
+    async fn find_script(&mut self, digest: &Digest) -> io::Result<Option<Rc<[u8]>>> {
+        if let Some(text) = self.proxy.scripts.borrow().text(digest) {
+            return Ok(Some(text.clone()));
+        }
+        let parcels =
+            self.for_each_live_shard(&["SCRIPT", "SHOW", &String::from_utf8_lossy(digest)]);
+        let answer = self.exchange(&parcels).await?;
+        let text = replies(&answer).find(|it| !is_error(it)).and_then(content);
+        text.inspect(|text| self.proxy.scripts.borrow_mut().keep(text));
+        Ok(text.map(Rc::from))
+    }
+}
+
+impl Shards for Proxy {
+    fn routes(&self) -> Rc<Routes> {
+        self.router.borrow().routes.clone()
+    }
+
+    fn ask(
+        &self,
+        shard: &str,
+        sender: &Sender,
+        request: &[u8],
+    ) -> oneshot::Receiver<across::Answer> {
+        let ((answer, asked), router) = (oneshot::channel(), self.router.borrow());
+        match router.master_of(shard).and_then(|master| master.link(Lane::Control).open()) {
+            Some(mut queue) => {
+                queue.speak_for(sender);
+                queue.ask(request, answer);
+            }
+            None => _ = answer.send(across::Answer::Unsent),
+        }
+        asked
+    }
+
+    fn track(&self, shard: &str, keys: &[&[u8]]) {
+        let router = self.router.borrow();
+        let queue = router.master_of(shard).and_then(|master| master.link(Lane::Control).open());
+        queue.into_iter().for_each(|mut queue| queue.track(keys.iter().copied()));
+    }
+
+    fn rerouted(&self) -> impl Future<Output = ()> {
+        self.rerouted.notified()
+    }
+}
