@@ -15,7 +15,7 @@ from harness import Cluster, running_cluster
 from raw import Command, RawClient, items, text
 
 # Whether every command and transaction may have keys on any shards.
-ATOMIC_ACROSS_SHARDS = False
+ATOMIC_ACROSS_SHARDS = True
 
 COMMANDS_PER_FAMILY = 800
 # One for each shard.

@@ -30,21 +30,6 @@ fn commands_are_split_or_sent_to_every_shard() {
     }
 }
 
-#[test]
-fn work_that_must_be_atomic_is_refused_across_slots() {
-    let cluster = Cluster::start(&["--shards", "2", "--replicas", "0"]);
-    let mut client = cluster.plain_client();
-    assert_contains(&client.say("MSETNX a 1 b 2"), "-CROSSSLOT");
-    for lines in [
-        ["MULTI", "SET a 1", "SET b 2", "EXEC"],
-        ["MULTI", "SET a 1", "DBSIZE", "EXEC"],
-        ["WATCH b", "MULTI", "SET a 1", "EXEC"],
-    ] {
-        assert_contains(&client.pipeline(&lines).concat(), "CROSSSLOT");
-    }
-    assert_eq!(client.say("DBSIZE"), "0");
-}
-
 /// A scan in progress. `command` has `@` for the cursor.
 struct Scan {
     command: &'static str,

@@ -3,6 +3,7 @@
 //! The keys `b`, `c` and `a` belong to the first, second and third of three shards. Of two
 //! shards, the first has `b` and the second has `a`.
 
+mod across;
 mod blocking;
 mod faults;
 mod keyspace;
