@@ -192,3 +192,11 @@ fn moves_between_the_slots_of_one_shard_are_carried_along_by_a_migration() {
     cluster.wait_until_healthy();
     cluster.operate(&["check", "--data"]).success();
 }
+
+#[test]
+fn a_script_across_shards_is_timed_from_its_own_start() {
+    let cluster = Cluster::start(UNREPLICATED);
+    // It lasts long enough to be asked how long it has run.
+    let script = "for i = 1, 1e7 do end return redis.call('MSET', KEYS[1], 1, KEYS[2], 2)";
+    assert_eq!(cluster.plain_client().eval(script, "2 a b"), "OK");
+}

@@ -132,6 +132,8 @@ impl Scratch {
 
     pub fn play(&mut self) -> Result<Vec<Played>, Shortfall> {
         let Scratch { engine: Engine { db, services }, rehearsal, .. } = self;
+        // A script is timed from the last reading.
+        services.read_clock();
         db.begin(0, rehearsal.time, Authority::Master);
         self.values.iter().for_each(|(name, saved)| db.reinstate(name, Some(saved.clone())));
         services.rng.seed(rehearsal.seed);
