@@ -11,6 +11,7 @@ use crate::{Doorbell, Held};
 #[derive(Default)]
 pub struct Bell {
     has_rung: AtomicBool,
+    has_spoken: AtomicBool,
     waker: AtomicWaker,
     unsent: AtomicUsize,
     allocated: AtomicUsize,
@@ -21,6 +22,11 @@ impl Bell {
     pub fn declare(&self, held: Held) {
         self.unsent.store(held.unsent, Ordering::Relaxed);
         self.allocated.store(held.allocated, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn note_input(&self) {
+        self.has_spoken.store(true, Ordering::Relaxed);
     }
 
     pub async fn rung(&self) {
@@ -40,6 +46,10 @@ impl Doorbell for Bell {
     fn ring(&self) {
         self.has_rung.store(true, Ordering::Release);
         self.waker.wake();
+    }
+
+    fn take_has_spoken(&self) -> bool {
+        self.has_spoken.swap(false, Ordering::Relaxed)
     }
 
     fn held(&self) -> Held {

@@ -6,6 +6,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use skerry_access::Login;
 use skerry_protocol::resp::{Protocol, Reply};
@@ -24,6 +25,11 @@ pub trait Doorbell: Send + Sync {
 
     fn held(&self) -> Held {
         Held::default()
+    }
+
+    /// Whether any input has arrived since this was last asked.
+    fn take_has_spoken(&self) -> bool {
+        false
     }
 }
 
@@ -109,6 +115,17 @@ impl Clients {
     /// The session of a client whose commands are not running.
     pub(crate) fn session_mut(&mut self, id: ClientId) -> &mut Session {
         self.clients[id.index].session.as_mut().expect("its commands are not running")
+    }
+
+    /// How long a client, whose commands are not running, has sent nothing. Part of a request counts,
+    /// and so does one that waits behind a commit.
+    pub(crate) fn silence(&mut self, id: ClientId, now: Time) -> Duration {
+        let has_spoken = self.clients[id.index].doorbell.take_has_spoken();
+        let last_active = &mut self.session_mut(id).last_active;
+        if has_spoken {
+            *last_active = now;
+        }
+        Duration::from_millis(now.0.abs_diff(last_active.0))
     }
 
     pub(crate) fn protocol(&self, id: ClientId) -> Protocol {

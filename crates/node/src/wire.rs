@@ -166,6 +166,9 @@ impl Wire {
         }
         let read = pin!(self.stream.read_buf(self.batch.requests.buffer())).poll(cx);
         self.declare_buffers();
-        read.map_ok(|len| self.at_end = len == 0)
+        read.map_ok(|len| {
+            self.bell.note_input();
+            self.at_end = len == 0;
+        })
     }
 }

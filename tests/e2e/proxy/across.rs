@@ -82,7 +82,13 @@ fn only_what_has_to_be_fetched_counts_against_the_limit() {
     assert_eq!(client.exec(&["SADD b more", "RPUSH a more", "SCARD {a}set"]), "1 1997 1999");
     assert_eq!(client.say("SINTERSTORE j b f"), "2000");
 
-    for refused in ["SUNIONSTORE j b {a}set", "RENAME a j", "EVAL return(1) 2 a b"] {
+    for refused in [
+        "SUNIONSTORE j b {a}set",
+        "RENAME a j",
+        "EVAL return(1) 2 a b",
+        "LMPOP 2 a j LEFT COUNT 2000",
+        "EVAL redis.call('SETBIT',KEYS[1],2^24,1) 2 {a}bits {c}none",
+    ] {
         let reply = client.say(refused);
         assert_contains(&reply, "cross-shard-fetch-limit");
         assert_contains(&reply, "hash tag");
@@ -118,6 +124,23 @@ fn a_script_that_reaches_for_other_shards_runs_as_if_once() {
     assert_eq!(client.eval(count_due, "0"), "20 20 22 1");
     assert_eq!(listener.hear(), "message news end");
     cluster.operate(&["check", "--data"]).success();
+}
+
+#[test]
+fn what_a_script_did_to_a_large_string_before_it_strayed_is_taken_back() {
+    const EDIT: &str = "
+        local key = KEYS[1] .. ''
+        local old = {redis.call('SETBIT', key, 15, 0), redis.call('BITFIELD', key, 'INCRBY', 'u8', '#2', 1),
+            redis.call('GETRANGE', key, 3, 4), redis.call('SETRANGE', key, 3, 'xy'), redis.call('APPEND', key, '!')}
+        if ARGV[1] == 'whole' then redis.call('SET', key, 'gone') end
+        return {old, redis.call('INCR', 'a')}";
+    let cluster = Cluster::start(UNREPLICATED);
+    let mut client = cluster.plain_client();
+    for (turn, way, start) in [(1, "pieces", "a`bxy"), (2, "whole", "gone")] {
+        assert_eq!(client.say(&format!("SET b {}", "a".repeat(20_000))), "OK");
+        assert_eq!(client.eval(EDIT, &format!("1 b {way}")), format!("1 98 aa 20000 20001 {turn}"));
+        assert_eq!(client.say("GETRANGE b 0 4"), start);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{UPSETS, sorted};
-use crate::harness::{Client, Cluster, assert_contains};
+use crate::harness::{Client, Cluster};
 
 #[test]
 fn commands_are_split_or_sent_to_every_shard() {

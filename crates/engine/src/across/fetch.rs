@@ -17,8 +17,11 @@ use skerry_store::{Body, Kind, Object, Packing, Record};
 use crate::parse::count;
 use crate::{Context, Outcome};
 
-/// What a key counts for against the limit, besides its bytes.
+/// What a key and an element count for against the limit, besides their bytes.
 const KEY_OVERHEAD: usize = 64;
+const ELEMENT_OVERHEAD: usize = 8;
+/// A stand-in with more elements than this is treated with the care of a whole value.
+const FEW_ELEMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -49,6 +52,10 @@ pub struct Part {
 }
 
 impl Extent {
+    pub fn is_small(&self) -> bool {
+        matches!(self, Extent::Part(part) if part.head.saturating_add(part.tail) <= FEW_ELEMENTS)
+    }
+
     /// Makes it serve another command as well.
     pub fn widen(&mut self, other: Extent) {
         match (&mut *self, other) {
@@ -155,7 +162,7 @@ impl Need {
 }
 
 impl Context<'_> {
-    /// Replies with the time, and an answer to each need. Returns `false`, with no reply, if whole
+    /// Replies with the time, and an answer to each need. Returns `false`, with no reply, if the
     /// values would take more than `room` bytes.
     pub(super) fn fetch(&mut self, needs: &[u8], mut room: usize) -> Outcome<bool> {
         let needs = Requests::of(needs.to_vec()).ok();
@@ -171,9 +178,7 @@ impl Context<'_> {
     }
 
     fn supply(&mut self, need: &Need, room: &mut usize) -> Option<()> {
-        let mut charge = |record: Record<'_>| {
-            room.checked_sub(record.memory_usage() + KEY_OVERHEAD).map(|left| *room = left)
-        };
+        let mut charge = |record: Record<'_>| spend(room, record.memory_usage() + KEY_OVERHEAD);
         match need {
             Need::Key(name, extent) => {
                 let packing = self.db.keyspace.packing;
@@ -185,7 +190,8 @@ impl Context<'_> {
                         write_key(self.reply, record, record.kind(), record.body());
                     }
                     (Some(record), Extent::Part(part)) => {
-                        let (kind, value) = part.stand_in(record.kind(), record.body(), &packing);
+                        let (kind, value) =
+                            part.stand_in(record.kind(), record.body(), &packing, room)?;
                         write_key(self.reply, record, kind, value.body());
                     }
                     (None, _) => {}
@@ -217,9 +223,19 @@ fn write_key(reply: &mut Reply, record: Record<'_>, kind: Kind, body: Body<'_>) 
     reply.bulk(skerry_rdb::dump(kind, body));
 }
 
+fn spend(room: &mut usize, bytes: usize) -> Option<()> {
+    room.checked_sub(bytes).map(|left| *room = left)
+}
+
 impl Part {
     /// A filler keeps a collection from being emptied where the real one would not be.
-    fn stand_in(&self, kind: Kind, body: Body<'_>, packing: &Packing) -> (Kind, Object) {
+    fn stand_in(
+        &self,
+        kind: Kind,
+        body: Body<'_>,
+        packing: &Packing,
+        room: &mut usize,
+    ) -> Option<(Kind, Object)> {
         let mut object = Object::empty();
         let ends = |len: usize| {
             let head = self.head.min(len);
@@ -230,15 +246,20 @@ impl Part {
                 let (list, mut part) = (ListRef::new(body), ListMut::new(&mut object, packing));
                 let (head, tail) = ends(list.len());
                 let filler = (head.end < tail.start).then_some(&[][..]);
-                let elements =
-                    list.iter().take(head.len()).chain(filler).chain(list.iter_from(tail.start));
-                elements.for_each(|element| _ = part.push(End::Tail, element));
+                for element in
+                    list.iter().take(head.len()).chain(filler).chain(list.iter_from(tail.start))
+                {
+                    spend(room, element.len() + ELEMENT_OVERHEAD)?;
+                    part.push(End::Tail, element);
+                }
             }
             Kind::SortedSet if self.head > 0 || self.tail > 0 => {
                 let set = SortedSetRef::new(body);
                 let (head, tail) = ends(set.len());
-                object =
-                    sorted_set::build(set.range(head).chain(set.range(tail)).collect(), packing);
+                let entries = set.range(head).chain(set.range(tail));
+                let entries =
+                    entries.map(|it| spend(room, it.0.len() + ELEMENT_OVERHEAD).map(|()| it));
+                object = sorted_set::build(entries.collect::<Option<_>>()?, packing);
             }
             Kind::Set => {
                 let (set, mut part) = (SetRef::new(body), SetMut::new(&mut object, packing));
@@ -255,8 +276,8 @@ impl Part {
                 let names = stream.groups.keys().cloned();
                 part.groups = names.map(|name| (name, Group::new(Default::default()))).collect();
             }
-            _ => return (Kind::String, object),
+            _ => return Some((Kind::String, object)),
         }
-        (kind, object)
+        Some((kind, object))
     }
 }

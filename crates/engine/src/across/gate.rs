@@ -4,13 +4,10 @@ use skerry_protocol::command::{Command, CommandId, Flags, TransactionCommand};
 use skerry_protocol::{CommandError, Slot};
 use skerry_store::Time;
 
+use super::locks::{STUCK_MILLIS, Turn};
 use super::{Claim, Mode};
 use crate::commands::is_never_queued;
 use crate::{Context, Flow, Request, Services};
-
-/// A proxy's connection is shared, so it waits only for a lock that is younger than this. For an
-/// older one, which some failure is keeping in place, its request is refused and tried again.
-const SHARED_PATIENCE_MILLIS: i64 = 200;
 
 impl Services {
     /// Whether a command that cannot wait, as a script's cannot, finds the slot neither locked nor
@@ -29,21 +26,23 @@ impl Context<'_> {
         !self.services.across.locks.is_none_held() && self.obstructed_claim(request).is_some()
     }
 
-    /// For a request that meets a lock: makes it wait, or else refuses it and returns `true`.
+    /// For a request that meets a lock: makes it wait, or else refuses it and returns `true`. A
+    /// proxy's connection is shared, so it does not wait for a lock that is stuck.
     pub(crate) fn await_lock(&mut self, request: &Request<'_>) -> bool {
         let claim = self.obstructed_claim(request).expect("it meets a lock");
         let (locks, now) = (&mut self.services.across.locks, self.db.now());
         let until = match locks.obstructed_since(&claim).filter(|_| self.session.is_proxy) {
-            Some(since) => Time(since.min(now).0 + SHARED_PATIENCE_MILLIS),
+            Some(since) => Time(since.min(now).0 + STUCK_MILLIS),
             None => Time::NEVER,
         };
         if until <= now {
+            locks.leave(Turn::Client(self.session.id));
             // Its watches stay, for the next try.
             self.session.transaction = None;
             self.reply.error(CommandError::ELSEWHERE.as_str());
             return true;
         }
-        locks.enqueue_client(self.session.id, claim);
+        locks.enqueue(Turn::Client(self.session.id), claim);
         self.session.flow = Flow::Block(until);
         false
     }

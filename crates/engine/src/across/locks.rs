@@ -3,10 +3,12 @@
 //! A transaction gets all its slots of a shard at once, and in order of arrival. So it waits only
 //! for transactions that are ahead of it here, and those wait only at later shards: nothing
 //! deadlocks. An ordinary request takes no lock, but keeps its place in the queue until it has run,
-//! so that a stream of transactions cannot starve it.
+//! so that a stream of transactions cannot starve it. Whoever waits for a lock that some failure is
+//! keeping in place may be overtaken, so that the harm stops at that lock's slots.
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ahash::HashSet;
 use skerry_protocol::{Slot, SlotRange};
 use skerry_store::Time;
 
@@ -15,6 +17,8 @@ use crate::ClientId;
 
 /// Past this many waiting, a transaction is refused.
 const MAX_WAITING: usize = 1 << 16;
+/// A lock that is this old is taken to be stuck.
+pub(super) const STUCK_MILLIS: i64 = 200;
 /// Stands for a writer in place of a slot's number of readers.
 const WRITER: u32 = u32::MAX;
 
@@ -24,6 +28,9 @@ pub(crate) struct Locks {
     holders: Vec<u32>,
     held: BTreeMap<TxId, Lock>,
     queue: VecDeque<Waiter>,
+    /// Those in the queue, and those of its clients that have been called, to spare searching it.
+    queued: HashSet<Turn>,
+    called: HashSet<ClientId>,
     /// Somebody in the queue may be able to go on.
     has_changed: bool,
 }
@@ -53,11 +60,12 @@ pub(super) struct Lock {
 struct Waiter {
     who: Turn,
     claim: Claim,
-    /// For a client: how many reviews have passed since it was told to come.
-    called: Option<u8>,
+    /// As of the last review.
+    is_stuck: bool,
+    was_called: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Turn {
     Transaction(TxId, ClientId),
     Client(ClientId),
@@ -94,6 +102,12 @@ impl Claim {
         let (few, many) = if is_smaller { (self, other) } else { (other, self) };
         (self.mode, other.mode) != (Mode::Read, Mode::Read)
             && few.slots.iter().any(|it| many.has(it))
+    }
+}
+
+impl Waiter {
+    fn precedes(&self, claim: &Claim) -> bool {
+        !self.is_stuck && self.claim.excludes(claim)
     }
 }
 
@@ -136,7 +150,7 @@ impl Locks {
 
     /// Whether a transaction that has just come may have the slots at once.
     pub(super) fn is_next(&self, claim: &Claim) -> bool {
-        self.is_free(claim) && !self.queue.iter().any(|waiter| waiter.claim.excludes(claim))
+        self.is_free(claim) && !self.queue.iter().any(|waiter| waiter.precedes(claim))
     }
 
     pub(super) fn grant(&mut self, id: TxId, lock: Lock) {
@@ -159,39 +173,49 @@ impl Locks {
         is_free
     }
 
-    /// Returns whether the transaction is now in the queue, which it may have been before.
-    pub(super) fn enqueue(&mut self, id: TxId, owner: ClientId, claim: Claim) -> bool {
-        let who = Turn::Transaction(id, owner);
-        let is_there = self.queue.iter().any(|waiter| waiter.who == who);
-        let joins = !is_there && self.queue.len() < MAX_WAITING;
-        self.queue.extend(joins.then_some(Waiter { who, claim, called: None }));
-        is_there || joins
+    pub(super) fn is_queued(&self, who: Turn) -> bool {
+        self.queued.contains(&who)
     }
 
-    pub(super) fn enqueue_client(&mut self, client: ClientId, claim: Claim) {
-        match self.queue.iter_mut().find(|waiter| waiter.who == Turn::Client(client)) {
-            Some(waiter) if waiter.called.is_none() => {
-                (waiter.claim, self.has_changed) = (claim, true)
-            }
-            _ => {
-                self.dismiss(client);
-                self.queue.push_back(Waiter { who: Turn::Client(client), claim, called: None });
-            }
+    pub(super) fn is_full(&self) -> bool {
+        self.queue.len() >= MAX_WAITING
+    }
+
+    /// A client that has not had its turn keeps its place.
+    pub(super) fn enqueue(&mut self, who: Turn, claim: Claim) {
+        if let Turn::Client(client) = who {
+            self.dismiss(client);
+        }
+        if self.queued.insert(who) {
+            self.queue.push_back(Waiter { who, claim, is_stuck: false, was_called: false });
         }
     }
 
     /// Notes that a client has had its turn, if it was called.
     pub(crate) fn dismiss(&mut self, client: ClientId) {
-        self.dequeue(|waiter| waiter.who == Turn::Client(client) && waiter.called.is_some());
+        if self.called.contains(&client) {
+            self.leave(Turn::Client(client));
+        }
     }
 
-    /// Stops keeping places for clients that were called before the last review, and have not come.
-    pub(super) fn drop_latecomers(&mut self) {
-        self.dequeue(|waiter| waiter.called.is_some_and(|reviews| reviews > 0));
-        self.queue
-            .iter_mut()
-            .flat_map(|waiter| &mut waiter.called)
-            .for_each(|reviews| *reviews += 1);
+    pub(super) fn leave(&mut self, who: Turn) {
+        if self.is_queued(who) {
+            self.dequeue(|waiter| waiter.who == who);
+        }
+    }
+
+    /// Finds who is stuck, and stops keeping the places of clients that were called before the last
+    /// review and have not come.
+    pub(super) fn review(&mut self, now: Time) {
+        self.dequeue(|waiter| waiter.was_called);
+        let stuck =
+            self.held.values().filter(|lock| now.0.abs_diff(lock.since.0) > STUCK_MILLIS as u64);
+        let stuck = Vec::from_iter(stuck);
+        for Waiter { who, claim, is_stuck, was_called } in &mut self.queue {
+            *was_called = matches!(who, Turn::Client(client) if self.called.contains(client));
+            *is_stuck = stuck.iter().any(|lock| lock.claim.excludes(claim));
+        }
+        self.has_changed = true;
     }
 
     /// Ends a transaction's lock, and returns it.
@@ -205,14 +229,10 @@ impl Locks {
         Some(lock)
     }
 
-    /// Ends a transaction's lock or its wait, unless it has an intent.
+    /// Ends a transaction's lock, unless that is an intent's.
     pub(super) fn release(&mut self, id: TxId) {
-        match self.held.get(&id) {
-            Some(lock) if lock.owner.is_none() => {}
-            Some(_) => _ = self.take(id),
-            None => {
-                self.dequeue(|waiter| matches!(waiter.who, Turn::Transaction(it, _) if it == id))
-            }
+        if self.held.get(&id).is_some_and(|lock| lock.owner.is_some()) {
+            self.take(id);
         }
     }
 
@@ -228,21 +248,25 @@ impl Locks {
     pub(super) fn settle(&mut self, now: Time) -> Vec<Turn> {
         let (mut turns, mut at) = (Vec::new(), 0);
         while self.has_changed && at < self.queue.len() {
-            let Waiter { who, ref claim, called } = self.queue[at];
-            let is_due = called.is_none() && self.is_free(claim);
-            let is_first = || !self.queue.range(..at).any(|earlier| earlier.claim.excludes(claim));
+            let Waiter { who, ref claim, .. } = self.queue[at];
+            let is_first = || !self.queue.range(..at).any(|earlier| earlier.precedes(claim));
             match who {
-                Turn::Client(_) if is_due => {
-                    self.queue[at].called = Some(0);
-                    turns.push(who);
+                _ if !self.is_free(claim) => {}
+                Turn::Client(client) => {
+                    turns.extend(self.called.insert(client).then_some(who));
+                    self.queue[at].is_stuck = false;
                 }
-                Turn::Transaction(id, owner) if is_due && is_first() => {
+                Turn::Transaction(id, owner) if is_first() => {
+                    self.queued.remove(&who);
                     let claim = self.queue.remove(at).expect("it is there").claim;
-                    self.grant(id, Lock { claim, owner: Some(owner), since: now });
+                    // It may have asked again on a new connection, and been granted that.
+                    if !self.held.contains_key(&id) {
+                        self.grant(id, Lock { claim, owner: Some(owner), since: now });
+                    }
                     turns.push(who);
                     continue;
                 }
-                _ => {}
+                Turn::Transaction(..) => {}
             }
             at += 1;
         }
@@ -277,7 +301,16 @@ impl Locks {
 
     fn dequeue(&mut self, leaves: impl Fn(&Waiter) -> bool) {
         let len = self.queue.len();
-        self.queue.retain(|waiter| !leaves(waiter));
+        self.queue.retain(|waiter| {
+            let stays = !leaves(waiter);
+            if !stays
+                && self.queued.remove(&waiter.who)
+                && let Turn::Client(client) = waiter.who
+            {
+                self.called.remove(&client);
+            }
+            stays
+        });
         self.has_changed |= self.queue.len() < len;
     }
 }

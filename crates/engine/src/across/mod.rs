@@ -82,12 +82,11 @@ impl Engine {
         owners.sort_unstable();
         owners.dedup();
         for owner in owners {
-            let silence = now.0.abs_diff(services.clients.session_mut(owner).last_active.0);
-            if Duration::from_millis(silence) > LEASE {
+            if services.clients.silence(owner, now) > LEASE {
                 services.across.disown(|it| it == owner, now);
             }
         }
-        services.across.locks.drop_latecomers();
+        services.across.locks.review(now);
         services.settle_locks(now);
         services.across.ledger.doubts(&services.across.shard, now)
     }

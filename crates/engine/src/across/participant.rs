@@ -1,12 +1,12 @@
 //! How a master obeys the [`Order`]s of a transaction. None of them waits.
 
-use skerry_protocol::command::{AcrossCommand, CommandId, Flags};
+use skerry_protocol::command::{AcrossCommand, Flags};
 use skerry_protocol::resp::Protocol;
 use skerry_protocol::{CommandError, Version};
 use skerry_store::Time;
 
 use super::ledger::{Record, end_of};
-use super::locks::Lock;
+use super::locks::{Lock, Turn};
 use super::{Claim, Envelope, Order, Patience, Reach, Response, TxId};
 use crate::eviction::Room;
 use crate::memory::OUT_OF_MEMORY;
@@ -29,6 +29,7 @@ pub(crate) fn run(
     // Even if the rest of the order is refused, its sender will not be back.
     if matches!(order, Order::Release | Order::Abort | Order::Forget) {
         across.locks.release(id);
+        across.locks.leave(Turn::Transaction(id, cx.session.id));
         across.ledger.orphan(id, now);
     }
     if across.shard != shard || !cx.services.duty.is_master() {
@@ -85,7 +86,6 @@ impl Step<'_, '_> {
     }
 
     fn run(&mut self, claim: Claim, work: &[u8], may_block: bool) -> Status {
-        let work = self.admit(work)?;
         // As for a forwarded script: its user's rules have changed, and this node has yet to hear.
         if self.cx.session.is_ahead {
             return Err(CommandError::ELSEWHERE);
@@ -98,6 +98,7 @@ impl Step<'_, '_> {
         if self.cx.has_touched_watch() {
             return Ok(Some(Response::Touched));
         }
+        let work = self.admit(work)?;
         let caller = if may_block { Caller::Client } else { Caller::Transaction };
         Ok((!self.perform(&work, caller)).then_some(Response::Strayed))
     }
@@ -166,7 +167,7 @@ impl Step<'_, '_> {
     /// Returns why the transaction does not have the slots, unless it now does.
     fn acquire(&mut self, claim: Claim, patience: Patience) -> Status {
         let (id, owner, since) = (self.id, self.cx.session.id, self.cx.db.now());
-        let services = &*self.cx.services;
+        let (turn, services) = (Turn::Transaction(id, owner), &*self.cx.services);
         let is_here = |&slot| {
             matches!(&services.duty, Duty::Master(owned) if owned.contains(slot))
                 && services.held_slots.as_ref().is_none_or(|held| !held.contains(slot))
@@ -180,17 +181,17 @@ impl Step<'_, '_> {
             Patience::More => Ok((!locks.extend(id, claim.slots())).then_some(Response::Taken)),
             _ if has_lock => Ok(None),
             _ if locks.of(id).is_some() => Err(MALFORMED),
+            _ if locks.is_queued(turn) => Ok(Some(Response::Queued)),
             _ if locks.is_next(&claim) => {
-                // It may be in the queue, with its turn come but not yet settled.
-                locks.release(id);
                 locks.grant(id, Lock { claim, owner: Some(owner), since });
                 Ok(None)
             }
             Patience::Try => Ok(Some(Response::Taken)),
-            Patience::Wait => match locks.enqueue(id, owner, claim) {
-                true => Ok(Some(Response::Queued)),
-                false => Err(CommandError::ELSEWHERE),
-            },
+            Patience::Wait if locks.is_full() => Err(CommandError::ELSEWHERE),
+            Patience::Wait => {
+                locks.enqueue(turn, claim);
+                Ok(Some(Response::Queued))
+            }
         }
     }
 
@@ -232,7 +233,7 @@ impl Step<'_, '_> {
             for index in 0..batch.len() {
                 let request = batch.request(index).filter(|it| !it.command.has(Flags::NO_MULTI))?;
                 work.flags |= self.cx.services.flags_of(&request);
-                work.has_script |= matches!(request.command.id, CommandId::Script(_));
+                work.has_script |= request.command.runs_script();
             }
             work.len += batch.len();
             batch.consume(batch.len());

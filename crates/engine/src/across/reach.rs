@@ -1,5 +1,7 @@
 //! Commands that may touch any slot: in a transaction's work on a shard, or on a scratch engine.
 
+use std::time::Duration;
+
 use skerry_protocol::command::{CommandId, Flags, PubSubCommand};
 use skerry_protocol::{CommandError, Slot};
 
@@ -32,6 +34,11 @@ impl Reach {
     #[inline]
     pub(crate) fn is_tentative(&self) -> bool {
         matches!(self, Reach::Shard(Some(_)))
+    }
+
+    /// Whether a rehearsal has passed its bounds. Nothing that it has done counts, so it just ends.
+    pub(crate) fn must_stop(&mut self, now: Duration) -> bool {
+        if let Reach::Scratch(known) = self { known.must_stop(now) } else { false }
     }
 
     /// Whether the running script is going to be run again, so that it need not go on.
@@ -68,11 +75,12 @@ impl Context<'_> {
         if self.db.reach.is_tentative() {
             self.keep_to_shard(request)?;
             self.db.save_for_undo(request);
-        } else if let Reach::Scratch(known) = &mut self.db.reach {
-            known.require(request);
         }
         let (mark, reply_start) = (self.db.effects.mark(), self.reply.bytes.len());
-        let outcome = self.call_narrowly(request, host);
+        let outcome = match self.db.reach {
+            Reach::Scratch(_) => self.call_on_copies(request, host),
+            _ => self.call_narrowly(request, host),
+        };
         if self.must_split(request) {
             self.db.split_effects(mark, &self.reply.bytes[reply_start..]);
         }
@@ -119,10 +127,9 @@ impl Context<'_> {
     fn must_split(&self, request: &Request<'_>) -> bool {
         let (command, args) = (request.command, request.args);
         let is_wanted = |at| match (&self.db.reach, &self.services.across.exporting) {
-            (Reach::Scratch(_), _) => true,
+            (Reach::Scratch(known), _) => !known.is_stopped(),
             (_, exporting) => exporting.as_ref().is_some_and(|it| it.contains(Slot::of(&args[at]))),
         };
-        // Each of a script's commands has been seen to.
         command.has(Flags::WRITE)
             && command.key_positions(args).any(is_wanted)
             && command.slot(args).is_err()

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ahash::{HashMap, HashSet};
 use skerry_access::Access;
-use skerry_protocol::command::{CommandId, KeyCommand, ServerCommand};
+use skerry_protocol::command::{CommandId, Flags, KeyCommand, ServerCommand};
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::resp::{Args, OwnedArgs, Protocol, Reply, content, elements};
 use skerry_protocol::{CommandError, Slot, SlotSet, excerpt, glob};
@@ -19,11 +19,12 @@ use skerry_store::{Bin, Keyspace, Layout, Time};
 
 use super::undo::Saved;
 use super::{Extent, Need, Reach};
+use crate::call::is_constant_time;
 use crate::dataset::Authority;
 use crate::session::Caller;
 use crate::{
-    Bell, ClientId, ClientKind, Clock, Context, Duty, Engine, Host, HostCommand, Limits, Named,
-    Outcome, Request, ScriptWatch,
+    Bell, ClientId, ClientKind, Clock, Context, Dataset, Duty, Engine, Host, HostCommand, Limits,
+    Named, Outcome, Request, ScriptWatch,
 };
 
 pub struct Scratch {
@@ -44,8 +45,8 @@ pub struct Rehearsal {
     /// It is one request, and no transaction.
     pub may_block: bool,
     pub user: Option<Named>,
-    /// No later than that of any lock, so that what has been fetched has not expired.
-    pub time: Time,
+    /// How many bytes its values may grow by, beyond what the requests bring.
+    pub room: usize,
     pub seed: u64,
 }
 
@@ -60,10 +61,12 @@ pub struct Played {
 #[derive(Debug)]
 pub enum Shortfall {
     Needs(Vec<Need>),
-    /// A script has run for longer than `busy_after`.
+    /// It has run for longer than `busy_after`.
     TooSlow,
-    /// The effects are larger than `transaction_len`.
+    /// The values have outgrown their room.
     TooLarge,
+    /// The effects and the replies are larger than `transaction_len`.
+    TooMuchWork,
 }
 
 /// What the scratch engine has been told of the cluster.
@@ -76,7 +79,10 @@ pub(crate) struct Known {
     /// The rest is about one run.
     has_flushed: bool,
     lacking: RefCell<BTreeSet<Need>>,
-    pub(crate) is_overdue: bool,
+    room: usize,
+    deadline: Duration,
+    /// Why it has been stopped.
+    shortfall: Option<Shortfall>,
 }
 
 impl Scratch {
@@ -130,11 +136,11 @@ impl Scratch {
         }
     }
 
-    pub fn play(&mut self) -> Result<Vec<Played>, Shortfall> {
+    /// `time` must be no earlier than that of any lock, or a shard could find that a deadline which
+    /// is set here has already passed.
+    pub fn play(&mut self, time: Time) -> Result<Vec<Played>, Shortfall> {
         let Scratch { engine: Engine { db, services }, rehearsal, .. } = self;
-        // A script is timed from the last reading.
-        services.read_clock();
-        db.begin(0, rehearsal.time, Authority::Master);
+        db.begin(0, time, Authority::Master);
         self.values.iter().for_each(|(name, saved)| db.reinstate(name, Some(saved.clone())));
         services.rng.seed(rehearsal.seed);
         services.borrow_libraries(&self.libraries);
@@ -144,6 +150,8 @@ impl Scratch {
         // So that a request which would block says so.
         session.is_proxy = true;
 
+        self.known.room = rehearsal.room;
+        self.known.deadline = (services.clock)() + services.limits.busy_after;
         db.reach = Reach::Scratch(std::mem::take(&mut self.known));
         let (mut room, reply) =
             (services.limits.transaction_len, &mut Reply::new(rehearsal.protocol));
@@ -162,16 +170,44 @@ impl Scratch {
         };
         self.known = known;
         self.known.has_flushed = false;
+        let shortfall = self.known.shortfall.take();
         match self.known.lacking.take() {
             lacking if !lacking.is_empty() => Err(Shortfall::Needs(Vec::from_iter(lacking))),
-            _ if self.known.is_overdue => Err(Shortfall::TooSlow),
-            _ => played.ok_or(Shortfall::TooLarge),
+            _ => shortfall.map_or(played.ok_or(Shortfall::TooMuchWork), Err),
         }
     }
 }
 
 impl Context<'_> {
+    /// Runs a command on a scratch engine.
+    pub(super) fn call_on_copies(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
+        let (command, Reach::Scratch(known)) = (request.command, &mut self.db.reach) else {
+            unreachable!("only a scratch engine has copies");
+        };
+        if known.is_stopped() {
+            return Err("ERR the run has been stopped".into());
+        }
+        known.require(request);
+        // Measuring takes time, and the others add no more than they bring.
+        let may_swell = command.has(Flags::DENYOOM)
+            && (!is_constant_time(command) || matches!(command.id, CommandId::Bloom(_)));
+        let size = |db: &Dataset| -> usize {
+            let keys = command.key_positions(request.args).filter(|_| may_swell);
+            keys.filter_map(|at| Some(db.raw().find(request.key(at))?.1.memory_usage())).sum()
+        };
+        let (before, outcome) =
+            (size(self.db) + request.resp().len(), self.call_narrowly(request, host));
+        let growth = size(self.db).saturating_sub(before);
+        if let Reach::Scratch(known) = &mut self.db.reach {
+            known.grow(growth);
+        }
+        outcome
+    }
+
     fn rehearse(&mut self, args: Args<'_>) -> Played {
+        if self.db.reach.must_stop((self.services.clock)()) {
+            return Played::default();
+        }
         let (mark, request) = (self.db.effects.mark(), Request::resolve(args, self.db));
         if let Err(error) = request.and_then(|request| self.call(&request, &mut Nowhere)) {
             self.fail(&error);
@@ -184,6 +220,24 @@ impl Context<'_> {
 impl Known {
     pub(super) fn is_lacking(&self) -> bool {
         !self.lacking.borrow().is_empty()
+    }
+
+    pub(super) fn must_stop(&mut self, now: Duration) -> bool {
+        if now > self.deadline {
+            self.shortfall.get_or_insert(Shortfall::TooSlow);
+        }
+        self.shortfall.is_some()
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.shortfall.is_some()
+    }
+
+    pub(super) fn grow(&mut self, bytes: usize) {
+        match self.room.checked_sub(bytes) {
+            Some(room) => self.room = room,
+            None => self.shortfall = Some(Shortfall::TooLarge),
+        }
     }
 
     /// Notes whatever a request that is about to run needs, and has not been fetched.

@@ -302,13 +302,9 @@ impl Run<'_> {
         let (watch, elapsed) =
             (&services.scripts.watch, (services.clock)().saturating_sub(state.started));
         let is_overdue = elapsed >= services.limits.busy_after;
-        if self.cx.db.reach.is_in_vain() {
-            return true;
-        }
-        // Nothing that it has done there counts yet, so it is simply stopped.
-        if let Reach::Scratch(known) = &mut self.cx.db.reach {
-            known.is_overdue |= is_overdue;
-            return known.is_overdue;
+        let reach = &mut self.cx.db.reach;
+        if reach.is_in_vain() || matches!(reach, Reach::Scratch(_)) {
+            return reach.must_stop(state.started + elapsed) || reach.is_in_vain();
         }
         if !state.is_long && (elapsed >= LONG || is_overdue) {
             state.is_long = true;

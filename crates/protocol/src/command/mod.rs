@@ -147,6 +147,12 @@ impl Command {
         matches!(self.id, CommandId::Key(KeyCommand::FlushAll | KeyCommand::FlushDb))
     }
 
+    /// Whether it is `EVAL` or `FCALL`, in any of their forms.
+    #[inline]
+    pub fn runs_script(&self) -> bool {
+        matches!(self.id, CommandId::Script(_)) && !self.keys.is_empty()
+    }
+
     /// Whether it reads or changes keys without naming any.
     #[inline]
     pub fn is_about_every_key(&self) -> bool {

@@ -24,7 +24,7 @@ use crate::merge::integer;
 /// that this runs out, it is doubled.
 const FIRST_FORBEARANCE: Duration = Duration::from_millis(200);
 /// A master that has been deposed sends no word of a grant.
-const POLL_PERIOD: Duration = Duration::from_millis(50);
+const POLL_PERIOD: Duration = Duration::from_millis(250);
 
 /// When it is dropped, it gives up whatever it still has on any shard.
 pub(super) struct Attempt<'a, S: Shards> {
@@ -41,7 +41,7 @@ pub(super) struct Attempt<'a, S: Shards> {
     supplies: Vec<Supply>,
     /// How many more bytes may be.
     room: usize,
-    /// That of the oldest lock.
+    /// That of the newest lock.
     time: Time,
 }
 
@@ -88,7 +88,7 @@ impl<'a, S: Shards> Attempt<'a, S> {
             grant,
             supplies: Vec::new(),
             room: coordinator.fetch_limit,
-            time: Time::NEVER,
+            time: Time::default(),
         }
     }
 
@@ -265,7 +265,7 @@ impl<'a, S: Shards> Attempt<'a, S> {
 
     /// Takes in what came with a lock.
     fn accept(&mut self, demand: &Demand, reply: Vec<u8>) -> Result<(), Stop> {
-        self.time = self.time.min(Time(elements(&reply).next().map_or(0, integer)));
+        self.time = self.time.max(Time(elements(&reply).next().map_or(0, integer)));
         let supply = Supply { needs: demand.needs.clone(), reply };
         self.room =
             self.room.checked_sub(supply.whole_bytes()).ok_or(Stop::End(Setback::TooLarge))?;
@@ -292,17 +292,19 @@ impl<'a, S: Shards> Attempt<'a, S> {
         if requests.is_empty() {
             return Ok(Vec::new());
         }
-        let (user, time, seed) = (sender.user.clone(), self.time, self.id.0 as u64);
-        let rehearsal = Rehearsal { requests, protocol, may_block, user, time, seed };
-        let mut performer = self.coordinator.stage.begin(rehearsal, plan.has_scripts());
+        let (user, room, seed) =
+            (sender.user.clone(), self.coordinator.fetch_limit.saturating_mul(2), self.id.0 as u64);
+        let rehearsal = Rehearsal { requests, protocol, may_block, user, room, seed };
+        let mut performer = self.coordinator.stage.begin(rehearsal, plan.may_take_long());
         // However long the first run takes, the later ones get as long as a wait would.
         let mut deadline = None;
         loop {
-            let needs = match performer.play(std::mem::take(&mut self.supplies)).await {
+            let needs = match performer.play(std::mem::take(&mut self.supplies), self.time).await {
                 Ok(played) => return Ok(played),
                 Err(Shortfall::Needs(needs)) => needs,
                 Err(Shortfall::TooSlow) => return Err(Stop::End(Setback::TooSlow)),
-                Err(Shortfall::TooLarge) => return Err(Stop::End(Setback::TooMuchWork)),
+                Err(Shortfall::TooLarge) => return Err(Stop::End(Setback::TooLarge)),
+                Err(Shortfall::TooMuchWork) => return Err(Stop::End(Setback::TooMuchWork)),
             };
             if Instant::now() > *deadline.get_or_insert(Instant::now() + self.coordinator.patience)
             {

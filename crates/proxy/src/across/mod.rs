@@ -60,7 +60,7 @@ pub enum Answer {
 
 #[derive(Clone, Copy)]
 pub struct Transaction<'a> {
-    /// They are valid, and a script comes as its text.
+    /// They are valid, and the first call of each script has its text.
     pub requests: &'a [Args<'a>],
     /// It is one request and no `MULTI`, so its reply may say that it would block.
     pub may_block: bool,

@@ -115,14 +115,19 @@ impl<'a> Plan<'a> {
         self.steps.iter().filter(|it| it.is_rehearsed).map(|it| it.args.to_owned()).collect()
     }
 
-    /// Whether the rehearsal needs more than stand-ins, and so any amount of time and memory.
+    /// Whether the rehearsal needs more than small stand-ins, and so much memory, maybe.
     pub(super) fn is_demanding(&self) -> bool {
         self.steps.iter().any(|step| step.is_rehearsed && step.may_touch_any_key())
-            || self.needs.iter().any(|need| matches!(need, Need::Key(_, Extent::Whole)))
+            || self
+                .needs
+                .iter()
+                .any(|need| matches!(need, Need::Key(_, extent) if !extent.is_small()))
     }
 
-    pub(super) fn has_scripts(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.command.id, CommandId::Script(_)))
+    /// Whether it could take long even if little is fetched.
+    pub(super) fn may_take_long(&self) -> bool {
+        let mut rehearsed = self.steps.iter().filter(|step| step.is_rehearsed);
+        rehearsed.next().is_some_and(Step::may_touch_any_key) || rehearsed.next().is_some()
     }
 
     /// What each shard is to run, given what came of each rehearsed request.
@@ -212,7 +217,7 @@ impl<'a> Step<'a> {
 
     fn may_touch_any_key(&self) -> bool {
         match self.command.id {
-            CommandId::Script(_) => true,
+            CommandId::Script(_) => self.command.runs_script(),
             CommandId::Sort(_) => self
                 .args
                 .from(2)

@@ -8,13 +8,14 @@ use skerry_access::Access;
 use skerry_engine::across::{Extent, Need, Played, Rehearsal, Scratch, Shortfall};
 use skerry_engine::{Limits, ScriptWatch};
 use skerry_protocol::resp::elements;
+use skerry_store::Time;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 /// The most transactions that have whole values at once, which bounds the memory of them all.
 const SEATS: usize = 32;
-/// With no script and no more bytes than this, a run takes less time than a change of thread.
+/// With no more bytes than this, one command takes less time than a change of thread.
 const SMALL: usize = 4 << 10;
 
 pub(super) struct Stage {
@@ -47,13 +48,13 @@ impl Stage {
         if is_needed { self.seats.acquire().await.ok() } else { None }
     }
 
-    pub(super) fn begin(&self, rehearsal: Rehearsal, has_scripts: bool) -> Performer<'_> {
+    pub(super) fn begin(&self, rehearsal: Rehearsal, needs_thread: bool) -> Performer<'_> {
         let mut scratch = self.idle.borrow_mut().pop().unwrap_or_else(|| {
             let clock = Box::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
             Scratch::new(self.limits.clone(), self.access.clone(), clock)
         });
         scratch.begin(rehearsal);
-        Performer { stage: self, scratch: Some(scratch), needs_thread: has_scripts }
+        Performer { stage: self, scratch: Some(scratch), needs_thread }
     }
 }
 
@@ -71,7 +72,11 @@ impl Supply {
 }
 
 impl Performer<'_> {
-    pub(super) async fn play(&mut self, supplies: Vec<Supply>) -> Result<Vec<Played>, Shortfall> {
+    pub(super) async fn play(
+        &mut self,
+        supplies: Vec<Supply>,
+        time: Time,
+    ) -> Result<Vec<Played>, Shortfall> {
         self.needs_thread |= supplies.iter().map(|it| it.reply.len()).sum::<usize>() > SMALL;
         let mut scratch = self.scratch.take().expect("one run at a time");
         let watch = scratch.script_watch();
@@ -80,7 +85,7 @@ impl Performer<'_> {
                 .iter()
                 .flat_map(Supply::answers)
                 .for_each(|(need, it)| scratch.learn(need, it));
-            let played = scratch.play();
+            let played = scratch.play(time);
             // Its values are freed on this thread too.
             if !matches!(played, Err(Shortfall::Needs(_))) {
                 scratch.begin(Rehearsal::default());

@@ -3,6 +3,8 @@
 use std::io;
 use std::rc::Rc;
 
+use ahash::HashSet;
+use skerry_engine::parse::count;
 use skerry_engine::{Sender, aborted, cacheable_keys};
 use skerry_protocol::command::{CommandId, ScriptCommand, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, content, replies};
@@ -36,12 +38,13 @@ impl Client {
         };
         let (mut texts, mut tracked) =
             (Vec::new(), Vec::from_iter(awaited.iter().map(Vec::as_slice)));
+        let mut spelt = HashSet::default();
         for &args in requests {
             let command = resolve(args).expect("only valid requests are passed on");
             self.take_note(command, args);
             tracked.extend(cacheable_keys(command, args).filter(|_| self.manner.is_tracked));
             texts.push(match command.id {
-                CommandId::Script(command) => self.with_text(command, args).await?,
+                CommandId::Script(command) => self.with_text(command, args, &mut spelt).await?,
                 _ => None,
             });
         }
@@ -99,7 +102,7 @@ impl Client {
                  than a client's buffers may be. {ADVICE}"
             ),
             Setback::TooSlow => format!(
-                "ERR the script's keys are on different shards, and it ran for longer than \
+                "ERR the keys are on different shards, and the work ran for longer than \
                  shard-timeout. {ADVICE}"
             ),
         };
@@ -107,20 +110,27 @@ impl Client {
     }
 
     /// A call by digest as one by text, which any engine can run. With no such script, it is given
-    /// a digest that none has.
+    /// a digest that none has. The engine then knows the text, so each is `spelt` only once.
     async fn with_text(
         &mut self,
         command: ScriptCommand,
         args: Args<'_>,
+        spelt: &mut HashSet<Digest>,
     ) -> io::Result<Option<OwnedArgs>> {
         let name: &[u8] = match command {
             ScriptCommand::EvalSha => b"EVAL",
             ScriptCommand::EvalShaRo => b"EVAL_RO",
             _ => return Ok(None),
         };
-        let Some(digest) = scripts::named_by(command, args).next() else { return Ok(None) };
+        // With a wrong number of keys, it is refused before its script is looked at.
+        let is_sound = count(&args[2]).is_ok_and(|keys| keys <= args.len() - 3);
+        let digest = scripts::named_by(command, args).find(|it| is_sound && !spelt.contains(it));
+        let Some(digest) = digest else { return Ok(None) };
         let head = match self.find_script(&digest).await? {
-            Some(text) => (name, text),
+            Some(text) => {
+                spelt.insert(digest);
+                (name, text)
+            }
             None => (&args[0], Rc::default()),
         };
         Ok(Some(OwnedArgs::new(&Vec::from_iter([head.0, &head.1].into_iter().chain(args.from(2))))))

@@ -83,11 +83,9 @@ impl Queue {
         self.push(request, 0, Some(Waiter::Transaction(answer)));
     }
 
-    /// Shows the node that the proxy is alive, unless something else is about to.
+    /// Shows the node that the proxy is alive.
     pub(crate) fn beat(&mut self) {
-        if self.unanswered.is_empty() {
-            self.post(OwnedArgs::new(&[GREETING]).args().resp());
-        }
+        self.post(OwnedArgs::new(&[GREETING]).args().resp());
     }
 
     /// Queues a request whose reply is of no interest.
