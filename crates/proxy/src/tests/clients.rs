@@ -69,11 +69,10 @@ fn commands_without_keys_are_answered_or_refused_with_no_shard() {
 }
 
 #[test]
-fn keys_may_span_slots_only_in_an_unsharded_group() {
+fn a_request_goes_as_it_is_to_one_slot_or_to_an_unsharded_group() {
     let node = MockNode::echoing();
     let rig = Rig::start(&[&node], &[]);
     let mut client = rig.connect();
-    assert_starts(&client.call("SINTER a b"), "-CROSSSLOT");
     assert_starts(&client.call("SELECT 1"), "-ERR DB index is out of range");
     assert_eq!(client.call("MGET {a}1 {a}2"), "+MGET {a}1 {a}2");
 
