@@ -4,9 +4,12 @@
 //! [`sentinel`] mirror the thin layers that drive those, and must be kept in step with them.
 //! [`faults`] breaks things, [`moves`] has slots migrate meanwhile, [`checks`] judges what clients
 //! see, and [`sabotage`] removes one rule at a time to show that the checks would notice.
+//!
+//! [`across`] is a simulation of its own, of transactions across shards.
 
 #![cfg(test)]
 
+mod across;
 mod checks;
 mod env;
 mod faults;

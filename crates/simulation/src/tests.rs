@@ -61,7 +61,7 @@ const MIGRATION_SITUATIONS: [&str; 19] = [
 ];
 
 /// `SIMULATION_SEEDS` is one seed, or a range such as `0..100000`.
-fn chosen_seeds() -> Option<Range<u64>> {
+pub(crate) fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("SIMULATION_SEEDS").ok()?;
     let parse = |it: &str| it.parse().expect("SIMULATION_SEEDS is a number, or FIRST..END");
     Some(match text.split_once("..") {
