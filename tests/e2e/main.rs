@@ -21,6 +21,7 @@ mod handover;
 mod harness;
 mod init;
 mod inspection;
+mod intents;
 mod limits;
 mod linearizability;
 mod migration;

@@ -20,13 +20,21 @@ impl Client {
 
     /// The reply to one command, from a server that may be starting or dying.
     pub(crate) fn ask(port: u16, command: &[&str]) -> Option<String> {
-        let mut client = Client::over(TcpStream::connect(address(port)).ok()?);
+        let mut client = Client::try_connect(port)?;
         let words: Vec<_> = command.iter().map(|word| word.as_bytes().to_vec()).collect();
-        client.stream.get_mut().write_all(&redis::pack_command(&words)).ok()?;
+        client.try_send_bytes(&redis::pack_command(&words))?;
         client.receive().map(|reply| String::from_utf8(reply).unwrap())
     }
 
-    fn over(stream: TcpStream) -> Client {
+    pub(super) fn try_connect(port: u16) -> Option<Client> {
+        TcpStream::connect(address(port)).ok().map(Client::over)
+    }
+
+    pub(super) fn try_send_bytes(&mut self, bytes: &[u8]) -> Option<()> {
+        self.stream.get_mut().write_all(bytes).ok()
+    }
+
+    pub(super) fn over(stream: TcpStream) -> Client {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();

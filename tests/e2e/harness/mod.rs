@@ -3,11 +3,13 @@
 //! Each server has its own ports and folder, so tests run in parallel. Dropping one stops its
 //! processes and, if the test is failing, prints their logs.
 
+mod bank;
 mod certificates;
 mod client;
 mod cluster;
 #[cfg(target_os = "linux")]
 mod disk;
+mod hand;
 mod lag;
 mod node;
 mod ports;
@@ -18,11 +20,13 @@ mod writers;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) use bank::Bank;
 pub(crate) use certificates::Certificates;
 pub(crate) use client::Client;
 pub(crate) use cluster::Cluster;
 #[cfg(target_os = "linux")]
 pub(crate) use disk::Disk;
+pub(crate) use hand::Hand;
 pub(crate) use node::Node;
 pub(crate) use ports::{Ports, address};
 pub(crate) use process::{Outcome, Process, SECRET, skerry};

@@ -16,6 +16,7 @@ mod replicas;
 mod standalone;
 mod tracking;
 mod transactions;
+mod transfers;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
