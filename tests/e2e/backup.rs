@@ -1,4 +1,5 @@
-//! A backup holds each key once, and goes into a cluster of any shape, or is refused whole.
+//! A backup holds each key once and each transaction whole or not at all. It goes into a cluster
+//! of any shape, or is refused whole.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,9 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, thread};
 
 use serde_json::Value;
+use skerry_engine::across::Order;
 use tempfile::TempDir;
 
-use crate::harness::{Client, Cluster, Node, Process, Signal, assert_contains, skerry, wait_until};
+use crate::harness::{
+    Bank, Client, Cluster, Hand, Node, Process, Signal, assert_contains, skerry, wait_for,
+    wait_until,
+};
 
 const KEYS: usize = 3000;
 const LIBRARY: &str =
@@ -39,6 +44,16 @@ fn path(folder: &TempDir, name: &str) -> String {
 
 fn back_up(cluster: &Cluster, folder: &str) -> Value {
     serde_json::from_str(&cluster.operate(&["backup", folder, "--json"]).success()).unwrap()
+}
+
+fn start_backup(cluster: &Cluster, folder: &str) -> Process {
+    let address = format!("127.0.0.1:{}", cluster.proxy());
+    Process::start(&mut skerry(&["backup", folder, "--cluster", &address]))
+}
+
+fn restore(cluster: &Cluster, folder: &str) -> Client {
+    cluster.operate(&["restore", folder, "--replace", "--yes"]).success();
+    Client::connect(cluster.proxy())
 }
 
 #[test]
@@ -85,11 +100,75 @@ fn backups_and_restores_have_each_key_once_while_slots_move() {
             let backup = path(&folder, &round.to_string());
             assert_eq!(back_up(&cluster, &backup)["keys"], KEYS);
             if round % 4 == 0 {
-                cluster.operate(&["restore", &backup, "--replace", "--yes"]).success();
+                restore(&cluster, &backup);
             }
         }
     });
     assert_eq!(strings(&cluster, 2), before);
+}
+
+#[test]
+fn backups_under_transfers_and_moving_slots_have_the_exact_total() {
+    let (cluster, folder) = (start("3"), TempDir::new().unwrap());
+    let backups = Vec::from_iter((0..8).map(|round| path(&folder, &round.to_string())));
+    Bank::run(&[cluster.proxy()], |_| {
+        thread::scope(|scope| {
+            let saver = scope.spawn(|| backups.iter().for_each(|it| _ = back_up(&cluster, it)));
+            for to in ["shard-3", "shard-1"].iter().cycle().take_while(|_| !saver.is_finished()) {
+                cluster.operate(&["migrate", "--slots", "0-2700", "--to", to]).success();
+            }
+        });
+    });
+    backups.iter().for_each(|backup| Bank::count(&mut restore(&cluster, backup)).unwrap());
+}
+
+#[test]
+fn a_backup_waits_for_a_half_finished_transaction_and_lets_other_shards_write() {
+    let (cluster, folder) = (start("2"), TempDir::new().unwrap());
+    let [mut decider, mut participant] = [0, 1].map(|shard| cluster.hand(shard, 1));
+    participant.lock("a");
+    assert_eq!(participant.prepare("SET a paid", Hand::FUTURE), "OK");
+    decider.lock("b");
+    assert_eq!(decider.commit("SET b paid", Hand::FUTURE, &["shard-2"]), "OK");
+
+    let backup = path(&folder, "backup");
+    let mut process = start_backup(&cluster, &backup);
+    wait_until("the backup waits", || {
+        process.assert_running();
+        participant.client.transactions() == [1, 1, 1]
+    });
+    assert_eq!(decider.client.say("SET c meanwhile"), "OK");
+    assert_eq!(participant.order(&Order::Finish), "OK");
+    process.wait().success();
+    assert_eq!(restore(&cluster, &backup).say("MGET a b c"), "paid paid meanwhile");
+}
+
+#[test]
+fn a_backup_starts_over_when_a_master_dies_while_sending() {
+    let (cluster, folder) = (Cluster::start(&["--shards", "2"]), TempDir::new().unwrap());
+    let (mut client, victim) = (Client::connect(cluster.proxy()), cluster.shard(1)[0]);
+    assert_eq!(client.say("MSET a early b early"), "OK");
+    // It does not compress, and half of it is more than the kernel buffers for a connection.
+    let mut ballast = vec![0; 24 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut ballast);
+    client.send(&[&b"SET"[..], b"{a}ballast", &ballast]);
+    assert_eq!(client.hear(), "OK");
+
+    let mut names = (0..).map(|round| path(&folder, &round.to_string()));
+    let (mut process, backup) = wait_for("a backup is frozen early in its download", || {
+        let backup = names.next()?;
+        let (mut process, file) =
+            (start_backup(&cluster, &backup), format!("{backup}/shard-2.rdb"));
+        wait_until("the download has begun", || Path::new(&file).exists());
+        (!process.has_exited()).then(|| process.signal(Signal::STOP))?;
+        (fs::metadata(file).unwrap().len() < ballast.len() as u64 / 2).then_some((process, backup))
+    });
+    assert_eq!(client.say("MSET a late b late"), "OK");
+    cluster.signal(victim, Signal::KILL);
+    process.signal(Signal::CONT);
+    process.wait().success();
+    assert_eq!(fs::read_dir(&backup).unwrap().count(), 3);
+    assert_eq!(restore(&cluster, &backup).say("MGET a b"), "late late");
 }
 
 #[test]
@@ -138,9 +217,9 @@ fn a_restore_that_cannot_succeed_changes_nothing() {
 #[test]
 fn an_interrupted_backup_leaves_nothing() {
     let (cluster, folder) = (start("2"), TempDir::new().unwrap());
-    let (backup, address) = (path(&folder, "backup"), format!("127.0.0.1:{}", cluster.proxy()));
+    let backup = path(&folder, "backup");
     fill(cluster.proxy(), 10 * KEYS);
-    let mut process = Process::start(&mut skerry(&["backup", &backup, "--cluster", &address]));
+    let mut process = start_backup(&cluster, &backup);
     wait_until("the backup has begun", || Path::new(&backup).exists());
     process.signal(Signal::INT);
     let outcome = process.wait();

@@ -1,28 +1,27 @@
 //! `skerry backup`: each master's snapshot as an RDB file, and a manifest.
 //!
-//! Each master is asked for slots that no other is asked for, and its snapshot says which of them
-//! it owned at that instant. Those that had moved are asked of their new owner, for a further file.
-//! So every slot is in exactly one file, however slots move meanwhile.
+//! The snapshots are one [cut](super::cut). A later one would not fit with the rest, so if any is
+//! lost, the whole backup starts over.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 use skerry_net::process::sync_folder;
-use skerry_protocol::SlotSet;
 
-use super::link::{Link, may_pass};
+use super::cut::{Cutter, Source};
+use super::link::{Unsettled, may_pass};
 use super::manifest::{self, Manifest, Part};
 use super::snapshot::{Hashed, Metered, Transfer, for_each_key};
-use super::target::{Cluster, Master};
-use super::{Interrupts, Retries, in_parallel, seconds_since, with_progress};
+use super::target::Cluster;
+use super::{Interrupts, Retries, all_at_once, seconds_since, with_progress};
 use crate::operator::OperatorArgs;
 
 #[derive(clap::Args)]
@@ -113,59 +112,28 @@ struct Backup {
 
 impl Backup {
     fn save(&self, done: &AtomicU64) -> Result<Vec<Part>> {
-        let (mut parts, mut missing, mut retries) =
-            (Vec::new(), SlotSet::all(), Retries::default());
+        let (mut cutter, mut retries) = (Cutter::new(&self.cluster), Retries::default());
         loop {
-            let mut masters = self.cluster.masters()?;
-            masters.retain(|master| !(&master.slots & &missing).is_empty());
-            let outcomes = in_parallel(&masters, |master| {
-                let (name, file) = self.create(&master.shard)?;
-                let path = self.folder.join(&name);
-                let outcome = self
-                    .download(master, &(&master.slots & &missing), name, file, done)
-                    .with_context(|| {
-                        format!("cannot save {} from {}", master.shard, master.address)
-                    });
-                if !matches!(outcome, Ok(Some(_))) {
-                    fs::remove_file(path)?;
-                }
-                match outcome {
-                    Err(error) if !may_pass(&error) => Err(error),
-                    outcome => Ok(outcome),
-                }
-            })?;
-            let mut setback = None;
-            for outcome in outcomes {
-                match outcome {
-                    Ok(Some(part)) => {
-                        (missing, retries) = (&missing - &part.slots, Retries::default());
-                        parts.push(part);
-                    }
-                    Ok(None) => {}
-                    Err(error) => setback = Some(error),
-                }
+            let download = |source: Source| {
+                let failure = format!("cannot save {}", source.master);
+                self.download(source, done).context(failure)
+            };
+            match cutter.cut().and_then(|sources| all_at_once(sources, download)) {
+                Err(error) if may_pass(&error) => retries.wait(error)?,
+                outcome => return outcome,
             }
-            if missing.is_empty() {
-                return Ok(parts);
-            }
-            retries
-                .wait(setback.unwrap_or_else(|| anyhow!("no master has the slots {missing}")))?;
+            self.files()
+                .iter_mut()
+                .flat_map(|made| made.drain(..))
+                .try_for_each(fs::remove_file)?;
+            done.store(0, Ordering::Relaxed);
         }
     }
 
-    /// Returns nothing if the snapshot is of no use, because its slots or its master have moved.
-    fn download(
-        &self,
-        master: &Master,
-        wanted: &SlotSet,
-        name: String,
-        file: File,
-        done: &AtomicU64,
-    ) -> Result<Option<Part>> {
-        let (mut link, slots) = (Link::open(&master.address)?, wanted.to_string());
-        link.call(&["REPLCONF", "capa", "eof", "rdb-only", "1", "skerry-slots", &slots])?;
-        link.send(&["SYNC"])?;
-        let source = Hashed::new(Metered(Transfer::begin(&mut link)?, done));
+    fn download(&self, source: Source, done: &AtomicU64) -> Result<Part> {
+        let Source { master, mut link, header } = source;
+        let (name, file) = self.create(&master.shard)?;
+        let source = Hashed::new(Metered(Transfer::after(&header, &mut link)?, done));
         let (mut tee, mut keys) = (Tee { source, file, failure: None }, 0);
         // Reading it as it arrives proves that it can be restored.
         let read = for_each_key(&mut tee, |_, _| {
@@ -177,20 +145,26 @@ impl Backup {
         stored.map_err(|error| anyhow!("cannot write {name}: {error}"))?;
         let extras = read?;
 
-        let slots = match self.cluster.is_sharded {
-            true => skerry_rdb::tenure(&extras.aux).unwrap_or_default().owned,
-            false => SlotSet::all(),
-        };
-        // A master that has been deposed may lack writes, or have some that were never committed.
-        let is_master = self.cluster.masters()?.iter().any(|it| it.member == master.member);
-        let part = Part { name, slots, keys, bytes: extras.len, sha256: tee.source.sha256() };
-        Ok((is_master && !part.slots.is_empty()).then_some(part))
+        if self.cluster.is_sharded {
+            let slots = skerry_rdb::tenure(&extras.aux).unwrap_or_default().owned;
+            ensure!(slots == master.slots, Unsettled("its snapshot lacks some of its slots"));
+        } else {
+            // One that has been deposed may lack writes, or have some that were never committed.
+            // The master of a shard has shown by its lock that it was not.
+            ensure!(self.cluster.masters()?.contains(&master), Unsettled("it has been deposed"));
+        }
+        Ok(Part { name, slots: master.slots, keys, bytes: extras.len, sha256: tee.source.sha256() })
+    }
+
+    fn files(&self) -> MutexGuard<'_, Option<Vec<PathBuf>>> {
+        self.made.lock().expect("a panic aborts")
     }
 
     fn create(&self, shard: &str) -> Result<(String, File)> {
-        let mut made = self.made.lock().expect("a panic aborts");
+        let mut made = self.files();
         let made = made.as_mut().context("the backup was abandoned")?;
         let stem = shard.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        // The names of two shards may come to the same stem.
         let further = (2..).map(|number| format!("{stem}.{number}.rdb"));
         let mut names = [format!("{stem}.rdb")].into_iter().chain(further);
         let name = names.find(|name| !self.folder.join(name).exists()).expect("they never end");
@@ -202,8 +176,8 @@ impl Backup {
     }
 
     fn abandon(&self) {
-        for path in self.made.lock().expect("a panic aborts").take().into_iter().flatten() {
-            // Some are gone already, and with no manifest the rest pass for no backup.
+        for path in self.files().take().into_iter().flatten() {
+            // With no manifest, one that is left passes for no backup.
             let _ = fs::remove_file(path);
         }
     }

@@ -1,6 +1,7 @@
 //! A blocking connection that can pipeline, and can read a replication stream.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use skerry_net::stream::BlockingStream;
@@ -30,6 +31,20 @@ impl Link {
     pub(super) fn open_with(pass: &Pass, server: &Address) -> Result<Link> {
         let stream = pass.open_blocking(server, PATIENCE)?;
         Ok(Link { stream: BufReader::with_capacity(BUFFER, stream), reply: Vec::new(), db: 0 })
+    }
+
+    /// Runs `work`, whose reads fail if they have to wait beyond about `deadline`.
+    pub(super) fn until<T>(
+        &mut self,
+        deadline: Instant,
+        work: impl FnOnce(&mut Link) -> Result<T>,
+    ) -> Result<T> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        ensure!(!left.is_zero(), io::Error::from(io::ErrorKind::TimedOut));
+        self.stream.get_ref().socket().set_read_timeout(Some(left))?;
+        let outcome = work(self);
+        self.stream.get_ref().socket().set_read_timeout(Some(PATIENCE))?;
+        outcome
     }
 
     pub(super) fn send_bytes(&mut self, requests: &[u8]) -> Result<()> {
@@ -116,12 +131,18 @@ impl Refusal {
     }
 }
 
+/// A state of the cluster that does not last.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unsettled(pub(super) &'static str);
+
 /// Whether a failure is one that a new connection, a failover or a migration's end may cure.
 pub(super) fn may_pass(error: &anyhow::Error) -> bool {
     const CODES: &str =
         "MOVED ASK TRYAGAIN CLUSTERDOWN READONLY LOADING MASTERDOWN NOMASTERLINK NOREPLICAS BUSY";
     let refusal = error.downcast_ref::<Refusal>();
     error.is::<io::Error>()
+        || error.is::<Unsettled>()
         || refusal.is_some_and(|it| CODES.split(' ').any(|code| code == it.code()))
 }
 

@@ -5,6 +5,7 @@
 
 pub(crate) mod backup;
 mod census;
+mod cut;
 pub(crate) mod import;
 mod link;
 mod manifest;
@@ -89,13 +90,20 @@ fn in_parallel<I: Sync, T: Send>(
     const THREADS: usize = 16;
     let mut results = Vec::new();
     for group in items.chunks(THREADS) {
-        thread::scope(|scope| {
-            let threads = Vec::from_iter(group.iter().map(|item| scope.spawn(|| work(item))));
-            let mut outcomes = threads.into_iter().map(|it| it.join().expect("a panic aborts"));
-            outcomes.try_for_each(|outcome| outcome.map(|result| results.push(result)))
-        })?;
+        results.extend(all_at_once(group, &work)?);
     }
     Ok(results)
+}
+
+/// Works on each item in a thread of its own.
+fn all_at_once<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
+        threads.into_iter().map(|it| it.join().expect("a panic aborts")).collect()
+    })
 }
 
 /// Paces the attempts at something that may work later, and ends them after [`PATIENCE`].

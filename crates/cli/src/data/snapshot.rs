@@ -28,7 +28,11 @@ enum End {
 
 impl Transfer<'_> {
     pub(super) fn begin(link: &mut Link) -> Result<Transfer<'_>> {
-        let line = link.line()?;
+        Transfer::after(&link.line()?, link)
+    }
+
+    /// The same, when the line that announces it has been read.
+    pub(super) fn after<'a>(line: &str, link: &'a mut Link) -> Result<Transfer<'a>> {
         let end = match line.strip_prefix("$EOF:") {
             Some(mark) => Some(End::AtMark { mark: mark.into(), held: Vec::new() }),
             None => line.strip_prefix('$').and_then(|len| len.parse().ok()).map(End::After),

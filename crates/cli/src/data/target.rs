@@ -1,5 +1,6 @@
 //! The cluster that data goes into or comes from, and what is done on all its masters.
 
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -89,7 +90,7 @@ impl Cluster {
             let masters = self.masters()?;
             let outcomes = masters.iter().map(|master| {
                 let outcome = Link::open(&master.address).and_then(|mut it| work(master, &mut it));
-                outcome.with_context(|| format!("{} at {}", master.shard, master.address))
+                outcome.with_context(|| master.to_string())
             });
             match outcomes.collect() {
                 Ok(results) if self.masters()? == masters => return Ok(results),
@@ -183,6 +184,12 @@ impl Cluster {
             );
         }
         Ok(after.keys())
+    }
+}
+
+impl fmt::Display for Master {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.shard, self.address)
     }
 }
 

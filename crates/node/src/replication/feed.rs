@@ -71,12 +71,12 @@ impl Feed<'_> {
         let (mut reader, mut writer) = io::split(stream);
         if !self.resume(&mut writer).await? {
             if self.hello.wants_snapshot_only {
-                return self.sync_in_full(&mut writer).await;
+                return self.sync_in_full(&mut reader, &mut writer).await;
             }
             let log = &self.node.log;
             self.member().and_then(|member| log.with_in_sync(|it| it.give_up_on(member)));
             let _place = self.keeping_alive(&mut writer, log.take_sync_place()).await?;
-            self.sync_in_full(&mut writer).await?;
+            self.sync_in_full(&mut reader, &mut writer).await?;
             if self.hello.takes_end_mark && self.request.is_psync {
                 // The replica looks for the mark at the end of what it has read, so nothing may
                 // follow until it has found it.
@@ -110,8 +110,17 @@ impl Feed<'_> {
         self.send(writer, format!("+CONTINUE{id}\r\n").as_bytes()).await.map(|()| true)
     }
 
-    async fn sync_in_full(&mut self, writer: &mut WriteHalf<'_>) -> Result<()> {
+    async fn sync_in_full(
+        &mut self,
+        reader: &mut ReadHalf<'_>,
+        writer: &mut WriteHalf<'_>,
+    ) -> Result<()> {
         let turn = self.keeping_alive(writer, self.node.files.clone().lock_owned()).await?;
+        if self.hello.gives_cue {
+            self.send(writer, b"+READY\r\n").await?;
+            let cue = timeout(self.request.timeout, reader.read_u8()).await;
+            cue.context("it gave no cue for repl-timeout")?.context("it left before its cue")?;
+        }
         let (mut spool, id, offset) = {
             let core = &mut *self.node.lock().await;
             ensure!(core.server.position.reign == self.request.reign, "this node's role changed");

@@ -18,6 +18,8 @@ pub(crate) struct ReplicaHello {
     pub(super) wants_snapshot_only: bool,
     /// One that wants only a snapshot may want only these slots in it.
     pub(super) slots: Option<SlotSet>,
+    /// It is to be told when a snapshot could begin at once, and then says when.
+    pub(super) gives_cue: bool,
     /// It has stated a version, which only Valkey does, and one that has hash-field deadlines.
     pub(super) takes_valkey_format: bool,
     pub(crate) credentials: Option<Credentials>,
@@ -56,6 +58,7 @@ impl ReplicaHello {
             }
             (b"rdb-only", flag) => self.wants_snapshot_only = flag == b"1",
             (b"skerry-slots", _) => self.slots = Some(parse(value).ok_or("ERR malformed slots")?),
+            (b"skerry-cue", flag) => self.gives_cue = flag == b"1",
             (name, _) if name == Credentials::OPTION.as_bytes() => {
                 self.credentials = Some(parse(value).ok_or("ERR malformed member credentials")?);
             }
