@@ -43,6 +43,8 @@ pub(crate) fn is_confined(code: &[u8]) -> bool {
             by_name(name).is_some_and(|command| match (command.id, after) {
                 (CommandId::Key(Del | Unlink | Exists), Some([Sign(b")"), ..])) => true,
                 (_, Some([Sign(b"," | b")"), ..])) if command.only_key() == Some(1) => true,
+                // Such as `XGROUP`, whose key comes after its subcommand.
+                _ if command.subcommands().any(|it| !it.keys.is_empty()) => false,
                 _ => command.keys.is_empty() && !command.is_about_every_key(),
             })
         }
@@ -212,6 +214,7 @@ mod tests {
             "return redis.call('RENAME', KEYS[1], 'a')",
             "return redis.call('DEL', KEYS[1], 'a')",
             "return redis.call('KEYS', '*')",
+            "return redis.call('XGROUP', 'CREATE', 'a', 'g', '0')",
             "return redis.call('SORT', KEYS[1], 'BY', 'w*')",
             "local key = KEYS[1] .. 'a' return redis.call('GET', key)",
             "local key = KEYS[1] key = 'a' return redis.call('GET', key)",
