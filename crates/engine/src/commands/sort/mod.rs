@@ -74,8 +74,8 @@ pub(super) fn run(command: SortCommand, cx: &mut Context<'_>, req: &Request<'_>)
 #[inline]
 pub fn sort_leaves_slot(command: &Command, args: Args<'_>) -> bool {
     let CommandId::Sort(command) = command.id else { return false };
-    let is_valid = |slot| Options::parse(args, command == SortCommand::Sort, slot, true).is_ok();
-    !is_valid(Some(Slot::of(&args[1]))) && is_valid(None)
+    let fault = |slot| Options::parse(args, command == SortCommand::Sort, slot, true).err();
+    fault(Some(Slot::of(&args[1]))) != fault(None)
 }
 
 /// Takes no more of an unsorted list than is asked for.
