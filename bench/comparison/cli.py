@@ -5,12 +5,12 @@ import resource
 import subprocess
 import sys
 
-from . import Failure
+from . import Failure, across
 from .deployments import Absent
 from .exits import exit_status
 from .measure import measure
 from .options import REPOSITORY, Options, parse
-from .scenarios import SCENARIOS
+from .scenarios import ACROSS, SCENARIOS, SKERRY
 from .table import Table
 
 
@@ -45,7 +45,8 @@ def compare(options: Options) -> bool:
     """Prints a table for each scenario, and says whether any target was missed."""
     chosen = [each for each in SCENARIOS if each.name in options.scenarios]
     scenarios = [each for each in chosen if options.servers_of(each)]
-    if not scenarios:
+    is_across = ACROSS in options.scenarios and SKERRY in (options.servers or [SKERRY])
+    if not scenarios and not is_across:
         raise Failure("none of these servers takes part in these scenarios")
 
     missed = False
@@ -55,8 +56,9 @@ def compare(options: Options) -> bool:
         except Absent as reason:
             print(f"### {scenario.title}\n\nSkipped: {reason}.\n", flush=True)
             continue
-        method = f"median of {options.rounds} runs" if options.rounds > 1 else "one run"
-        caption = f"Operations per server CPU-second, {method} of {options.duration:g} s."
+        caption = f"Operations per server CPU-second, {options.method}."
         print(f"### {scenario.title}\n\n{caption}\n\n{table}\n", flush=True)
         missed |= any(row.missed for row in table.rows)
+    if is_across:
+        print(across.report(options), flush=True)
     return missed

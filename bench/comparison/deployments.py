@@ -113,6 +113,13 @@ def skerry_proxy(site: Site) -> Deployment:
     return Deployment("Skerry", site.port, pids(folder, "proxy"))
 
 
+def skerry_whole(site: Site) -> Deployment:
+    """A cluster at its defaults, through its proxy, and counting all its processes."""
+    folder = skerry_up(site, replicas=1)
+    members = [pid for kind in ("proxy", "node-*", "sentinel-*") for pid in pids(folder, kind)]
+    return Deployment("Skerry", site.port, members)
+
+
 def skerry_up(site: Site, replicas: int, files: Sequence[str] = ()) -> Path:
     """Starts a cluster, with its proxy on the site's first port, and returns its folder."""
     folder = site.folder / "data"

@@ -7,6 +7,7 @@ different one. Only figures from the same comparison can be set against each oth
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -25,6 +26,15 @@ class Results:
     """For each case and server, every round's operations per CPU-second."""
 
 
+@dataclass(frozen=True)
+class Figures:
+    """What one run has measured."""
+
+    per_second: float
+    per_cpu_second: float
+    median_latency_us: float
+
+
 class Contestant:
     """A running deployment, which remembers the workloads whose keys it holds."""
 
@@ -35,8 +45,18 @@ class Contestant:
         self.loaded: set[str] = set()
 
     def run(self, case: Case, options: Options) -> float:
-        report = json.loads(self.bench(case, options))
+        load = [case.workload, f"--pipeline={case.pipeline}"]
+        if case.connections:
+            load.append(f"--connections={case.connections}")
+        if case.workload in self.loaded:
+            load.append("--no-preload")
+        self.loaded.add(case.workload)
         what = f"{self.name:<9} {case.title:<6} pipeline {case.pipeline:<3}"
+        return self.endure(what, load, options).per_cpu_second
+
+    def endure(self, what: str, load: Sequence[str], options: Options) -> Figures:
+        """Runs `skerry bench` with the arguments `load`."""
+        report = json.loads(self.bench(load, options))
         # A miss is cheaper than a hit, so a server that lost keys would look faster.
         if report["misses"]:
             raise Failure(f"{what.strip()}: {report['misses']} requests found no key")
@@ -50,18 +70,13 @@ class Contestant:
             f" load {report['generator_cpu_seconds'] / report['seconds']:4.0%}",
             file=sys.stderr,
         )
-        return rate
+        return Figures(report["operations_per_second"], rate, report["latency_us"]["p50"])
 
-    def bench(self, case: Case, options: Options) -> str:
-        command = [str(options.generator), "bench", case.workload, "--json", "--spin"]
-        command += [f"--cluster={HOST}:{self.deployment.port}", f"--pipeline={case.pipeline}"]
-        if case.connections:
-            command.append(f"--connections={case.connections}")
+    def bench(self, load: Sequence[str], options: Options) -> str:
+        command = [str(options.generator), "bench", *load, "--json", "--spin"]
+        command += [f"--cluster={HOST}:{self.deployment.port}"]
         command += [f"--duration={options.duration}", *options.bench_args]
         command += [f"--pid={pid}" for pid in self.deployment.pids]
-        if case.workload in self.loaded:
-            command.append("--no-preload")
-        self.loaded.add(case.workload)
         try:
             return output_of(command, timeout=None, core=options.load_core)
         except Failure:

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from .scenarios import SCENARIOS, Case, Scenario
+from .scenarios import ACROSS, SCENARIOS, Case, Scenario
 from .site import Programs
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -37,6 +37,11 @@ class Options:
     def servers_of(self, scenario: Scenario) -> list[str]:
         return [name for name in scenario.servers if not self.servers or name in self.servers]
 
+    @property
+    def method(self) -> str:
+        runs = f"median of {self.rounds} runs" if self.rounds > 1 else "one run"
+        return f"{runs} of {self.duration:g} s"
+
     def cases_of(self, scenario: Scenario) -> list[Case]:
         """The scenario's cases, or the chosen workloads and pipelines, listed in it or not."""
         listed: dict[tuple[str, int], list[Case]] = {}
@@ -55,7 +60,7 @@ class Options:
 
 
 def parse() -> Options:
-    scenarios = [scenario.name for scenario in SCENARIOS]
+    scenarios = [*(scenario.name for scenario in SCENARIOS), ACROSS]
     servers = sorted({name for scenario in SCENARIOS for name in scenario.servers})
     parser = argparse.ArgumentParser(prog="bench/compare", description=DESCRIPTION)
 

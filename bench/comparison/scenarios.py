@@ -7,6 +7,8 @@ from . import deployments
 from .deployments import Starter
 
 SKERRY = "skerry"
+ACROSS = "across"
+"""The scenario that sets Skerry against itself, and so has a module and a table of its own."""
 
 
 @dataclass(frozen=True)

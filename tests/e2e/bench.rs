@@ -39,6 +39,15 @@ fn the_operations_reported_are_the_operations_performed() {
 }
 
 #[test]
+fn a_transaction_counts_as_one_operation() {
+    let node = Node::start(&[]);
+    let steps = ["--multi", "--command", "INCR {tag}:a", "--command", "INCR {tag}:b", "-P", "3"];
+    let operations = report(node.port(), &steps)["operations"].as_u64().unwrap();
+    assert_ne!(operations, 0);
+    assert_eq!(2 * operations, total(node.port()));
+}
+
+#[test]
 fn presets_find_their_keys_and_leave_other_keys_alone() {
     let node = Node::start(&[]);
     node.client().call(&["SET", "precious", "1"]);

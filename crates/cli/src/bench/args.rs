@@ -23,8 +23,13 @@ pub(crate) struct BenchArgs {
     ///
     /// {key} is one of the keys and {member} one of that key's members, {value} has --value-size
     /// bytes, and {number} is below a million. In a cluster the keys of a request share a slot.
+    /// {tag} is a hash tag that is the same throughout a request, as in 'MGET {tag}:a {tag}:b'.
     #[arg(long = "command", value_name = "TEMPLATE")]
     pub(super) commands: Vec<Template>,
+
+    /// Send every --command in order, between MULTI and EXEC, and count that as one request
+    #[arg(long, requires = "commands")]
+    pub(super) multi: bool,
 
     /// Before the --command, run this for every key, or for every member if it has a {member}
     #[arg(long, value_name = "TEMPLATE", requires = "commands")]

@@ -31,7 +31,7 @@ pub(super) struct Connection {
 
 /// A pipeline on its way.
 pub(super) struct Flight<'a> {
-    /// The bytes still to send, and the requests still to be answered.
+    /// The bytes still to send, and the replies still to come.
     left: Pipeline<'a>,
     started: Instant,
     /// When a byte last moved, in either direction.
@@ -53,14 +53,14 @@ impl Connection {
 
     /// Does what the socket allows, and says whether the whole pipeline has been answered.
     pub(super) fn advance(&mut self, flight: &mut Flight<'_>, tally: &mut Tally) -> Result<bool> {
-        while flight.left.requests > 0 && self.receive()? {
+        while flight.left.replies > 0 && self.receive()? {
             flight.last_progress = Instant::now();
             self.scan(flight, tally)?;
         }
         if self.send(flight)? {
             flight.last_progress = Instant::now();
         }
-        Ok(flight.left.requests == 0)
+        Ok(flight.left.replies == 0)
     }
 
     /// Says whether anything was sent.
@@ -92,17 +92,19 @@ impl Connection {
     fn scan(&mut self, flight: &mut Flight<'_>, tally: &mut Tally) -> Result<()> {
         let mut unread = &self.buffer[..self.filled];
         let mut successes = 0;
-        while flight.left.requests > 0
+        while flight.left.replies > 0
             && let Some(len) = self.scanner.scan(unread)?
         {
             let (reply, rest) = unread.split_at(len);
-            successes += u64::from(tally.note(reply));
-            flight.left.requests -= 1;
+            flight.left.replies -= 1;
+            let Pipeline { replies, replies_each, .. } = flight.left;
+            let ends_request = replies_each == 1 || replies.is_multiple_of(replies_each);
+            successes += u64::from(tally.note(reply) && ends_request);
             unread = rest;
         }
         tally.record(successes, flight.last_progress - flight.started);
 
-        let in_step = flight.left.requests > 0 || unread.is_empty() && flight.left.bytes.is_empty();
+        let in_step = flight.left.replies > 0 || unread.is_empty() && flight.left.bytes.is_empty();
         ensure!(in_step, "the server sent a reply that answers no request");
         let consumed = self.filled - unread.len();
         if consumed > 0 {

@@ -31,6 +31,7 @@ const DISTINCT_VALUES: usize = 1 << 16;
 pub(super) struct Ring {
     bytes: Vec<u8>,
     pipelines: Vec<Extent>,
+    replies_each: usize,
     taken: AtomicUsize,
 }
 
@@ -43,7 +44,9 @@ struct Extent {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Pipeline<'a> {
     pub(super) bytes: &'a [u8],
-    pub(super) requests: usize,
+    pub(super) replies: usize,
+    /// How many of those answer one request: more than one for a transaction.
+    pub(super) replies_each: usize,
 }
 
 impl Ring {
@@ -59,7 +62,8 @@ impl Ring {
 
     fn pipeline(&self, index: usize) -> Option<Pipeline<'_>> {
         let &Extent { start, end, requests } = self.pipelines.get(index)?;
-        Some(Pipeline { bytes: &self.bytes[start..end], requests })
+        let (bytes, replies_each) = (&self.bytes[start..end], self.replies_each);
+        Some(Pipeline { bytes, replies: requests * replies_each, replies_each })
     }
 }
 
@@ -125,7 +129,8 @@ impl Renderer<'_> {
     }
 
     fn ring(&mut self, commands: &[Template], order: &[Subject], pipeline: usize) -> Ring {
-        let mut ring = Ring::default();
+        // A transaction is never mixed with anything else.
+        let mut ring = Ring { replies_each: commands[0].replies(), ..Ring::default() };
         ring.bytes.reserve(order.len() * self.largest_request(commands));
         for subjects in order.chunks(pipeline) {
             let start = ring.bytes.len();
@@ -146,6 +151,11 @@ impl Renderer<'_> {
                 Some(key) => keyspace.put(word, key),
                 None => keyspace.put_companion(word, subject.key, rng),
             },
+            Placeholder::Tag => {
+                word.push(b'{');
+                keyspace.put(word, subject.key);
+                word.push(b'}');
+            }
             Placeholder::Member => {
                 let member = member.take().unwrap_or_else(|| rng.u32(..*members as u32));
                 put_numbered(word, FIRST_MEMBER, member);
@@ -217,7 +227,7 @@ mod tests {
     fn requests(ring: &Ring) -> Vec<Vec<String>> {
         let mut requests = Vec::new();
         for mut pipeline in iter::from_fn(|| ring.next_unsent()) {
-            for _ in 0..pipeline.requests {
+            for _ in 0..pipeline.replies {
                 let len = ReplyScanner::default().scan(pipeline.bytes).unwrap().unwrap();
                 let request = Value::decode(pipeline.bytes.split_off(..len).unwrap()).unwrap();
                 let words = request.as_array().unwrap().iter();
@@ -269,6 +279,14 @@ mod tests {
             sweep("SADD {key} {member}"),
             ["k000000 m00000000", "k000001 m00000000", "k000000 m00000001", "k000001 m00000001"]
         );
+    }
+
+    #[test]
+    fn the_steps_of_a_transaction_share_a_tag() {
+        let steps = ["DECR {tag}:a", "INCR {tag}:b"].map(|text| text.parse().unwrap());
+        let rings = renderer(&keyspace(2, None), 1).sweep(&Template::transaction(&steps), 3);
+        let sent = Vec::from_iter(requests(&rings.unwrap()[0]).iter().map(|it| it.join(" ")));
+        assert_eq!(sent[4..], ["MULTI", "DECR {k000001}:a", "INCR {k000001}:b", "EXEC"]);
     }
 
     #[test]

@@ -7,8 +7,11 @@ use skerry_protocol::resp::{encode_request, split_words};
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
-    words: Vec<Vec<Piece>>,
+    /// One, unless it is a transaction.
+    commands: Vec<Vec<Word>>,
 }
+
+type Word = Vec<Piece>;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
@@ -19,14 +22,27 @@ enum Piece {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Placeholder {
     Key,
+    Tag,
     Member,
     Value,
     Number,
 }
 
 impl Template {
+    pub(super) fn transaction(steps: &[Template]) -> Template {
+        let bare = |name: &str| vec![vec![Piece::Text(name.into())]];
+        let steps = steps.iter().flat_map(|step| step.commands.clone());
+        Template {
+            commands: [bare("MULTI")].into_iter().chain(steps).chain([bare("EXEC")]).collect(),
+        }
+    }
+
+    pub(super) fn replies(&self) -> usize {
+        self.commands.len()
+    }
+
     pub(super) fn has(&self, placeholder: Placeholder) -> bool {
-        self.words.iter().flatten().any(|piece| *piece == Piece::Placeholder(placeholder))
+        self.commands.iter().flatten().flatten().any(|it| *it == Piece::Placeholder(placeholder))
     }
 
     /// Appends a request to `out`. `fill` appends the text of a placeholder to a word, and
@@ -37,17 +53,19 @@ impl Template {
         scratch: &mut Vec<Vec<u8>>,
         mut fill: impl FnMut(Placeholder, &mut Vec<u8>),
     ) {
-        scratch.resize_with(scratch.len().max(self.words.len()), Vec::new);
-        for (word, pieces) in scratch.iter_mut().zip(&self.words) {
-            word.clear();
-            for piece in pieces {
-                match piece {
-                    Piece::Text(text) => word.extend_from_slice(text),
-                    Piece::Placeholder(placeholder) => fill(*placeholder, word),
+        for words in &self.commands {
+            scratch.resize_with(scratch.len().max(words.len()), Vec::new);
+            for (word, pieces) in scratch.iter_mut().zip(words) {
+                word.clear();
+                for piece in pieces {
+                    match piece {
+                        Piece::Text(text) => word.extend_from_slice(text),
+                        Piece::Placeholder(placeholder) => fill(*placeholder, word),
+                    }
                 }
             }
+            encode_request(out, &scratch[..words.len()]);
         }
-        encode_request(out, &scratch[..self.words.len()]);
     }
 }
 
@@ -58,11 +76,12 @@ impl FromStr for Template {
     fn from_str(text: &str) -> Result<Template> {
         let words = split_words(text.as_bytes()).context("its quotes do not match")?;
         ensure!(!words.is_empty(), "it names no command");
-        Ok(Template { words: words.iter().map(|word| pieces(word)).collect::<Result<_>>()? })
+        let words = words.iter().map(|word| pieces(word)).collect::<Result<_>>()?;
+        Ok(Template { commands: vec![words] })
     }
 }
 
-fn pieces(mut word: &[u8]) -> Result<Vec<Piece>> {
+fn pieces(mut word: &[u8]) -> Result<Word> {
     let mut pieces = Vec::new();
     while let Some((&byte, rest)) = word.split_first() {
         if let Some((placeholder, rest)) = leading_placeholder(word)? {
@@ -87,11 +106,12 @@ fn leading_placeholder(text: &[u8]) -> Result<Option<(Placeholder, &[u8])>> {
     let placeholder = match name {
         b"" => return Ok(None),
         b"key" => Placeholder::Key,
+        b"tag" => Placeholder::Tag,
         b"member" => Placeholder::Member,
         b"value" => Placeholder::Value,
         b"number" => Placeholder::Number,
         _ => bail!(
-            "{{{}}} is not one of {{key}}, {{member}}, {{value}} and {{number}}",
+            "{{{}}} is not one of {{key}}, {{tag}}, {{member}}, {{value}} and {{number}}",
             name.escape_ascii()
         ),
     };

@@ -24,6 +24,9 @@ impl Workload {
             let (preload, commands) = (args.preload.clone(), args.commands.clone());
             Workload { preload, commands, ..CUSTOM.compile()? }
         };
+        if args.multi {
+            workload.commands = vec![Template::transaction(&workload.commands)];
+        }
         workload.keys = args.keys.unwrap_or(workload.keys);
         workload.members = args.members.unwrap_or(workload.members);
         if args.no_preload {
