@@ -1,4 +1,7 @@
-"""Job queues and caches that were written for Redis do their work on a node."""
+"""Job queues and caches that were written for Redis do their work with no hash tags.
+
+Each runs on a node, and through the proxy of three shards.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -17,6 +20,8 @@ from rq.scheduler import RQScheduler
 
 from harness import HOST, PATIENCE_SECONDS, wait_until
 
+pytestmark = pytest.mark.scattered
+
 
 def url(port: int, db: int = 0) -> str:
     return f"redis://{HOST}:{port}/{db}"
@@ -31,8 +36,14 @@ def total(numbers: list[int]) -> int:
 
 
 @pytest.fixture
-def queue(node: int) -> Iterator[rq.Queue]:
-    with Redis(HOST, node) as connection:
+def spare_db(request: pytest.FixtureRequest) -> int:
+    """A sharded cluster has only one database."""
+    return 1 if request.node.callspec.params["server"] == "node" else 0
+
+
+@pytest.fixture
+def queue(server: int) -> Iterator[rq.Queue]:
+    with Redis(HOST, server) as connection:
         yield rq.Queue(connection=connection)
 
 
@@ -74,8 +85,8 @@ def test_rq_schedules_only_the_jobs_that_are_due(queue: rq.Queue) -> None:
     assert (due.return_value(), later.get_status()) == (2, JobStatus.SCHEDULED)
 
 
-def test_celery_runs_chains_and_chords_and_reports_failures(node: int) -> None:
-    with Celery(broker=url(node), backend=url(node, db=1)) as app:
+def test_celery_runs_chains_and_chords_and_reports_failures(server: int, spare_db: int) -> None:
+    with Celery(broker=url(server), backend=url(server, db=spare_db)) as app:
         quotient, sum_of = app.task(divide), app.task(total)
         with start_worker(app, perform_ping_check=False, shutdown_timeout=PATIENCE_SECONDS):
             halved_twice = chain(quotient.s(100, 2), quotient.s(2)).delay()
@@ -93,8 +104,8 @@ def test_celery_runs_chains_and_chords_and_reports_failures(node: int) -> None:
         del halved_twice, summed, failed
 
 
-def test_django_caches_counts_and_expires(node: int) -> None:
-    cache = RedisCache(url(node, db=2), {})
+def test_django_caches_counts_and_expires(server: int, spare_db: int) -> None:
+    cache = RedisCache(url(server, db=spare_db), {})
     page = {"title": "Skerry", "body": b"\x00\xff" * 5000}
     assert cache.get_or_set("page", page) == page
     assert not cache.add("page", "another")
@@ -110,12 +121,25 @@ def test_django_caches_counts_and_expires(node: int) -> None:
     assert cache.touch("page", timeout=None)
     wait_until("the entry expires", lambda: cache.get("brief") is None)
     assert cache.get("page") == page
-    cache.clear()
-    assert cache.get("page") is None
 
 
-def test_bullmq_runs_jobs_by_priority_with_delays_retries_and_children(node: int) -> None:
-    asyncio.run(asyncio.wait_for(run_bullmq({"connection": url(node)}), PATIENCE_SECONDS))
+def test_django_handles_many_keys_at_once(server: int) -> None:
+    cache = RedisCache(url(server), {})
+    rows = {f"row:{number}": [number] for number in range(60)}
+    names = list(rows)
+    cache.set_many(rows, timeout=600)
+    assert cache.get_many([*names, "absent"]) == rows
+    with Redis(HOST, server) as client:
+        assert all(0 < client.ttl(cache.make_key(name)) <= 600 for name in names)
+        cache.delete_many(names[:40])
+        assert cache.get_many(names) == {name: rows[name] for name in names[40:]}
+        assert client.dbsize() == 20
+        cache.clear()
+        assert (cache.get_many(names), client.dbsize()) == ({}, 0)
+
+
+def test_bullmq_runs_jobs_by_priority_with_delays_retries_and_children(server: int) -> None:
+    asyncio.run(asyncio.wait_for(run_bullmq({"connection": url(server)}), PATIENCE_SECONDS))
 
 
 async def run_bullmq(options: dict[str, Any]) -> None:

@@ -17,22 +17,12 @@ from harness import (
     PATIENCE_SECONDS,
     Cluster,
     redis_tool,
-    running_cluster,
     running_proxy,
     wait_until,
 )
 
 DATA = {f"key:{number}": b"\x00\r\n" + bytes([number]) for number in range(100)}
 WORKERS = 6
-
-
-@pytest.fixture(scope="module")
-def shared(
-    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
-) -> Iterator[Cluster]:
-    folder = tmp_path_factory.mktemp("cluster")
-    with running_cluster(pytestconfig.getoption("skerry"), folder) as cluster:
-        yield cluster
 
 
 @pytest.fixture(params=[2, 3])

@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md keep their promises, with many clients at once."""
+"""The recipes of docs/recipes.md keep their promises, with many clients and no hash tags."""
 
 import random
 import threading
@@ -49,9 +49,9 @@ def connect(port: int, protocol: int = 3) -> Redis:
 
 
 @pytest.fixture(params=[2, 3], ids=["resp2", "resp3"])
-def client(node: int, request: pytest.FixtureRequest) -> Iterator[Redis]:
+def client(server: int, request: pytest.FixtureRequest) -> Iterator[Redis]:
     """Threads that use it at the same time each get a connection of their own."""
-    with connect(node, request.param) as client:
+    with connect(server, request.param) as client:
         yield client
 
 
@@ -104,6 +104,7 @@ def contend(
     return room.peak
 
 
+@pytest.mark.scattered
 def test_trading_conserves_money_and_items(client: Redis) -> None:
     users = [f"user{index}" for index in range(CLIENTS)]
     for user in users:
@@ -133,6 +134,7 @@ def test_trading_conserves_money_and_items(client: Redis) -> None:
     assert len(items) == len(set(items)) == 2 * CLIENTS
 
 
+@pytest.mark.scattered
 def test_an_item_is_sold_once_and_money_is_spent_once(client: Redis) -> None:
     offers = [Listing("seller", f"item{index}", 10) for index in range(CLIENTS + 1)]
     client.sadd(inventory_key("seller"), *(listing.item for listing in offers))
@@ -196,6 +198,7 @@ def test_a_semaphore_keeps_to_its_limit_and_outlives_a_holder(
     assert not dead.acquire(LONG_MS)
 
 
+@pytest.mark.scattered
 def test_a_fair_semaphore_serves_in_order_of_arrival(client: Redis) -> None:
     line = [FairSemaphore(client, "permits", 1) for _ in range(CLIENTS)]
     assert [contender.acquire(LONG_MS) for contender in line] == [True] + [False] * (CLIENTS - 1)
@@ -210,6 +213,7 @@ def test_a_fair_semaphore_serves_in_order_of_arrival(client: Redis) -> None:
     assert served == list(range(CLIENTS))
 
 
+@pytest.mark.scattered
 def test_a_fifo_queue_hands_out_each_job_once_and_in_order(client: Redis) -> None:
     queue = FifoQueue(client, "jobs")
 
@@ -230,6 +234,7 @@ def test_a_fifo_queue_hands_out_each_job_once_and_in_order(client: Redis) -> Non
     assert sorted(job for share in shares for job in share) == list(range(200))
 
 
+@pytest.mark.scattered
 def test_a_dead_workers_unfinished_jobs_come_first(client: Redis) -> None:
     queue = FifoQueue(client, "jobs")
     for job in "abcd":
@@ -257,6 +262,7 @@ def test_a_priority_queue_serves_by_priority_and_then_by_arrival(client: Redis) 
     assert taken == {str(number): CLIENTS // 2 for number in range(30)}
 
 
+@pytest.mark.scattered
 def test_delayed_jobs_arrive_once_and_never_early(client: Redis) -> None:
     queue = DelayedQueue(FifoQueue(client, "jobs"))
     queue.put("distant", LONG_MS)
@@ -293,6 +299,7 @@ def test_a_leaderboard_counts_every_point(client: Redis) -> None:
     assert board.around("nobody", 2) == board.top(0) == []
 
 
+@pytest.mark.scattered
 def test_search_combines_words(client: Redis) -> None:
     index = Index(client, "menu")
     for document, text in {"1": "Green tea", "2": "Black tea, iced", "3": "Iced coffee"}.items():
@@ -304,6 +311,7 @@ def test_search_combines_words(client: Redis) -> None:
     assert index.with_any("black iced") == {"3"}
 
 
+@pytest.mark.scattered
 def test_search_never_sees_half_of_an_update(client: Redis) -> None:
     index, versions = Index(client, "notes"), ["note red apple", "note green pear"]
     index.put("1", versions[0])
@@ -317,6 +325,7 @@ def test_search_never_sees_half_of_an_update(client: Redis) -> None:
     together(work)
 
 
+@pytest.mark.scattered
 def test_entries_cached_together_expire_apart(client: Redis) -> None:
     keys = [f"page:{number}" for number in range(500)]
     cache_avalanche.fill(client, dict.fromkeys(keys, "html"), LONG_MS)
@@ -355,6 +364,7 @@ def test_a_failed_load_lets_the_next_client_try(client: Redis) -> None:
     assert cache_breakdown.get(client, "hot", lambda: "value", LONG_MS, LONG_MS) == "value"
 
 
+@pytest.mark.scattered
 def test_few_missing_rows_reach_the_database_and_none_twice(client: Redis) -> None:
     database = {f"row{number}": f"value{number}" for number in range(300)}
     queries = []

@@ -25,7 +25,7 @@ class DelayedQueue:
 
     @property
     def key(self) -> str:
-        return f"{{{self.ready.name}}}:delayed"
+        return f"{self.ready.name}:delayed"
 
     def put(self, job: str, delay_ms: int) -> None:
         # The prefix keeps equal jobs apart.

@@ -42,4 +42,4 @@ class FairSemaphore:
         transaction.execute()
 
     def _keys(self) -> tuple[str, str]:
-        return f"{{{self.name}}}:line", f"{{{self.name}}}:leases"
+        return f"{self.name}:line", f"{self.name}:leases"

@@ -12,7 +12,7 @@ class FifoQueue:
 
     @property
     def key(self) -> str:
-        return f"{{{self.name}}}:ready"
+        return f"{self.name}:ready"
 
     def put(self, job: str) -> None:
         self.client.rpush(self.key, job)
@@ -30,4 +30,4 @@ class FifoQueue:
             pass
 
     def _taken_by(self, worker: str) -> str:
-        return f"{{{self.name}}}:taken:{worker}"
+        return f"{self.name}:taken:{worker}"

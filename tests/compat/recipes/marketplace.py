@@ -6,16 +6,16 @@ from typing import cast
 from redis import Redis
 from redis.client import Pipeline
 
-# A sorted set of "seller:item", scored by price. The hash tag keeps all the keys in one slot.
-LISTINGS = "{market}:listings"
+# A sorted set of "seller:item", scored by price.
+LISTINGS = "market:listings"
 
 
 def funds_key(user: str) -> str:
-    return f"{{market}}:funds:{user}"
+    return f"market:funds:{user}"
 
 
 def inventory_key(user: str) -> str:
-    return f"{{market}}:inventory:{user}"
+    return f"market:inventory:{user}"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Index:
 
     def put(self, document: str, text: str) -> None:
         """Adds or replaces a document. An empty text removes it."""
-        own_words, new = f"{{{self.name}}}:document:{document}", words_of(text)
+        own_words, new = f"{self.name}:document:{document}", words_of(text)
 
         def attempt(pipe: Pipeline) -> None:
             old = set(map(str, pipe.smembers(own_words)))
@@ -42,7 +42,7 @@ class Index:
         if not wanted:
             return set()
         # No other client sees inside a transaction, so all can use the same scratch key.
-        scratch = f"{{{self.name}}}:scratch"
+        scratch = f"{self.name}:scratch"
         transaction = self.client.pipeline()
         transaction.sinterstore(scratch, wanted)
         transaction.sdiff([scratch, *unwanted])
@@ -53,4 +53,4 @@ class Index:
         return [self._word_key(word) for word in words]
 
     def _word_key(self, word: str) -> str:
-        return f"{{{self.name}}}:word:{word}"
+        return f"{self.name}:word:{word}"
