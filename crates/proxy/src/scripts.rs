@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 use ahash::{HashMap, HashSet};
 use skerry_protocol::Catalog;
@@ -31,6 +32,8 @@ pub(crate) struct Scripts {
     /// In lower case, whatever could be the name of a function of confined libraries alone.
     confined_functions: HashSet<Vec<u8>>,
     catalog_revision: Option<u64>,
+    /// Until then, the nodes may have newer libraries than the catalog that is known here.
+    in_doubt_until: Option<Instant>,
 }
 
 impl Scripts {
@@ -63,8 +66,12 @@ impl Scripts {
     }
 
     pub(crate) fn flush(&mut self) {
-        let Scripts { confined_functions, catalog_revision, .. } = std::mem::take(self);
-        *self = Scripts { confined_functions, catalog_revision, ..Scripts::default() };
+        (self.by_digest, self.by_text, self.order, self.bytes) = Default::default();
+    }
+
+    /// Takes no function for confined, while news of a change to the libraries is on its way.
+    pub(crate) fn doubt_functions(&mut self, until: Instant) {
+        self.in_doubt_until = Some(until);
     }
 
     pub(crate) fn text(&self, digest: &Digest) -> Option<&Rc<[u8]>> {
@@ -91,7 +98,10 @@ impl Scripts {
             Eval | EvalRo => {
                 self.by_text.get(&args[1]).copied().unwrap_or_else(|| is_confined(&args[1]))
             }
-            FCall | FCallRo => self.confined_functions.contains(&args[1].to_ascii_lowercase()),
+            FCall | FCallRo => {
+                self.confined_functions.contains(&args[1].to_ascii_lowercase())
+                    && self.in_doubt_until.is_none_or(|until| Instant::now() > until)
+            }
             _ => named_by(command, args).all(|it| self.by_digest.get(&it).is_some_and(|it| it.1)),
         }
     }

@@ -32,6 +32,10 @@ impl Client {
         loop {
             let masters = self.proxy.router.borrow().masters().cloned().collect();
             let (reply, is_complete) = self.ask_each(masters, command, args, how).await?;
+            if matches!(command.id, CommandId::Script(_)) && command.may_write() {
+                let until = Instant::now() + self.proxy.settings.shard_timeout.0;
+                self.proxy.scripts.borrow_mut().doubt_functions(until.into_std());
+            }
             // `WAIT` does nothing, so it can be asked again of the master that takes over.
             if is_complete || !command.has(Flags::BLOCKING) || Instant::now() >= deadline {
                 return Ok(reply);
