@@ -6,6 +6,7 @@ It is also a command, for hunting differences in two servers that are already ru
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from grammar import FAMILIES, Commands
 from raw import Command, RawClient, Reply, items, text
@@ -34,6 +35,10 @@ USUAL = "hash-max-listpack-entries 512 set-max-listpack-entries 128 set-max-ints
 zset-max-listpack-entries 128 list-max-listpack-size -2 stream-node-max-entries 100 \
 hll-sparse-max-bytes 3000"
 
+Played = list[tuple[Command, Reply]]
+# Some commands that go together, to be played on one server and then on the other.
+Turn = Callable[[RawClient], Played]
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -42,6 +47,7 @@ class Difference:
     redis: Reply
     # The earlier commands that named one of its arguments as their first.
     history: list[Command]
+    turn: list[Command]
 
     def __str__(self) -> str:
         lines = [f"   {show(command)}" for command in self.history[-8:]]
@@ -50,6 +56,8 @@ class Difference:
             f"  Skerry: {self.skerry!s:.700}",
             f"  Redis:  {self.redis!s:.700}",
         ]
+        if len(self.turn) > 1:
+            lines += ["  Among:", *(f"   {show(command)}" for command in self.turn)]
         return "\n".join(lines)
 
 
@@ -61,34 +69,39 @@ def name_of(command: Command) -> str:
     return command[0].decode().upper()
 
 
+def is_repeatable(command: Command) -> bool:
+    """Whether it leaves the same data on both servers with no help from `run_alone`."""
+    return name_of(command) != "SPOP"
+
+
+def simply(commands: Commands) -> Turn:
+    """One command, or now and then a short transaction."""
+    group = [commands.next()]
+    if name_of(group[0]) not in BLOCKING and commands.random.random() >= 0.03:
+        return partial(run_alone, group=group)
+    group += [commands.next() for _ in range(commands.random.randint(0, 3))]
+    return partial(run_together, group=list(filter(is_repeatable, group)))
+
+
 def differences(
     skerry: RawClient,
     redis: RawClient,
     commands: Commands,
     count: int,
-    is_served: Callable[[Sequence[Command], bool], bool] = lambda group, is_transaction: True,
+    arrange: Callable[[Commands], Turn] = simply,
 ) -> Iterator[Difference]:
-    """Sends `count` commands or transactions, of those that `is_served` lets through.
+    """Plays `count` turns on both servers.
 
-    After each difference both servers are emptied, since their data may differ too.
+    After each difference they are emptied, since their data may differ too.
     """
     history: list[Command] = []
-    while count > 0:
-        group = [commands.next()]
-        is_transaction = name_of(group[0]) in BLOCKING or commands.random.random() < 0.03
-        if is_transaction:
-            group += [commands.next() for _ in range(commands.random.randint(0, 3))]
-            group = [command for command in group if name_of(command) != "SPOP"]
-        if not is_served(group, is_transaction):
-            continue
-        count -= 1
-        run = run_together if is_transaction else run_alone
-        for (command, ours), (_, theirs) in zip(
-            run(skerry, group), run(redis, group), strict=False
-        ):
+    for _ in range(count):
+        turn = arrange(commands)
+        played = turn(skerry)
+        for (command, ours), (_, theirs) in zip(played, turn(redis), strict=False):
             if not agree(command, ours, theirs):
                 related = [old for old in history if set(old[1:3]) & set(command[1:3])]
-                yield Difference(command, ours, theirs, related)
+                yield Difference(command, ours, theirs, related, [it for it, _ in played])
                 history.clear()
                 skerry.ask("FLUSHALL"), redis.ask("FLUSHALL")
                 break
@@ -96,7 +109,7 @@ def differences(
         del history[:-300]
 
 
-def run_alone(server: RawClient, group: list[list[bytes]]) -> list[tuple[Command, Reply]]:
+def run_alone(server: RawClient, group: list[list[bytes]]) -> Played:
     [command] = group
     reply = server.call(command)
     if name_of(command) == "SPOP" and reply[0] != "-":
@@ -107,11 +120,11 @@ def run_alone(server: RawClient, group: list[list[bytes]]) -> list[tuple[Command
     return [(command, reply)]
 
 
-def run_together(server: RawClient, group: list[list[bytes]]) -> list[tuple[Command, Reply]]:
+def run_together(server: RawClient, group: list[list[bytes]]) -> Played:
     server.ask("MULTI")
-    queued: list[tuple[Command, Reply]] = [([b"QUEUE", *c], server.call(c)) for c in group]
+    queued: Played = [([b"QUEUE", *c], server.call(c)) for c in group]
     result = server.ask("EXEC")
-    if result[0] != "*":
+    if not isinstance(result[1], list):
         return [*queued, ([b"EXEC"], result)]
     return queued + list(zip(group, items(result), strict=True))
 
@@ -176,10 +189,10 @@ def shape(reply: Reply) -> object:
     return reply[0], reply[1] is None, [shape(part) for part in items(reply)]
 
 
-def contents(server: RawClient) -> dict[tuple[int, bytes], object]:
+def contents(server: RawClient, dbs: Sequence[int] = (0, 1)) -> dict[tuple[int, bytes], object]:
     """All that a server holds, in a form that does not depend on how it holds it."""
     found: dict[tuple[int, bytes], object] = {}
-    for db in (0, 1):
+    for db in dbs:
         server.ask(f"SELECT {db}")
         for key in map(text, items(server.ask("KEYS *"))):
             found[db, key] = server.ask("PEXPIRETIME", key), value(server, key)

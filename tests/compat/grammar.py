@@ -82,6 +82,10 @@ def parse(tokens: Iterator[str], closer: str = "") -> list[Pattern]:
     return alternatives
 
 
+def is_key(word: bytes) -> bool:
+    return re.search(rf"({'|'.join(KEYS)}):\d$".encode(), word) is not None
+
+
 def template(line: str) -> Pattern:
     return parse(iter(re.findall(r"(?:->|[^][()<>| ])+|\S", line)))[0]
 
@@ -89,13 +93,13 @@ def template(line: str) -> Pattern:
 class Commands:
     """An endless, seeded supply of commands.
 
-    With `tags`, each key starts with one of these hash tags, most often that of the key before.
+    With `prefixes`, each key starts with one of them, most often that of the key before.
     """
 
-    def __init__(self, seed: int, families: list[str], tags: Sequence[str] = ()) -> None:
+    def __init__(self, seed: int, families: list[str], prefixes: Sequence[str] = ()) -> None:
         self.random = Random(seed)
-        self.tags = tags
-        self.tag = tags[0] if tags else ""
+        self.prefixes = prefixes
+        self.prefix = prefixes[0] if prefixes else ""
         lines = [line for name in families for line in FAMILIES[name]]
         self.templates = [template(line) for line in lines]
         self.serial = 40
@@ -127,9 +131,9 @@ class Commands:
             # Ranges by name and by place mean something only in keys made for them.
             strays = name == "any" or (is_edge and name not in ("lex", "geo"))
             family = random.choice(KEYS[:-3] + KEYS[-1:]) if strays else name
-            return self.tagged(f"{family}:{random.randint(1, 3)}")
+            return self.prefixed(f"{family}:{random.randint(1, 3)}")
         if name.partition(":")[0] in KEYS:
-            return self.tagged(name)
+            return self.prefixed(name)
         if name in ("value", "member") and random.random() < 0.02:
             return random.choice(LONG)
         if name in POOLS:
@@ -144,7 +148,7 @@ class Commands:
         }
         return special.get(name, name).encode()
 
-    def tagged(self, key: str) -> bytes:
-        if self.tags and self.random.random() < 0.25:
-            self.tag = self.random.choice(self.tags)
-        return (self.tag + key).encode()
+    def prefixed(self, key: str) -> bytes:
+        if self.prefixes and self.random.random() < 0.25:
+            self.prefix = self.random.choice(self.prefixes)
+        return (self.prefix + key).encode()

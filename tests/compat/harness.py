@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
 GRPC_PORT_OFFSET = 10_000
@@ -37,6 +39,11 @@ class Cluster:
     @property
     def sentinels(self) -> range:
         return range(self.proxy + 101, self.proxy + 104)
+
+
+def shard_of(key: bytes) -> int:
+    """Its index among the masters of a new cluster."""
+    return key_slot(key) * 3 // REDIS_CLUSTER_HASH_SLOTS
 
 
 @contextmanager

@@ -27,9 +27,8 @@ class RawClient:
         self.send(command)
         return self.receive()
 
-    def send(self, command: Command) -> None:
-        bulks = b"".join(b"$%d\r\n%b\r\n" % (len(arg), arg) for arg in command)
-        self.socket.sendall(b"*%d\r\n%b" % (len(command), bulks))
+    def send(self, *commands: Command) -> None:
+        self.socket.sendall(b"".join(map(encoded, commands)))
 
     def receive(self) -> Reply:
         line = self.input.readline()
@@ -43,6 +42,11 @@ class RawClient:
         if kind in "*~>%":
             return kind, [self.receive() for _ in range(int(text) * (2 if kind == "%" else 1))]
         return kind, text
+
+
+def encoded(command: Command) -> bytes:
+    bulks = b"".join(b"$%d\r\n%b\r\n" % (len(arg), arg) for arg in command)
+    return b"*%d\r\n%b" % (len(command), bulks)
 
 
 def items(reply: Reply) -> list[Reply]:
