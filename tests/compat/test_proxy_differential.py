@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from differential import SMALL, USUAL, Played, Turn, contents, differences, name_of
+from differential import SMALL, USUAL, Played, Turn, contents, differences, name_of, run_together
 from grammar import FAMILIES, FAR, Commands, is_key, template
 from harness import ENV, HOST, PATIENCE_SECONDS, Cluster, running_cluster, shard_of
 from raw import RawClient, Reply, items, text
@@ -192,6 +192,13 @@ def test_replies_and_data_agree_across_shards(
     # Another seed may miss a command by chance.
     if "SEEDS" not in os.environ:
         assert set(MULTI_KEY.split()) - spanned == set()
+
+
+def test_an_empty_result_deletes_what_a_pop_has_left(cluster: Cluster) -> None:
+    with closing(RawClient(cluster.proxy)) as proxy:
+        proxy.ask("ZADD a 1 x 2 y")
+        run_together(proxy, [b"ZMPOP 2 a b MIN".split(), b"ZUNIONSTORE a 1 b".split()])
+        assert proxy.ask("EXISTS a") == (":", b"0")
 
 
 def test_a_replaced_function_reaches_other_shards_at_once(cluster: Cluster) -> None:

@@ -256,7 +256,8 @@ impl Part {
             Kind::SortedSet if self.head > 0 || self.tail > 0 => {
                 let set = SortedSetRef::new(body);
                 let (head, tail) = ends(set.len());
-                let entries = set.range(head).chain(set.range(tail));
+                let with_filler = 0..(head.end + 1).min(tail.start);
+                let entries = set.range(with_filler).chain(set.range(tail));
                 let entries =
                     entries.map(|it| spend(room, it.0.len() + ELEMENT_OVERHEAD).map(|()| it));
                 object = sorted_set::build(entries.collect::<Option<_>>()?, packing);
