@@ -179,7 +179,11 @@ impl Step<'_, '_> {
         match patience {
             Patience::More if !has_lock => Err(NO_LOCK),
             Patience::More => Ok((!locks.extend(id, claim.slots())).then_some(Response::Taken)),
-            _ if has_lock => Ok(None),
+            _ if has_lock => {
+                // It may have been granted what it asked for on an earlier connection.
+                locks.leave(turn);
+                Ok(None)
+            }
             _ if locks.of(id).is_some() => Err(MALFORMED),
             _ if locks.is_queued(turn) => Ok(Some(Response::Queued)),
             _ if locks.is_next(&claim) => {
