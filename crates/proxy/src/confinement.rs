@@ -9,7 +9,7 @@
 
 use ahash::HashSet;
 use skerry_protocol::command::KeyCommand::{Del, Exists, Unlink};
-use skerry_protocol::command::{CommandId, by_name};
+use skerry_protocol::command::{Command, CommandId, by_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Token<'a> {
@@ -26,13 +26,31 @@ use Token::{Sign, Text, Word};
 const KEY_TABLES: [&[u8]; 2] = [b"KEYS", b"keys"];
 const CONTINUATIONS: [&[u8]; 8] = [b"..", b".", b":", b"[", b"(", b"+", b"or", b"and"];
 
-pub(crate) fn is_confined(code: &[u8]) -> bool {
-    // A node refuses such a script, unless it is run as a transaction across shards.
-    if code.windows(10).any(|it| it == b"no-cluster") {
-        return false;
+/// Which keys some code may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Declared,
+    Computed,
+    /// It asks about every key, or says that it is not for a cluster.
+    Cluster,
+}
+
+impl Scope {
+    pub(crate) fn of(code: &[u8]) -> Scope {
+        let tokens = tokens(code);
+        let is_total = |call: &[Token<'_>]| matches!(call, [Sign(b"("), Text(name)] if by_name(name).is_some_and(Command::is_about_every_key));
+        if memchr::memmem::find(code, b"no-cluster").is_some() || tokens.windows(2).any(is_total) {
+            Scope::Cluster
+        } else if is_confined(&tokens) {
+            Scope::Declared
+        } else {
+            Scope::Computed
+        }
     }
-    let tokens = tokens(code);
-    let Some(variables) = key_variables(&tokens) else { return false };
+}
+
+fn is_confined(tokens: &[Token<'_>]) -> bool {
+    let Some(variables) = key_variables(tokens) else { return false };
     (0..tokens.len()).all(|at| match &tokens[at..] {
         [Word(b"redis" | b"server"), Sign(b"."), Word(b"call" | b"pcall"), rest @ ..] => {
             let [Sign(b"("), Text(name), _, rest @ ..] = rest else { return false };
@@ -45,7 +63,7 @@ pub(crate) fn is_confined(code: &[u8]) -> bool {
                 (_, Some([Sign(b"," | b")"), ..])) if command.only_key() == Some(1) => true,
                 // Such as `XGROUP`, whose key comes after its subcommand.
                 _ if command.subcommands().any(|it| !it.keys.is_empty()) => false,
-                _ => command.keys.is_empty() && !command.is_about_every_key(),
+                _ => command.keys.is_empty(),
             })
         }
         [Word(b"redis" | b"server"), Sign(b"."), ..] => true,
@@ -201,7 +219,7 @@ mod tests {
             "#!lua name=a\nredis.register_function('f', function(keys) redis.call('get', keys[1]) end)",
             "redis.call('publish', ARGV[1], redis.sha1hex('a'))",
         ] {
-            assert!(is_confined(code.as_bytes()), "{code}");
+            assert_eq!(Scope::of(code.as_bytes()), Scope::Declared, "{code}");
         }
     }
 
@@ -229,7 +247,7 @@ mod tests {
             "local r = redis return r.call('GET', 'a')",
             "redis.call('GET",
         ] {
-            assert!(!is_confined(code.as_bytes()), "{code}");
+            assert_ne!(Scope::of(code.as_bytes()), Scope::Declared, "{code}");
         }
     }
 }

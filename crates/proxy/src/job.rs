@@ -8,6 +8,7 @@ use skerry_protocol::command::{
 use skerry_protocol::resp::Args;
 use skerry_protocol::{Slot, hash_tag};
 
+use crate::confinement::Scope;
 use crate::scripts::Scripts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,12 +123,16 @@ fn is_subscription(command: &Command) -> bool {
 }
 
 /// Whether a request whose keys share a slot may touch keys of other slots. A hash tag is taken as
-/// its author's word that a script does not.
+/// its author's word that the keys which a script computes have it too.
 #[inline]
 fn may_wander(command: &Command, args: Args<'_>, scripts: &Scripts) -> bool {
     let CommandId::Script(script) = command.id else { return sort_leaves_slot(command, args) };
     let is_tagged = |at| hash_tag(&args[at]) != &args[at];
-    !command.key_positions(args).any(is_tagged) && !scripts.is_confined(script, args)
+    match scripts.scope(script, args) {
+        Scope::Declared => false,
+        Scope::Computed => !command.key_positions(args).any(is_tagged),
+        Scope::Cluster => true,
+    }
 }
 
 #[inline]

@@ -7,12 +7,12 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
-use ahash::{HashMap, HashSet};
+use ahash::HashMap;
 use skerry_protocol::Catalog;
 use skerry_protocol::command::ScriptCommand;
 use skerry_protocol::resp::Args;
 
-use crate::confinement::{is_confined, strings};
+use crate::confinement::{Scope, strings};
 
 /// A node forgets scripts that came by `EVAL` sooner than this.
 const MAX_SCRIPTS: usize = 1024;
@@ -23,14 +23,13 @@ pub(crate) type Digest = [u8; 40];
 
 #[derive(Default)]
 pub(crate) struct Scripts {
-    /// Each with whether it is [confined](crate::confinement).
-    by_digest: HashMap<Digest, (Rc<[u8]>, bool)>,
-    by_text: HashMap<Rc<[u8]>, bool>,
+    by_digest: HashMap<Digest, (Rc<[u8]>, Scope)>,
+    by_text: HashMap<Rc<[u8]>, Scope>,
     /// Oldest first.
     order: VecDeque<Digest>,
     bytes: usize,
-    /// In lower case, whatever could be the name of a function of confined libraries alone.
-    confined_functions: HashSet<Vec<u8>>,
+    /// For whatever could be the name of a function, in lower case, the widest scope of its libraries.
+    functions: HashMap<Vec<u8>, Scope>,
     catalog_revision: Option<u64>,
     /// Until then, the nodes may have newer libraries than the catalog that is known here.
     in_doubt_until: Option<Instant>,
@@ -52,10 +51,10 @@ impl Scripts {
         }
         let digest = sha1_smol::Sha1::from(text).digest().to_string();
         let digest = digest.as_bytes().try_into().expect("a digest has 40 digits");
-        let (text, is_confined) = (Rc::<[u8]>::from(text), is_confined(text));
+        let (text, scope) = (Rc::<[u8]>::from(text), Scope::of(text));
         self.bytes += text.len();
-        self.by_digest.insert(digest, (text.clone(), is_confined));
-        self.by_text.insert(text, is_confined);
+        self.by_digest.insert(digest, (text.clone(), scope));
+        self.by_text.insert(text, scope);
         self.order.push_back(digest);
         while self.order.len() > MAX_SCRIPTS || self.bytes > MAX_BYTES {
             let oldest = self.order.pop_front().and_then(|digest| self.by_digest.remove(&digest));
@@ -69,7 +68,7 @@ impl Scripts {
         (self.by_digest, self.by_text, self.order, self.bytes) = Default::default();
     }
 
-    /// Takes no function for confined, while news of a change to the libraries is on its way.
+    /// Assumes the worst of every function, while news of a change to the libraries is on its way.
     pub(crate) fn doubt_functions(&mut self, until: Instant) {
         self.in_doubt_until = Some(until);
     }
@@ -82,28 +81,31 @@ impl Scripts {
         if self.catalog_revision.replace(catalog.revision) == Some(catalog.revision) {
             return;
         }
-        let codes = catalog.libraries().filter_map(|(_, digits)| hex::decode(digits).ok());
-        let (confined, others): (Vec<_>, Vec<_>) = codes.partition(|code| is_confined(code));
-        let names = |codes: &[Vec<u8>]| -> HashSet<_> {
-            codes.iter().flat_map(|code| strings(code)).map(<[u8]>::to_ascii_lowercase).collect()
-        };
-        self.confined_functions = names(&confined).difference(&names(&others)).cloned().collect();
+        self.functions.clear();
+        for code in catalog.libraries().filter_map(|(_, digits)| hex::decode(digits).ok()) {
+            let scope = Scope::of(&code);
+            for name in strings(&code) {
+                let known = self.functions.entry(name.to_ascii_lowercase()).or_insert(scope);
+                *known = scope.max(*known);
+            }
+        }
     }
 
-    /// Whether the code that a request runs is known to touch only the keys that it is given.
-    pub(crate) fn is_confined(&self, command: ScriptCommand, args: Args<'_>) -> bool {
+    /// That of the code which a request runs. Unknown code may do anything.
+    pub(crate) fn scope(&self, command: ScriptCommand, args: Args<'_>) -> Scope {
         use ScriptCommand::*;
 
-        match command {
+        let known = match command {
             Eval | EvalRo => {
-                self.by_text.get(&args[1]).copied().unwrap_or_else(|| is_confined(&args[1]))
+                self.by_text.get(&args[1]).copied().or_else(|| Some(Scope::of(&args[1])))
             }
-            FCall | FCallRo => {
-                self.confined_functions.contains(&args[1].to_ascii_lowercase())
-                    && self.in_doubt_until.is_none_or(|until| Instant::now() > until)
+            FCall | FCallRo if self.in_doubt_until.is_some_and(|until| Instant::now() <= until) => {
+                None
             }
-            _ => named_by(command, args).all(|it| self.by_digest.get(&it).is_some_and(|it| it.1)),
-        }
+            FCall | FCallRo => self.functions.get(&args[1].to_ascii_lowercase()).copied(),
+            _ => named_by(command, args).find_map(|it| Some(self.by_digest.get(&it)?.1)),
+        };
+        known.unwrap_or(Scope::Cluster)
     }
 }
 

@@ -123,6 +123,7 @@ fn a_script_that_reaches_for_other_shards_runs_as_if_once() {
         return {count, #redis.call('KEYS', 'job:*'), redis.call('DBSIZE'), redis.call('PUBLISH', 'news', 'end')}";
     assert_eq!(client.eval(count_due, "0"), "20 20 22 1");
     assert_eq!(listener.hear(), "message news end");
+    assert_eq!(client.eval("return redis.call('DBSIZE')", "1 {b}tagged"), "22");
     cluster.operate(&["check", "--data"]).success();
 }
 

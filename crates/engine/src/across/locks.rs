@@ -291,6 +291,10 @@ impl Locks {
         })
     }
 
+    pub(super) fn locked_slots(&self) -> impl Iterator<Item = Slot> {
+        self.held.values().flat_map(|lock| &lock.claim.slots).copied()
+    }
+
     pub(super) fn held_count(&self) -> usize {
         self.held.len()
     }

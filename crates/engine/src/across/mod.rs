@@ -66,7 +66,7 @@ impl Engine {
         let Across { locks, ledger, .. } = &self.services.across;
         let keeps_some =
             self.db.keyspace.tenure().is_some_and(|it| !(&it.owned - slots).is_empty());
-        !slots.iter().any(|slot| locks.is_locked(slot)) && (keeps_some || ledger.is_empty())
+        !locks.locked_slots().any(|slot| slots.contains(slot)) && (keeps_some || ledger.is_empty())
     }
 
     /// Takes their transactions from connections that have fallen silent. Returns what this shard

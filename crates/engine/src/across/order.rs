@@ -88,6 +88,8 @@ pub enum Response<'a> {
     Failed(&'a [u8]),
 }
 
+/// About what a request takes besides its long arguments.
+const HEADERS: usize = 160;
 const MODES: [(Mode, &[u8]); 2] = [(Mode::Read, b"READ"), (Mode::Write, b"WRITE")];
 const PATIENCES: [(Patience, &[u8]); 3] =
     [(Patience::Wait, b"WAIT"), (Patience::Try, b"TRY"), (Patience::More, b"MORE")];
@@ -115,6 +117,7 @@ impl<'a> Order<'a> {
     pub fn request(&self, Envelope { id, shard, protocol }: Envelope<'_>) -> Vec<u8> {
         let encode = |name: &str, rest: &[&[u8]]| {
             let (id, protocol, mut out) = (id.to_bytes(), [b'0' + protocol as u8], Vec::new());
+            out.reserve(HEADERS + rest.iter().map(|word| word.len()).sum::<usize>());
             let head = [name.as_bytes(), &id, shard.as_bytes(), &protocol];
             encode_request(&mut out, &[&head, rest].concat());
             out
