@@ -8,7 +8,7 @@ use crate::harness::{Client, Cluster, Signal, wait_until};
 fn reads_from(node: u16, client: &mut Client) -> bool {
     let mut node = Client::connect(node);
     let before = number(&node.info("keyspace_hits"));
-    assert_eq!(client.pipeline(&["GET b", "MGET a b", "STRLEN b"]), ["2", "1 2", "1"]);
+    assert_eq!(client.pipeline(&["GET b", "MGET {b}none b", "STRLEN b"]), ["2", "nil 2", "1"]);
     number(&node.info("keyspace_hits")) > before
 }
 

@@ -99,7 +99,7 @@ impl Client {
             ),
             Setback::TooMuchWork => format!(
                 "ERR the keys are on different shards, and the writes or the replies are larger \
-                 than a client's buffers may be. {ADVICE}"
+                 than client-query-buffer-limit or client-reply-buffer-limit allows. {ADVICE}"
             ),
             Setback::TooSlow => format!(
                 "ERR the keys are on different shards, and the work ran for longer than \
