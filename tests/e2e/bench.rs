@@ -76,6 +76,23 @@ fn each_master_of_a_cluster_gets_its_own_keys_and_replicas_are_measured_too() {
 }
 
 #[test]
+fn a_key_that_the_template_spells_goes_to_its_own_master() {
+    let cluster = Cluster::start(&[]);
+    let masters = [0, 1, 2].map(|shard| cluster.shard(shard)[0]);
+    let mut operations = 0;
+    for args in [
+        &["--command", "INCR hits"][..],
+        &["--command", "INCR hits", "--multi"],
+        &["--command", "INCR hits", "--command", "INCR of:{key}", "--pipeline", "4"],
+    ] {
+        let done = report(masters[0], args)["operations"].as_u64().unwrap();
+        assert_ne!(done, 0, "{args:?}");
+        operations += done;
+    }
+    assert_eq!(operations, masters.map(total).iter().sum::<u64>());
+}
+
+#[test]
 fn pipelines_larger_than_the_socket_buffers_get_through() {
     let node = Node::start(&[]);
     let echo = ["--command", "ECHO {value}", "--value-size", "300000", "--pipeline", "50"];

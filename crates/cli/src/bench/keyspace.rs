@@ -5,7 +5,8 @@
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use skerry_protocol::Slot;
+use skerry_protocol::resp::Args;
+use skerry_protocol::{Slot, command};
 
 use super::BenchArgs;
 use super::target::Target;
@@ -17,6 +18,8 @@ pub(super) struct Keyspace {
     by_master: Vec<Vec<u32>>,
     /// Only in a cluster.
     by_slot: Option<Vec<Vec<u32>>>,
+    /// The index of each slot's master. Only in a cluster.
+    owners: Option<Vec<usize>>,
 }
 
 impl Keyspace {
@@ -33,7 +36,8 @@ impl Keyspace {
     /// `owners` has the index of each slot's master, and is `None` for a lone server.
     pub(super) fn divide(first: Vec<u8>, keys: u32, owners: Option<&[usize]>) -> Keyspace {
         let Some(owners) = owners else {
-            return Keyspace { first, by_master: vec![(0..keys).collect()], by_slot: None };
+            let by_master = vec![(0..keys).collect()];
+            return Keyspace { first, by_master, by_slot: None, owners: None };
         };
         let mut by_master = vec![Vec::new(); owners.iter().max().map_or(0, |last| last + 1)];
         let mut by_slot = vec![Vec::new(); Slot::COUNT];
@@ -45,12 +49,18 @@ impl Keyspace {
             by_master[owners[slot]].push(key);
             by_slot[slot].push(key);
         }
-        Keyspace { first, by_master, by_slot: Some(by_slot) }
+        Keyspace { first, by_master, by_slot: Some(by_slot), owners: Some(owners.to_vec()) }
     }
 
     /// The keys of each master, in the order of [`Target::masters`].
     pub(super) fn by_master(&self) -> &[Vec<u32>] {
         &self.by_master
+    }
+
+    /// In a cluster, the master that holds a command's keys, if the command table knows of any.
+    pub(super) fn master_for(&self, args: Args<'_>) -> Option<usize> {
+        let owners = self.owners.as_ref()?;
+        Some(owners[command::find(args)?.slot(args).ok()??.index()])
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>, key: u32) {

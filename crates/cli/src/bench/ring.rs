@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use skerry_protocol::resp::OwnedArgs;
 
 use super::keyspace::{Keyspace, put_numbered};
 use super::template::{Placeholder, Template};
@@ -60,6 +61,19 @@ impl Ring {
         self.pipeline(self.taken.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// Adds a request to the last pipeline, or begins another if that has `pipeline` of them.
+    fn push(&mut self, request: &[u8], pipeline: usize) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(request);
+        let end = self.bytes.len();
+        match self.pipelines.last_mut() {
+            Some(last) if last.requests < pipeline => {
+                (last.end, last.requests) = (end, last.requests + 1);
+            }
+            _ => self.pipelines.push(Extent { start, end, requests: 1 }),
+        }
+    }
+
     fn pipeline(&self, index: usize) -> Option<Pipeline<'_>> {
         let &Extent { start, end, requests } = self.pipelines.get(index)?;
         let (bytes, replies_each) = (&self.bytes[start..end], self.replies_each);
@@ -82,6 +96,7 @@ pub(super) struct Renderer<'a> {
     value_size: usize,
     rng: Rng,
     scratch: Vec<Vec<u8>>,
+    encoded: OwnedArgs,
 }
 
 impl Renderer<'_> {
@@ -94,7 +109,8 @@ impl Renderer<'_> {
         let mut rng = Rng::with_seed(seed);
         let values = (0..value_size + DISTINCT_VALUES).map(|_| rng.alphanumeric() as u8).collect();
         let members = workload.members;
-        Renderer { keyspace, members, values, value_size, rng, scratch: Vec::new() }
+        let (scratch, encoded) = Default::default();
+        Renderer { keyspace, members, values, value_size, rng, scratch, encoded }
     }
 
     /// Rings of full pipelines, in which each request is one of `commands`.
@@ -108,12 +124,13 @@ impl Renderer<'_> {
 
         let masters = self.keyspace.by_master();
         check_size(masters.iter().map(length).sum(), request_size)?;
-        let rings = masters.iter().map(|keys| {
+        let orders = masters.iter().map(|keys| {
             let mut order: Vec<_> = subjects_of(keys, members).cycle().take(length(keys)).collect();
             self.rng.shuffle(&mut order);
-            self.ring(commands, &order, pipeline)
+            order
         });
-        Ok(rings.collect())
+        let orders = Vec::from_iter(orders);
+        Ok(self.rings(commands, &orders, pipeline))
     }
 
     /// Rings that run `step` once for every key, or for every member if it names one.
@@ -121,32 +138,48 @@ impl Renderer<'_> {
         let commands = std::slice::from_ref(step);
         let members = self.members_named_by(commands);
         check_size(self.key_count() * members, self.largest_request(commands))?;
-        let rings =
-            self.keyspace.by_master().iter().map(|keys| {
-                self.ring(commands, &Vec::from_iter(subjects_of(keys, members)), pipeline)
-            });
-        Ok(rings.collect())
+        let masters = self.keyspace.by_master().iter();
+        let orders = Vec::from_iter(masters.map(|keys| subjects_of(keys, members).collect()));
+        Ok(self.rings(commands, &orders, pipeline))
     }
 
-    fn ring(&mut self, commands: &[Template], order: &[Subject], pipeline: usize) -> Ring {
+    /// `orders` has each master's subjects. A request whose key is not its subject's, such as
+    /// `GET hits`, goes on the ring of the master that holds that key.
+    fn rings(
+        &mut self,
+        commands: &[Template],
+        orders: &[Vec<Subject>],
+        pipeline: usize,
+    ) -> Vec<Ring> {
         // A transaction is never mixed with anything else.
-        let mut ring = Ring { replies_each: commands[0].replies(), ..Ring::default() };
-        ring.bytes.reserve(order.len() * self.largest_request(commands));
-        for subjects in order.chunks(pipeline) {
-            let start = ring.bytes.len();
-            for &subject in subjects {
+        let (replies_each, size) = (commands[0].replies(), self.largest_request(commands));
+        let mut rings = Vec::from_iter(orders.iter().map(|order| Ring {
+            bytes: Vec::with_capacity(order.len() * size),
+            replies_each,
+            ..Ring::default()
+        }));
+        let mut request = Vec::new();
+        for (home, order) in orders.iter().enumerate() {
+            for &subject in order {
                 let command = &commands[self.rng.usize(..commands.len())];
-                self.request(&mut ring.bytes, command, subject);
+                request.clear();
+                let master = self.request(&mut request, command, subject).unwrap_or(home);
+                rings[master].push(&request, pipeline);
             }
-            ring.pipelines.push(Extent { start, end: ring.bytes.len(), requests: subjects.len() });
         }
-        ring
+        rings
     }
 
-    fn request(&mut self, out: &mut Vec<u8>, command: &Template, subject: Subject) {
-        let Renderer { keyspace, members, values, value_size, rng, scratch } = self;
+    /// Appends a request to `out`, and returns its master if its keys decide that.
+    fn request(
+        &mut self,
+        out: &mut Vec<u8>,
+        command: &Template,
+        subject: Subject,
+    ) -> Option<usize> {
+        let Renderer { keyspace, members, values, value_size, rng, scratch, encoded } = self;
         let (mut key, mut member) = (Some(subject.key), Some(subject.member));
-        command.render(out, scratch, |placeholder, word| match placeholder {
+        let fill = |placeholder, word: &mut Vec<u8>| match placeholder {
             Placeholder::Key => match key.take() {
                 Some(key) => keyspace.put(word, key),
                 None => keyspace.put_companion(word, subject.key, rng),
@@ -166,7 +199,14 @@ impl Renderer<'_> {
             Placeholder::Number => {
                 word.extend_from_slice(itoa::Buffer::new().format(rng.u32(..NUMBERS)).as_bytes());
             }
+        };
+        let mut master = None;
+        command.render(scratch, fill, |words| {
+            encoded.set(words);
+            out.extend_from_slice(encoded.args().resp());
+            master = master.or_else(|| keyspace.master_for(encoded.args()));
         });
+        master
     }
 
     /// Exact but for the digits of a `{number}`.

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use skerry_protocol::resp::{encode_request, split_words};
+use skerry_protocol::resp::split_words;
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
@@ -45,13 +45,13 @@ impl Template {
         self.commands.iter().flatten().flatten().any(|it| *it == Piece::Placeholder(placeholder))
     }
 
-    /// Appends a request to `out`. `fill` appends the text of a placeholder to a word, and
-    /// `scratch` keeps its memory from one request to the next.
+    /// Gives `emit` the words of each command of a request. `fill` appends the text of a
+    /// placeholder to a word, and `scratch` keeps its memory from one request to the next.
     pub(super) fn render(
         &self,
-        out: &mut Vec<u8>,
         scratch: &mut Vec<Vec<u8>>,
         mut fill: impl FnMut(Placeholder, &mut Vec<u8>),
+        mut emit: impl FnMut(&[Vec<u8>]),
     ) {
         for words in &self.commands {
             scratch.resize_with(scratch.len().max(words.len()), Vec::new);
@@ -64,7 +64,7 @@ impl Template {
                     }
                 }
             }
-            encode_request(out, &scratch[..words.len()]);
+            emit(&scratch[..words.len()]);
         }
     }
 }
@@ -126,12 +126,10 @@ mod tests {
     fn placeholders_are_filled_and_other_braces_are_kept() {
         let template: Template = r#"SET {key} '{"n": {number}, "o": {}}' """#.parse().unwrap();
         let mut request = Vec::new();
-        template.render(&mut request, &mut Vec::new(), |placeholder, word| {
-            word.extend(format!("{placeholder:?}").bytes());
-        });
-        let mut expected = Vec::new();
-        encode_request(&mut expected, &["SET", "Key", r#"{"n": Number, "o": {}}"#, ""]);
-        assert_eq!(request, expected);
+        let fill =
+            |placeholder, word: &mut Vec<u8>| word.extend(format!("{placeholder:?}").bytes());
+        template.render(&mut Vec::new(), fill, |words| request = words.to_vec());
+        assert_eq!(request, ["SET", "Key", r#"{"n": Number, "o": {}}"#, ""].map(str::as_bytes));
     }
 
     #[test]
