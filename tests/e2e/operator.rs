@@ -1,9 +1,10 @@
 //! `skerry status` and `skerry check` tell the truth about a cluster.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::harness::{
-    Client, Cluster, Ports, Process, Signal, address, assert_contains, skerry, wait_until,
+    Client, Cluster, Node, Ports, Process, Signal, address, assert_contains, skerry, wait_until,
 };
 
 #[test]
@@ -72,5 +73,17 @@ fn an_address_with_no_cluster_behind_it_is_named() {
     for command in ["status", "check"] {
         let outcome = Process::run(&mut skerry(&[command, "--cluster", &nowhere]));
         assert_contains(&outcome.failure(), &nowhere);
+    }
+}
+
+#[test]
+fn a_standalone_node_is_told_from_a_cluster_with_or_without_a_secret() {
+    let (node, folder) = (Node::start(&[]), TempDir::new().unwrap());
+    let entry = address(node.port()).to_string();
+    for args in [&["hotkeys"][..], &["backup", "monday"]] {
+        let mut command = skerry(args);
+        command.args(["--cluster", &entry]).current_dir(&folder);
+        assert_contains(&Process::run(&mut command).failure(), "a standalone server");
+        assert_contains(&Process::run(command.env_clear()).failure(), "a standalone server");
     }
 }

@@ -1,13 +1,18 @@
 //! What every operator's command has: a cluster to talk to, two forms of output, and a way to ask.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use skerry_net::cluster::{Sentinels, Status};
 use skerry_protocol::{Address, NodeId, Shard, Topology};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::credentials::MemberArgs;
+
+const KNOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct OperatorArgs {
@@ -26,6 +31,19 @@ pub(crate) struct OperatorArgs {
 
 impl OperatorArgs {
     pub(crate) async fn connect(&self) -> Result<(Sentinels, Status)> {
+        let connected = self.discover().await;
+        // Said before any lack of a secret, which a standalone node does not have.
+        ensure!(
+            connected.is_ok() || !is_standalone(&self.cluster).await,
+            "{} seems to be a standalone server, and this command works only on a cluster\n\
+             A member also listens 10000 above its client port, and nothing does there. On a \
+             standalone node, BGSAVE makes a backup, and `redis-cli --memkeys` finds large keys.",
+            self.cluster
+        );
+        connected
+    }
+
+    async fn discover(&self) -> Result<(Sentinels, Status)> {
         let dialer = self.credentials.adopt()?;
         let connect = async {
             let (sentinels, _) = Sentinels::discover(&self.cluster, dialer).await?;
@@ -52,6 +70,19 @@ impl OperatorArgs {
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was done");
         Ok(())
     }
+}
+
+/// Whether `server` takes connections, and has no gRPC port.
+async fn is_standalone(server: &Address) -> bool {
+    let knock = async |Address { host, port }: &Address| {
+        timeout(KNOCK_TIMEOUT, TcpStream::connect((host.as_str(), *port))).await.ok()
+    };
+    if let Ok(grpc) = server.grpc()
+        && !matches!(knock(&grpc).await, Some(Err(it)) if it.kind() == ErrorKind::ConnectionRefused)
+    {
+        return false;
+    }
+    matches!(knock(server).await, Some(Ok(_)))
 }
 
 pub(crate) fn shard<'a>(topology: &'a Topology, name: &str) -> Result<&'a Shard> {
