@@ -9,6 +9,7 @@ mod failover;
 mod flags;
 mod health;
 mod hotkeys;
+mod info;
 mod init;
 mod lifeline;
 mod migrate;

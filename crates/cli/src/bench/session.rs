@@ -1,6 +1,5 @@
 //! One command at a time over a blocking socket, for all that happens outside the timed loop.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use skerry_protocol::Address;
 use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
 
 use crate::connection::Pass;
+use crate::info::Info;
 
 /// Far above the largest `CLUSTER SLOTS`.
 const MAX_REPLY: usize = 64 << 20;
@@ -43,11 +43,8 @@ impl Session {
     }
 
     /// The fields of one section of `INFO`: none if the server lacks the command.
-    pub(super) fn info(self, section: &str) -> Result<HashMap<String, String>> {
-        let reply = self.ask(&["INFO", section])?;
-        let lines = reply.as_ref().and_then(Value::as_str).unwrap_or_default().lines();
-        let fields = lines.filter_map(|line| line.split_once(':'));
-        Ok(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    pub(super) fn info(self, section: &str) -> Result<Info> {
+        Ok(self.ask(&["INFO", section])?.as_ref().map(Info::read).unwrap_or_default())
     }
 
     /// `None` if the server closes the connection.

@@ -97,7 +97,7 @@ impl Target {
     fn add_master(&mut self, address: &Address) -> Result<()> {
         let info = self.open(address)?.info("replication")?;
         let listed = (0..).map_while(|index| info.get(&format!("slave{index}")));
-        let replicas = listed.filter_map(|line| replica_address(line)).map(|replica| {
+        let replicas = listed.filter_map(replica_address).map(|replica| {
             let reached = self.open(&replica).map(|_| replica);
             reached.with_context(|| format!("a replica of {address} is out of reach"))
         });

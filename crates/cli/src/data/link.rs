@@ -11,6 +11,7 @@ use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
 use super::PATIENCE;
 use crate::connection::Pass;
 use crate::credentials::as_member;
+use crate::info::Info;
 
 const BUFFER: usize = 256 * 1024;
 const MAX_LINE: u64 = 4096;
@@ -98,7 +99,7 @@ impl Link {
     }
 
     pub(super) fn info(&mut self) -> Result<Info> {
-        Ok(Info(self.call(&["INFO"])?.as_str().unwrap_or_default().to_owned()))
+        Ok(Info::read(&self.call(&["INFO"])?))
     }
 
     /// The next line that is not empty. A master sends empty ones while it prepares a snapshot.
@@ -144,26 +145,4 @@ pub(super) fn may_pass(error: &anyhow::Error) -> bool {
     error.is::<io::Error>()
         || error.is::<Unsettled>()
         || refusal.is_some_and(|it| CODES.split(' ').any(|code| code == it.code()))
-}
-
-/// The reply to `INFO`.
-pub(super) struct Info(String);
-
-impl Info {
-    fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.lines().filter_map(|line| line.split_once(':'))
-    }
-
-    /// A figure that is not reported counts as zero.
-    pub(super) fn number(&self, name: &str) -> u64 {
-        self.fields().find(|it| it.0 == name).and_then(|it| it.1.parse().ok()).unwrap_or(0)
-    }
-
-    /// Each database that has keys, and how many.
-    pub(super) fn databases(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.fields().filter_map(|(name, figures)| {
-            let keys = figures.strip_prefix("keys=")?.split(',').next()?;
-            Some((name.strip_prefix("db")?.parse().ok()?, keys.parse().ok()?))
-        })
-    }
 }

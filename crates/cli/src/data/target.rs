@@ -104,8 +104,6 @@ impl Cluster {
     pub(super) fn inventory(&self) -> Result<Inventory> {
         let holdings = self.on_masters(|master, link| {
             let info = link.info()?;
-            let bytes =
-                info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict"));
             let databases = match link.call(&["CONFIG", "GET", "databases"])?.as_array() {
                 Some([_, count]) if !self.is_sharded => count.as_str().unwrap_or("1").parse()?,
                 _ => 1,
@@ -113,11 +111,8 @@ impl Cluster {
             Ok(Holdings {
                 master: master.clone(),
                 keys: info.databases().map(|(_, keys)| keys).sum(),
-                bytes,
-                room: match info.number("maxmemory") {
-                    0 => u64::MAX,
-                    limit => limit.saturating_sub(bytes),
-                },
+                bytes: info.counted_memory(),
+                room: info.room(),
                 libraries: link.call(&["FUNCTION", "LIST"])?.as_array().map_or(0, <[Value]>::len),
                 evicted: info.number("evicted_keys"),
                 databases,

@@ -12,6 +12,7 @@ use super::Fault;
 use super::container::Container;
 use super::process::Process;
 use crate::connection::Connection;
+use crate::info::Info;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -34,9 +35,8 @@ impl Victim {
     ) -> Result<Victim> {
         let search = async {
             let info = Connection::open(address).await?.require(&["INFO", "server"]).await?;
-            let is_that_run = |line| line == format!("run_id:{run}");
-            let mut lines = info.as_str().unwrap_or_default().lines();
-            ensure!(lines.any(is_that_run), "from here, that address leads to another server");
+            let is_that_run = Info::read(&info).get("run_id") == Some(&run.to_string());
+            ensure!(is_that_run, "from here, that address leads to another server");
             Body::find(address, "node", fault).await
         };
         Victim::new(format!("the master {address}"), fault, search).await

@@ -125,7 +125,7 @@ impl Health {
         let nodes = self.shards.iter_mut().flat_map(|shard| &mut shard.nodes);
         let measures = nodes.filter(|node| node.state != State::Down).map(async |node| {
             let info = probe::info(&node.address).await.unwrap_or_default();
-            let bytes = |field| info.get(field)?.parse().ok().filter(|&bytes| bytes > 0);
+            let bytes = |field| Some(info.number(field)).filter(|&bytes| bytes > 0);
             (node.memory, node.memory_limit) = (bytes("used_memory"), bytes("maxmemory"));
         });
         join_all(measures).await;

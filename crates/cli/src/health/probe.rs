@@ -1,6 +1,5 @@
 //! Asks a server directly whether it works.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -9,6 +8,7 @@ use skerry_protocol::{Address, NodeId, Shard, Slot, Topology};
 use tokio::time::timeout;
 
 use crate::connection::Connection;
+use crate::info::Info;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -23,23 +23,12 @@ async fn ping(server: &Address) -> Result<()> {
 }
 
 pub(crate) async fn is_sharded(node: &Address) -> Result<bool> {
-    let info = ask(node, &["INFO", "cluster"]).await?;
-    Ok(info.as_str().is_some_and(|info| info.contains("cluster_enabled:1")))
+    Ok(Info::read(&ask(node, &["INFO", "cluster"]).await?).is_sharded())
 }
-
-/// The fields of `INFO`, by name.
-pub(crate) type Info = BTreeMap<String, String>;
 
 pub(crate) async fn info(node: &Address) -> Result<Info> {
     let ask = async { Connection::open(node).await?.require(&["INFO"]).await };
-    let reply = timeout(TIMEOUT, ask).await??;
-    let fields = reply.as_str().unwrap_or_default().lines().filter_map(|it| it.split_once(':'));
-    Ok(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
-}
-
-/// The numbers of the databases that have keys.
-pub(crate) fn databases(info: &Info) -> impl Iterator<Item = u32> {
-    info.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok())
+    Ok(Info::read(&timeout(TIMEOUT, ask).await??))
 }
 
 /// Reads one of `shard`'s keys from `server`, which takes all that a client's read would take.

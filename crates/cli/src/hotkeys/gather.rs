@@ -91,12 +91,12 @@ pub(super) async fn largest_keys(status: &Status, top: usize) -> Result<Vec<Larg
         let (mut master, mut largest) = (Node::open(shard, address).await?, Vec::new());
         let info =
             probe::info(address).await.with_context(|| format!("cannot examine {address}"))?;
-        for db in probe::databases(&info) {
+        for (db, _) in info.databases() {
             master.ask(&["SELECT", &db.to_string()], |_| Some(())).await?;
             let mut cursor = Some(0);
             while let Some(from) = cursor {
                 let command = ["SKERRY.LARGEST", &from.to_string(), &top.to_string()];
-                let step = master.ask(&command, |reply| read_step(reply, db.into(), shard)).await?;
+                let step = master.ask(&command, |reply| read_step(reply, db as u64, shard)).await?;
                 cursor = Some(step.next).filter(|&next| next != 0);
                 largest.extend(step.largest);
                 keep_top(&mut largest, top, |it| it.bytes);

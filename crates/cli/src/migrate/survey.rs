@@ -11,6 +11,7 @@ use skerry_protocol::{Shard, Slot, SlotSet, Topology};
 use tokio::time::timeout;
 
 use crate::connection::Connection;
+use crate::info::Info;
 
 /// A node measures only this many slots between two clients' requests.
 const SLOTS_PER_QUESTION: usize = 128;
@@ -101,15 +102,5 @@ async fn measure(
 async fn room(topology: &Topology, shard: &Shard) -> Result<u64> {
     let info =
         timeout(PATIENCE, open(topology, shard).await?.require(&["INFO", "memory"])).await??;
-    let field = |name: &str| {
-        let mut lines = info.as_str().into_iter().flat_map(str::lines);
-        let value =
-            lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.parse::<u64>().ok());
-        value.with_context(|| format!("it reports no {name}"))
-    };
-    let used = field("used_memory")?.saturating_sub(field("mem_not_counted_for_evict")?);
-    Ok(match field("maxmemory")? {
-        0 => u64::MAX,
-        limit => limit.saturating_sub(used),
-    })
+    Ok(Info::read(&info).room())
 }

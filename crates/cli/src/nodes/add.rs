@@ -119,11 +119,13 @@ async fn vet(status: &Status, address: &Address, is_sharded: bool) -> Result<Mem
     let report = status.reports.get(&id).filter(|report| topology.is_up(report.member));
     let report = report.with_context(|| format!("the sentinels cannot reach {address}"))?;
     let info = probe::info(address).await.with_context(|| format!("cannot examine {address}"))?;
-    let kind = probe::is_sharded(address).await.with_context(|| address.to_string())?;
-    ensure!(kind == is_sharded, "to join this cluster, {address} needs `cluster-enabled {wanted}`");
+    ensure!(
+        info.is_sharded() == is_sharded,
+        "to join this cluster, {address} needs `cluster-enabled {wanted}`"
+    );
     // An old log, even of no keys, could pass for its new shard's longest in a recovery.
     ensure!(
-        probe::databases(&info).next().is_none() && report.log_epoch == Epoch(0),
+        info.databases().next().is_none() && report.log_epoch == Epoch(0),
         "{address} holds data, which joining would erase: start it with an empty data folder"
     );
     Ok(report.member)

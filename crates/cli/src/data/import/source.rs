@@ -80,7 +80,7 @@ impl Source {
     pub(super) fn origins(&self, address: &Address) -> Result<Vec<Origin>> {
         let mut link = self.open(address)?;
         let info = link.info().with_context(|| format!("cannot examine {address}"))?;
-        if info.number("cluster_enabled") == 0 {
+        if !info.is_sharded() {
             return Ok(vec![Origin { address: address.clone(), slots: SlotSet::all() }]);
         }
         let mut masters = BTreeMap::<Address, Vec<SlotRange>>::new();
