@@ -27,11 +27,6 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     }
 }
 
-/// Whether `pattern` can only match itself.
-pub fn is_literal(pattern: &[u8]) -> bool {
-    !pattern.iter().any(|byte| b"*?[\\".contains(byte))
-}
-
 /// If the first element of `pattern` accepts `byte`, returns the elements after it.
 #[inline]
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
