@@ -16,6 +16,7 @@ mod disk_faults;
 mod drill;
 mod eviction;
 mod failover;
+mod formats;
 mod functions;
 mod handover;
 mod harness;

@@ -19,12 +19,7 @@ pub(crate) struct Hand {
 impl Cluster {
     /// `index` is that of the shard, and `id` names the transaction.
     pub(crate) fn hand(&self, index: usize, id: u128) -> Hand {
-        let master = address(self.shard(index)[0]).to_string().parse().unwrap();
-        let dialer = Dialer { secret: Some(Secret::parse(SECRET).unwrap()), tls: None };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let stream = runtime.block_on(dialer.dial(&master, PATIENCE)).unwrap();
-        let client = Client::over(stream.into_blocking().unwrap().socket().try_clone().unwrap());
-        Hand { client, shard: format!("shard-{}", index + 1), id: TxId(id) }
+        Hand::reach(self.shard(index)[0], index, id)
     }
 }
 
@@ -33,6 +28,16 @@ impl Hand {
     pub(crate) const PAST: Version = Version(0);
     /// One that none will ever have, so that an intent stays until a hand ends it.
     pub(crate) const FUTURE: Version = Version(u64::MAX);
+
+    /// As [`Cluster::hand`], for the master on `port`.
+    pub(crate) fn reach(port: u16, index: usize, id: u128) -> Hand {
+        let master = address(port).to_string().parse().unwrap();
+        let dialer = Dialer { secret: Some(Secret::parse(SECRET).unwrap()), tls: None };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let stream = runtime.block_on(dialer.dial(&master, PATIENCE)).unwrap();
+        let client = Client::over(stream.into_blocking().unwrap().socket().try_clone().unwrap());
+        Hand { client, shard: format!("shard-{}", index + 1), id: TxId(id) }
+    }
 
     #[track_caller]
     pub(crate) fn order(&mut self, order: &Order<'_>) -> String {
