@@ -59,7 +59,7 @@ pub use memory::{Gauge, MemoryLimit};
 pub use notifications::KeyspaceEvents;
 pub use pause::Hold;
 pub use proxies::{Blocked, Named, Notice, Sender, is_refusal};
-pub use script::{Answered, LibraryChanges, Missed, ScriptWatch};
+pub use script::{Answered, LibraryChanges, Missed, SCRIPT_STACK, ScriptWatch};
 pub use session::{ClientKind, Flow, Session};
 pub use stats::{CommandStats, KeyStats, Stats};
 pub use subscriptions::{Message, Published, RESERVED_CHANNEL};

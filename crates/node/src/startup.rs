@@ -22,8 +22,6 @@ use crate::node::Node;
 use crate::shutdown::{self, Stop};
 use crate::{NodeSettings, busy, connection, housekeeping, monitoring, persistence, service};
 
-/// Room for a script that nests calls, and within them tables or source, as deeply as it may.
-const IO_STACK: usize = 32 << 20;
 /// Clients wait for a load that is no longer than this, rather than be told that it is under way.
 const BRIEF_LOAD: Duration = Duration::from_secs(1);
 
@@ -41,7 +39,7 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     let io = Builder::new_multi_thread()
         .worker_threads(settings.io_threads.get())
         .thread_name("io")
-        .thread_stack_size(IO_STACK)
+        .thread_stack_size(skerry_engine::SCRIPT_STACK)
         .enable_all()
         .build()
         .context("cannot start the I/O threads")?;

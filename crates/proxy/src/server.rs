@@ -49,6 +49,8 @@ pub fn run(settings: ProxySettings) -> anyhow::Result<()> {
 
 pub(crate) fn runtime() -> anyhow::Result<LocalRuntime> {
     let mut builder = Builder::new_current_thread();
+    // Scripts across shards run on its blocking threads.
+    builder.thread_stack_size(skerry_engine::SCRIPT_STACK);
     builder.enable_all().build_local(LocalOptions::default()).context("cannot start the runtime")
 }
 

@@ -224,3 +224,12 @@ fn a_script_across_shards_is_timed_from_its_own_start() {
     let script = "for i = 1, 1e7 do end return redis.call('MSET', KEYS[1], 1, KEYS[2], 2)";
     assert_eq!(cluster.plain_client().eval(script, "2 a b"), "OK");
 }
+
+#[test]
+fn a_script_across_shards_may_nest_as_deeply_as_on_a_node() {
+    let cluster = Cluster::start(UNREPLICATED);
+    let script = "redis.call('mget', unpack(KEYS)) return #cjson.encode(cjson.decode(ARGV[1]))";
+    let nested = format!("{}1{}", r#"{"a":"#.repeat(1000), "}".repeat(1000));
+    let reply = Client::connect(cluster.proxy()).call(&["EVAL", script, "2", "a", "b", &nested]);
+    assert_eq!(reply, format!(":{}\r\n", nested.len()));
+}

@@ -31,6 +31,10 @@ use self::vm::Vm;
 use crate::parse::keyword;
 use crate::{Context, Engine, Host, Outcome, Request, Services};
 
+/// The stack of a thread that runs scripts: room for one that nests calls, and within them tables
+/// or source, as deeply as it may.
+pub const SCRIPT_STACK: usize = 32 << 20;
+
 /// Past this many, a scratch engine forgets the libraries that it has loaded.
 const MAX_BORROWED: usize = 64;
 

@@ -1,6 +1,6 @@
 //! Lua scripts and function libraries.
 
-use crate::transcript::check;
+use crate::transcript::{check, with_script_stack};
 
 #[test]
 fn a_script_is_logged_as_its_effects_even_if_it_then_fails() {
@@ -151,9 +151,7 @@ fn endless_nesting_is_refused() {
         EVAL "cmsgpack.unpack(('\\145'):rep(1e6))" 0 => ERR user_script:1: Too many nested ...
         EVAL "local function f() return 1 + f() end f()" 0 => ERR user_script:1: stack overflow ...
         "#;
-    // As much stack as a node's threads have.
-    let thread = std::thread::Builder::new().stack_size(32 << 20);
-    thread.spawn(|| check(transcript)).unwrap().join().unwrap();
+    with_script_stack(|| check(transcript));
 }
 
 #[test]

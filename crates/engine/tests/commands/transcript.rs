@@ -89,6 +89,12 @@ pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
     }
 }
 
+/// Runs `test` on a thread like those on which servers run scripts.
+pub(crate) fn with_script_stack(test: impl FnOnce() + Send + 'static) {
+    let thread = std::thread::Builder::new().stack_size(skerry_engine::SCRIPT_STACK);
+    thread.spawn(test).unwrap().join().unwrap();
+}
+
 /// A master on its own, for tests that make up their requests.
 pub(crate) struct Lone {
     pub(crate) engine: Engine,
