@@ -1,5 +1,6 @@
 //! Where a process gets its users: from its settings, its ACL file, and its cluster's catalog.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fs;
 use std::path::PathBuf;
@@ -192,7 +193,7 @@ impl SettingValue for UserLines {
     const SEVERAL_WORDS: bool = true;
 
     fn parse(text: &str) -> Result<UserLines, String> {
-        let mut lines = Vec::<String>::new();
+        let mut lines = Vec::new();
         for line in text.lines() {
             let mut words = line.split_whitespace();
             let Some(name) = words.next() else { continue };
@@ -200,9 +201,12 @@ impl SettingValue for UserLines {
                 words.map(|it| String::from_utf8_lossy(&conceal(it.as_bytes())).into_owned());
             let line = Vec::from_iter([name.to_owned()].into_iter().chain(rules)).join(" ");
             Users::parse(&format!("user {line}"), "", NewChannels::None).map_err(|it| it.why)?;
-            lines.retain(|earlier| earlier.split(' ').next() != Some(name));
-            lines.push(line);
+            lines.push((name, line));
         }
+        let mut seen = HashSet::new();
+        let latest = lines.into_iter().rev().filter(|&(name, _)| seen.insert(name));
+        let mut lines = Vec::from_iter(latest.map(|(_, line)| line));
+        lines.reverse();
         Ok(UserLines(lines))
     }
 

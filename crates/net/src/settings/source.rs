@@ -31,9 +31,19 @@ pub fn load<S: Settings>(file: Option<&Path>, flags: &[(String, String)]) -> Res
 /// The defaults, overridden by each of `assignments` in turn.
 pub fn resolve<S: Settings>(assignments: &[Assignment]) -> Result<S> {
     let (mut settings, mut absent) = (S::default(), Vec::<(Directive, &Assignment)>::new());
+    let mut gathered = BTreeMap::new();
     for assignment in assignments {
         if let Some(setting) = S::find(&assignment.name) {
             assignment.apply(setting, &mut settings)?;
+            // Lines are set aside once they are checked, or each would be read again with the next.
+            if setting.quirk == Some(Quirk::Lines) {
+                let (_, lines) = gathered.entry(setting.field).or_insert((setting, Vec::new()));
+                if assignment.value.is_empty() {
+                    lines.clear();
+                }
+                lines.push((setting.get)(&settings));
+                (setting.set)(&mut settings, "").map_err(anyhow::Error::msg)?;
+            }
         } else if let Some(directive) = S::DIALECT.find(&assignment.name) {
             assignment.check_words(directive.several_words)?;
             absent
@@ -42,6 +52,9 @@ pub fn resolve<S: Settings>(assignments: &[Assignment]) -> Result<S> {
         } else {
             return Err(assignment.unknown::<S>());
         }
+    }
+    for (setting, lines) in gathered.into_values() {
+        (setting.set)(&mut settings, &lines.join("\n")).map_err(anyhow::Error::msg)?;
     }
     let provenance = settings.provenance_mut();
     for (directive, Assignment { name, value, origin, .. }) in absent {
