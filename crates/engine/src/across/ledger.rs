@@ -9,14 +9,15 @@
 //! end ID
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skerry_protocol::Version;
 use skerry_protocol::resp::{Args, Protocol, Requests, encode_request};
-use skerry_store::Time;
+use skerry_store::{Layout, Time};
 
 use super::locks::Lock;
 use super::order::{read_slots, write_slots};
+use super::participant::visit_work;
 use super::{Across, Claim, Envelope, Mode, Order, Response, TxId};
 use crate::{ClientId, Engine, Outcome};
 
@@ -222,6 +223,15 @@ pub(super) fn end_of(id: TxId) -> Vec<u8> {
     text
 }
 
+/// `None` unless each intent has its slots to itself and work that can run, as when it was prepared.
+fn check_intents(texts: &[u8]) -> Option<()> {
+    let (records, mut locked) = (Requests::of(texts.to_vec()).ok()?, BTreeSet::new());
+    records.iter().filter(|words| &words[0] == b"intent").try_for_each(|words| {
+        read_slots(words.get(5)?).all(|slot| locked.insert(slot)).then_some(())?;
+        visit_work(words.get(6)?, Layout::BySlot, |_| {})
+    })
+}
+
 impl Engine {
     /// The open records, for a snapshot.
     pub fn ledger(&self) -> Vec<u8> {
@@ -237,7 +247,8 @@ impl Engine {
             .into_iter()
             .for_each(|id| _ = across.close(id));
         if self.services.is_of_a_shard(&self.db) {
-            self.services.across.heed(texts).ok_or("its open transactions are damaged")?;
+            let heeded = check_intents(texts).and_then(|()| self.services.across.heed(texts));
+            heeded.ok_or("its open transactions are damaged")?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use skerry_protocol::command::{AcrossCommand, Flags};
 use skerry_protocol::resp::Protocol;
 use skerry_protocol::{CommandError, Version};
-use skerry_store::Time;
+use skerry_store::{Layout, Time};
 
 use super::ledger::{Record, end_of};
 use super::locks::{Lock, Turn};
@@ -231,29 +231,18 @@ impl Step<'_, '_> {
 
     fn survey<'w>(&mut self, bytes: &'w [u8]) -> Option<Work<'w>> {
         let mut work = Work { bytes, len: 0, flags: Flags::empty(), has_script: false };
-        let mut batch = self.batch_of(bytes);
-        while batch.requests.buffered() > 0 {
-            batch.fill().ok().filter(|()| !batch.is_empty())?;
-            for index in 0..batch.len() {
-                let request = batch.request(index).filter(|it| !it.command.has(Flags::NO_MULTI))?;
-                work.flags |= self.cx.services.flags_of(&request);
-                work.has_script |= request.command.runs_script();
-            }
-            work.len += batch.len();
-            batch.consume(batch.len());
-        }
+        visit_work(bytes, self.cx.db.keyspace.layout(), |request| {
+            work.flags |= self.cx.services.flags_of(request);
+            work.has_script |= request.command.runs_script();
+            work.len += 1;
+        })?;
         Some(work)
-    }
-
-    fn batch_of(&self, bytes: &[u8]) -> Batch {
-        let mut batch = Batch::for_log(self.cx.db.keyspace.layout());
-        batch.requests.buffer().extend_from_slice(bytes);
-        batch
     }
 
     /// Writes an array of the work's replies. Returns `false`, having done nothing, if it strays.
     fn perform(&mut self, work: &Work<'_>, caller: Caller) -> bool {
-        let (mut batch, cx) = (self.batch_of(work.bytes), &mut *self.cx);
+        let cx = &mut *self.cx;
+        let mut batch = batch_of(work.bytes, cx.db.keyspace.layout());
         let (start, protocol) = (cx.reply.bytes.len(), cx.reply.protocol);
         cx.db.reach = Reach::Shard(work.has_script.then(|| cx.db.begin_undo().into()));
         cx.reply.protocol = self.protocol;
@@ -285,4 +274,27 @@ impl Step<'_, '_> {
     fn log(&mut self, text: &[u8]) {
         self.cx.db.log(&[b"PUBLISH", RESERVED_CHANNEL, text]);
     }
+}
+
+/// Shows each request of some work to `visit`. `None` if one could not run in a transaction.
+pub(super) fn visit_work(
+    bytes: &[u8],
+    layout: Layout,
+    mut visit: impl FnMut(&Request<'_>),
+) -> Option<()> {
+    let mut batch = batch_of(bytes, layout);
+    while batch.requests.buffered() > 0 {
+        batch.fill().ok().filter(|()| !batch.is_empty())?;
+        for index in 0..batch.len() {
+            visit(&batch.request(index).filter(|it| !it.command.has(Flags::NO_MULTI))?);
+        }
+        batch.consume(batch.len());
+    }
+    Some(())
+}
+
+fn batch_of(bytes: &[u8], layout: Layout) -> Batch {
+    let mut batch = Batch::for_log(layout);
+    batch.requests.buffer().extend_from_slice(bytes);
+    batch
 }
