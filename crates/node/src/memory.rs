@@ -19,8 +19,8 @@ use tikv_jemallocator::Jemalloc;
 
 use crate::node::Server;
 
-/// It only counts: an allocation is never refused.
-#[global_allocator]
+/// It only counts: an allocation is never refused. Unit tests have the fuzzer's instead.
+#[cfg_attr(not(test), global_allocator)]
 static ALLOCATOR: Cap<Jemalloc> = Cap::new(Jemalloc, usize::MAX);
 
 /// What rounding adds, in parts of [`WHOLE`]. The allocator never adds over a quarter.

@@ -415,4 +415,43 @@ mod tests {
     fn the_store_has_the_same_defaults() {
         assert_eq!(NodeSettings::default().packing(), Packing::default());
     }
+
+    #[test]
+    fn a_mutated_value_is_refused_or_can_be_read_back() {
+        use skerry_net::settings::Settings;
+
+        let samples = [
+            "bind 127.0.0.1 -::1 *",
+            "maxmemory 2gb",
+            "save 60 1 3600 10",
+            "user a on >b ~c* %R~d &e +@all -get +config|get (+set ~f)",
+            "client-output-buffer-limit pubsub 1mb 2k 60",
+            "maxmemory-clients 10%",
+            "notify-keyspace-events KEA",
+            "list-max-ziplist-size -2",
+            "sentinels host:1 [::1]:26379",
+            "repl-timeout 60",
+        ];
+        let defaults = NodeSettings::default();
+        skerry_fuzz::fuzz(&samples, |line| {
+            let line = String::from_utf8_lossy(line);
+            let (name, value) = line.split_once(' ').unwrap_or_default();
+            let Some(setting) = NodeSettings::find(name) else { return false };
+            let mut settings = defaults.clone();
+            let is_accepted = (setting.set)(&mut settings, value).is_ok();
+            let text = (setting.get)(&settings);
+            assert_eq!((setting.set)(&mut settings, &text), Ok(()));
+            is_accepted
+        });
+    }
+
+    /// Reading all the earlier lines again with each would take hours.
+    #[test]
+    fn many_users_do_not_take_quadratic_time() {
+        let line = |n| ("user".to_owned(), format!("u{} on >{n}", n % 4000));
+        let flags = Vec::from_iter((0..5000).map(line));
+        let settings: NodeSettings = skerry_net::settings::load(None, &flags).unwrap();
+        let users = skerry_net::settings::SettingValue::render(&settings.user);
+        assert!(users.starts_with("u1000 on #") && users.lines().count() == 4000);
+    }
 }

@@ -25,19 +25,24 @@ use Token::{Sign, Text, Word};
 /// That of a script's keys, and the usual one for a function's.
 const KEY_TABLES: [&[u8]; 2] = [b"KEYS", b"keys"];
 const CONTINUATIONS: [&[u8]; 8] = [b"..", b".", b":", b"[", b"(", b"+", b"or", b"and"];
+/// A token takes 24 bytes and may be one byte of code, so longer code is not examined.
+const MOST_TOKENS: usize = 1 << 20;
 
 /// Which keys some code may touch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
     Declared,
     Computed,
-    /// It asks about every key, or says that it is not for a cluster.
+    /// It asks about every key, says that it is not for a cluster, or is too long to tell.
     Cluster,
 }
 
 impl Scope {
     pub(crate) fn of(code: &[u8]) -> Scope {
-        let tokens = tokens(code);
+        let tokens = Vec::from_iter(tokens(code).take(MOST_TOKENS));
+        if tokens.len() == MOST_TOKENS {
+            return Scope::Cluster;
+        }
         let is_total = |call: &[Token<'_>]| matches!(call, [Sign(b"("), Text(name)] if by_name(name).is_some_and(Command::is_about_every_key));
         if memchr::memmem::find(code, b"no-cluster").is_some() || tokens.windows(2).any(is_total) {
             Scope::Cluster
@@ -74,9 +79,7 @@ fn is_confined(tokens: &[Token<'_>]) -> bool {
 
 /// The string literals of some code.
 pub(crate) fn strings(code: &[u8]) -> impl Iterator<Item = &[u8]> {
-    tokens(code)
-        .into_iter()
-        .filter_map(|token| if let Text(text) = token { Some(text) } else { None })
+    tokens(code).filter_map(|token| if let Text(text) = token { Some(text) } else { None })
 }
 
 /// What follows `KEYS[n]`, if the tokens begin with that.
@@ -156,10 +159,10 @@ fn names_before<'a>(mut tokens: &[Token<'a>]) -> Vec<&'a [u8]> {
     names
 }
 
-fn tokens(mut code: &[u8]) -> Vec<Token<'_>> {
-    let (mut tokens, is_wordy) =
-        (Vec::new(), |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_');
-    while let Some(&first) = code.first() {
+fn tokens(mut code: &[u8]) -> impl Iterator<Item = Token<'_>> {
+    let is_wordy = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let next = move || {
+        let &first = code.first()?;
         let line = || code.iter().position(|&byte| byte == b'\n').unwrap_or(code.len());
         let (len, token) = match first {
             b'-' if code.starts_with(b"--") => {
@@ -188,10 +191,10 @@ fn tokens(mut code: &[u8]) -> Vec<Token<'_>> {
                 (1 + usize::from(is_pair), Some(Sign(&code[..1 + usize::from(is_pair)])))
             }
         };
-        tokens.extend(token);
         code = code.get(len..).unwrap_or_default();
-    }
-    tokens
+        Some(token)
+    };
+    std::iter::from_fn(next).flatten()
 }
 
 /// The length and the contents of the `[[...]]` or `[=[...]=]` with which the code begins.
@@ -249,5 +252,32 @@ mod tests {
         ] {
             assert_ne!(Scope::of(code.as_bytes()), Scope::Declared, "{code}");
         }
+    }
+
+    #[test]
+    fn mutated_code_is_judged() {
+        let samples = [
+            "local a, b = KEYS[1], KEYS[2] for i = 1, #KEYS do redis.pcall(\"del\", a) end",
+            "--[==[ a ]==] x ..= [[b]] .. 'c\\'' -- d\nreturn x ~= redis.call('time')",
+            "#!lua name=a\nlocal function f(keys, args) server.call('get', keys[1]) end",
+        ];
+        skerry_fuzz::fuzz(&samples, |code| {
+            assert!(strings(code).map(<[u8]>::len).sum::<usize>() <= code.len());
+            Scope::of(code) == Scope::Declared
+        });
+    }
+
+    /// Looking back or ahead over the whole of any of these at each step would take hours.
+    #[test]
+    fn long_repetitive_code_does_not_take_quadratic_time() {
+        for piece in ["a,", "a=", "in,", "a in,", "function ", "[=", "--[=", "=", "'\\", "f("] {
+            let code = format!("[{}=", piece.repeat((1 << 19) / piece.len()));
+            assert_eq!(Scope::of(code.as_bytes()), Scope::Declared, "{piece}");
+        }
+    }
+
+    #[test]
+    fn code_that_is_too_long_to_examine_may_touch_any_key() {
+        assert_eq!(Scope::of(&b";".repeat(MOST_TOKENS)), Scope::Cluster);
     }
 }

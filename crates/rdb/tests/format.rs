@@ -104,3 +104,36 @@ fn the_state_of_a_module_is_skipped_and_reported() {
     let extras = load(&file[..], &mut keyspace, Time(0)).unwrap();
     assert_eq!((extras.skipped_modules, keyspace.key_count()), (["scdtype00".into()].into(), 1));
 }
+
+/// The engine's tests mutate the encodings that Skerry writes. These are mostly the others.
+#[test]
+fn a_mutated_file_is_refused_or_can_be_saved_and_loaded_again() {
+    const ZIPLIST: &[u8] = b"\x12\x12\0\0\0\x0c\0\0\0\x02\0\0\xf8\x02\x031.5\xff";
+    const LISTPACK: &[u8] = b"\x0c\x0c\0\0\0\x02\0\x81a\x02\x05\x01\xff";
+    let items: [&[&[u8]]; 12] = [
+        &[b"\xfa\x01a\x01b\xf5\x02hi\xfe\x01\xfb\x01\x01\xf4\x01\x01\x01\0\xc0\xfb\xc1\x39\x30"],
+        &[b"\xfc\x09\0\0\0\0\0\0\0\xf8\x05\0\x01a\x01b\xfd\x09\0\0\0\xf9\x07\0\x01b\xc2abcd"],
+        &[b"\0\x01z\xc3\x06\x0c\x01ab\xe0\x01\x01"],
+        &[b"\xf7\x81\xb1\xc7\x6d\xca\x97\xb4\xd0\x02\x02\x02\x01\x05\x03abcd\x05\x02hi\0"],
+        &[b"\x01\x01a\x02\x02hi\xc0\x07\x02\x01b\x02\x01x\x01y\x04\x01c\x01\x01f\x01v"],
+        &[b"\x03\x01a\x03\x01a\x031.5\x01b\xfe\x01c\xff\x05\x01b\x01\x01m\0\0\0\0\0\0\xf0\x3f"],
+        &[b"\x09\x01a\x07\x01\x01a\x01\0b\xff\x0b\x01b\x0c\x02\0\0\0\x02\0\0\0\xff\xff\x07\0"],
+        &[b"\x0a\x01a", ZIPLIST, b"\x0c\x01b", ZIPLIST, b"\x0d\x01c", ZIPLIST],
+        &[b"\x0e\x01a\x01", ZIPLIST, b"\x12\x01b\x02\x01\x03big\x02", LISTPACK],
+        &[b"\x10\x01a", LISTPACK, b"\x11\x01b", LISTPACK, b"\x14\x01c", LISTPACK],
+        &[b"\x18\x01a\x09\0\0\0\0\0\0\0\x02\x03\x01a\x011\0\x01b\x012"],
+        &[b"\x19\x01a\x01\0\0\0\0\0\0\0\x0e\x0e\0\0\0\x03\0\x81a\x02\x05\x01\x09\x01\xff"],
+    ];
+    let mut samples = Vec::from_iter(items.map(|parts| file_of(&parts.concat())));
+    samples.push(b"VALKEY080\x16\x01a\x01\x01a\x011\x09\0\0\0\0\0\0\0\xff\0\0\0\0\0\0\0\0".into());
+    skerry_fuzz::fuzz(&samples, |file| {
+        let mut keyspace = Keyspace::new(Layout::Whole, 2, Bin::default());
+        if load(file, &mut keyspace, Time(0)).is_err() {
+            return false;
+        }
+        let mut copy = keyspace.empty_like();
+        load(&save(&mut keyspace)[..], &mut copy, Time(0)).unwrap();
+        assert_eq!(copy.key_count(), keyspace.key_count());
+        true
+    });
+}

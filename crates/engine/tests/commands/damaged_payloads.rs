@@ -2,13 +2,12 @@
 //! value that every command can work on.
 
 use crc_fast::CrcAlgorithm::Crc64Redis;
-use fastrand::Rng;
+use skerry_fuzz::fuzz;
 use skerry_protocol::resp::Value;
 use skerry_store::Packing;
 
 use crate::transcript::Lone;
 
-const ROUNDS: u64 = 1500;
 const FOOTER: usize = 10;
 
 /// Commands that make a value at `k`, and commands that use it.
@@ -41,7 +40,7 @@ const SAMPLES: [(&str, &str); 8] = [
 ];
 
 #[test]
-fn a_damaged_payload_is_refused_or_gives_a_sound_value() {
+fn a_mutated_payload_is_refused_or_gives_a_sound_value() {
     let mut node = Lone::new();
     for (making, using) in SAMPLES {
         assert!(!run(&mut node, making).iter().any(is_error), "{making}");
@@ -49,42 +48,24 @@ fn a_damaged_payload_is_refused_or_gives_a_sound_value() {
         assert!(restore(&mut node, &sound), "{making}");
         assert!(!run(&mut node, using).iter().any(is_error), "{using}");
 
-        for seed in 0..ROUNDS {
-            let _note = Note(making, seed);
+        let (value, footer) = sound.split_at(sound.len() - FOOTER);
+        fuzz(&[value], |value| {
+            let mut payload = [value, &footer[..2]].concat();
+            let checksum = crc_fast::checksum(Crc64Redis, &payload);
+            payload.extend(checksum.to_le_bytes());
             node.engine.db.keyspace.packing =
-                if seed % 2 == 0 { Packing::default() } else { loose() };
-            if restore(&mut node, &damaged(&sound, &mut Rng::with_seed(seed))) {
-                if let Some(again) = dump(&mut node) {
-                    assert!(restore(&mut node, &again), "its own dump is refused");
-                }
-                run(&mut node, using);
+                if checksum.is_multiple_of(2) { Packing::default() } else { loose() };
+            if !restore(&mut node, &payload) {
+                return false;
             }
-        }
+            if let Some(again) = dump(&mut node) {
+                assert!(restore(&mut node, &again), "its own dump is refused");
+            }
+            run(&mut node, using);
+            true
+        });
         run(&mut node, "DEL k");
     }
-}
-
-fn damaged(payload: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let (value, footer) = payload.split_at(payload.len() - FOOTER);
-    let mut bytes = value.to_vec();
-    for _ in 0..rng.usize(1..=2) {
-        let at = rng.usize(..bytes.len());
-        match rng.u8(..6) {
-            0 => bytes[at] = rng.u8(..),
-            1 => bytes[at] = bytes[at].wrapping_add_signed(rng.i8(-2..=2)),
-            2 => bytes[at] = bytes[rng.usize(..bytes.len())],
-            3 => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
-            4 => _ = bytes.remove(at),
-            // A length or a count in its longest form, at the edge of what it can be.
-            _ => {
-                let huge = u64::MAX >> rng.choice([0, 1, 32]).unwrap();
-                bytes.splice(at..=at, [0x81].into_iter().chain(huge.to_be_bytes()));
-            }
-        }
-    }
-    bytes.extend(&footer[..2]);
-    bytes.extend(crc_fast::checksum(Crc64Redis, &bytes).to_le_bytes());
-    bytes
 }
 
 fn loose() -> Packing {
@@ -107,15 +88,4 @@ fn restore(node: &mut Lone, payload: &[u8]) -> bool {
 
 fn is_error(reply: &Value) -> bool {
     matches!(reply, Value::Error(_))
-}
-
-/// Names the sample and the seed of a round that panics.
-struct Note(&'static str, u64);
-
-impl Drop for Note {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("with seed {}, after: {}", self.1, self.0);
-        }
-    }
 }

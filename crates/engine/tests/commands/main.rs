@@ -13,6 +13,7 @@ mod hashes;
 mod hyperloglogs;
 mod keys;
 mod lists;
+mod mutated_codecs;
 mod payloads;
 mod pubsub;
 mod scripts;

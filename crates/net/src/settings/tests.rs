@@ -279,3 +279,17 @@ fn a_file_that_has_gone_is_written_anew() {
     rewrite(&sample).unwrap();
     assert_eq!(folder.load(&[]).unwrap().port, 1);
 }
+
+#[test]
+fn a_mutated_file_is_read_or_refused() {
+    let samples = [
+        "\u{feff}# a comment\r\nport 7000\r\nsave 60 1\nsave \"\"\nauth \"a\\x41 b\"\nhz 10\n",
+        "slaveof ::1 80\nsentinels a:1 'b:2'\nhistory-size 2gb\ntimeout 5\nuser default\n",
+        "port = 7000 # a comment\nguarded = true\nsave = [60, 1]\n\"auth\" = 'a b'\n",
+    ];
+    let folder = Folder::with(&[]);
+    skerry_fuzz::fuzz(&samples, |text| {
+        fs::write(folder.path("main"), text).unwrap();
+        folder.load(&[]).is_ok()
+    });
+}

@@ -178,3 +178,26 @@ impl fmt::Display for Name {
         write!(f, "{}-{}", self.generation, self.number)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mutated_manifest_is_refused_or_can_be_written_back() {
+        let data = tempfile::tempdir().unwrap();
+        let (folder, id) = (Folder::within(data.path()), "5a".repeat(20));
+        fs::create_dir(folder.path()).unwrap();
+        let sample = format!(
+            r#"{{"format":1,"current":{{"base":{{"generation":1,"number":2}},"covers":["9:ab"],
+            "mark":{{"offset":70,"db":3,"history":{{"id":"{id}","ancestors":[["{id}",9]],"epoch":4}}}}}}}}"#
+        );
+        skerry_fuzz::fuzz(&[sample], |text| {
+            fs::write(folder.path().join(MANIFEST), text).unwrap();
+            let Ok(Some(manifest)) = folder.manifest() else { return false };
+            let written = serde_json::to_value(&manifest).unwrap();
+            assert_eq!(serde_json::from_value::<Manifest>(written).unwrap(), manifest);
+            true
+        });
+    }
+}

@@ -260,4 +260,10 @@ mod tests {
         }
         assert_eq!(from, segment.end());
     }
+
+    #[test]
+    fn a_mutated_file_yields_only_groups_that_were_written() {
+        let samples = [segment(&[30, 100, 600], 3).1, segment(&[5, 1, 20, 9], 1).1];
+        skerry_fuzz::fuzz(&samples, |bytes| !matches!(scan(bytes).1, End::Damaged(_)));
+    }
 }
