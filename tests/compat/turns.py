@@ -53,9 +53,8 @@ def fits(command: Command) -> bool:
     is_open_count = name == "BITCOUNT" and len(command) == 3
     # A sharded cluster refuses these in a transaction.
     changes_library = name == "FUNCTION" and command[1:2] != [b"LIST"]
-    # The proxy runs this after the rest of a transaction.
-    flushes_scripts = name == "SCRIPT" and command[1:2] == [b"FLUSH"]
-    return is_repeatable(command) and not (is_open_count or changes_library or flushes_scripts)
+    # The proxy runs these before or after the rest of a transaction.
+    return is_repeatable(command) and not (is_open_count or changes_library or name == "SCRIPT")
 
 
 def run_pipelined(server: RawClient, group: list[list[bytes]]) -> Played:
