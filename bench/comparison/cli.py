@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+from statistics import geometric_mean
 
 from . import Failure, across
 from .deployments import Absent
@@ -59,6 +60,12 @@ def compare(options: Options) -> bool:
         caption = f"Operations per server CPU-second, {options.method}."
         print(f"### {scenario.title}\n\n{caption}\n\n{table}\n", flush=True)
         missed |= any(row.missed for row in table.rows)
+        ratios = [row.ratio for row in table.rows if row.ratio]
+        if scenario.mean_target and ratios:
+            mean, target = geometric_mean(ratios), scenario.mean_target
+            verdict = "met" if mean >= target else "**missed**"
+            print(f"The geometric mean is {mean:.2f}x. Its target of {target:g}x is {verdict}.\n")
+            missed |= mean < target
     if is_across:
         print(across.report(options), flush=True)
     return missed

@@ -37,6 +37,8 @@ class Scenario:
     title: str
     servers: Mapping[str, Starter]
     cases: Sequence[Case]
+    mean_target: float | None = None
+    """The least geometric mean of the ratios."""
 
 
 ONE_NODE = {
@@ -71,7 +73,8 @@ SCENARIOS = (
         title="Each data type on one node, no persistence",
         servers=ONE_NODE,
         # The peers have Bloom filters only as a module.
-        cases=[Case(workload, 32, target=1) for workload in TYPE_WORKLOADS],
+        cases=[Case(workload, 32, target=1.2) for workload in TYPE_WORKLOADS],
+        mean_target=2,
     ),
     Scenario(
         name="cluster",

@@ -3,7 +3,9 @@
 //! Parsing, finding each command in the table, and hashing its key all need no engine, so an I/O
 //! thread does them before it asks for one.
 
-use skerry_protocol::command::{Command, CommandId, CrossSlot, Flags, find, resolve};
+use skerry_protocol::command::{
+    Command, CommandId, CrossSlot, Flags, GeoCommand, SortedSetCommand, find, resolve,
+};
 use skerry_protocol::resp::{Args, ProtocolError, RequestLimits, Requests};
 use skerry_protocol::{CommandError, Slot};
 use skerry_store::{Hash, Layout};
@@ -144,6 +146,21 @@ impl Batch {
     #[inline(always)]
     pub(crate) fn request(&self, index: usize) -> Option<Request<'_>> {
         self.plans[index].request(self.requests.get(index), self.hashes[index])
+    }
+
+    /// To be called before each request runs, in turn.
+    #[inline(always)]
+    pub(crate) fn look_ahead(&self, db: &Dataset, index: usize) {
+        db.raw().look_ahead(&self.hashes, index, |index| self.likely_member(index));
+    }
+
+    fn likely_member(&self, index: usize) -> Option<&[u8]> {
+        let args = self.requests.get(index);
+        match self.plans[index].command?.id {
+            CommandId::SortedSet(SortedSetCommand::ZAdd | SortedSetCommand::ZIncrBy)
+            | CommandId::Geo(GeoCommand::GeoAdd) => args.get(args.len() - 1),
+            _ => args.get(2),
+        }
     }
 
     /// Why the request at `index` cannot run.

@@ -345,7 +345,7 @@ impl Dataset {
         let mut hashes = std::mem::take(&mut self.spare_hashes);
         hashes.extend(indexes.clone().map(|index| req.key(index).hash()));
         for (at, index) in indexes.enumerate() {
-            self.raw().look_ahead(&hashes, at);
+            self.raw().look_ahead(&hashes, at, |_| None);
             work(self, hashes[at].key(&req[index]), index);
         }
         hashes.clear();

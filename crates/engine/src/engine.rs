@@ -113,7 +113,7 @@ impl Engine {
             && cx.session.flow == Flow::Continue
             && cx.reply.bytes.len() < output_start + MAX_BATCH_OUTPUT
         {
-            cx.db.raw().look_ahead(batch.hashes(), ran);
+            batch.look_ahead(cx.db, ran);
             match &batch.request(ran) {
                 Some(request) if cx.is_ordinary(request) => cx.answer(request, host),
                 _ if cx.answer_with_care(batch, ran, host) => {}
@@ -162,7 +162,7 @@ impl Engine {
         let (Engine { db, services }, mut reply) = (&mut *self, Reply::default());
         let mut cx = Context { db, reply: &mut reply, session: &mut session, services };
         let applied = (0..batch.len()).try_for_each(|index| {
-            cx.db.raw().look_ahead(batch.hashes(), index);
+            batch.look_ahead(cx.db, index);
             let (args, request) = (batch.requests.get(index), &batch.request(index));
             // Whatever has a key is an effect, which spares most requests the question.
             if !request.as_ref().is_some_and(Request::has_key) && !is_effect(args) {

@@ -43,7 +43,12 @@ impl Dict {
     #[inline]
     pub fn get(&self, member: &[u8]) -> Option<Record<'_>> {
         let hash = Hash::of(member);
-        self.table.segment(hash.position()).find(hash, member).map(|(_, record)| record)
+        self.segment(hash).find(hash, member).map(|(_, record)| record)
+    }
+
+    #[inline]
+    pub(crate) fn segment(&self, hash: Hash) -> &Segment {
+        self.table.segment(hash.position())
     }
 
     /// Returns whether the member is new.
@@ -66,7 +71,7 @@ impl Dict {
         decide: impl FnOnce(Option<Record<'_>>) -> Option<(V, Option<Time>)>,
     ) {
         let hash = Hash::of(member);
-        let (old, record) = self.table.segment(hash.position()).find(hash, member).unzip();
+        let (old, record) = self.segment(hash).find(hash, member).unzip();
         if let Some((value, deadline)) = decide(record) {
             self.volatile = self.volatile + usize::from(deadline.is_some()) - volatile(record);
             let (meta, value) = (Meta { deadline, ..Meta::default() }, value.as_ref());
@@ -99,7 +104,7 @@ impl Dict {
     pub fn pop(&mut self, rng: &mut fastrand::Rng, visit: impl FnOnce(Record<'_>)) {
         let Some(record) = self.table.random(rng) else { return };
         let hash = Hash::of(record.key());
-        let found = self.table.segment(hash.position()).find(hash, record.key());
+        let found = self.segment(hash).find(hash, record.key());
         let (spot, _) = found.expect("it has just been drawn");
         self.volatile -= volatile(Some(record));
         visit(record);
@@ -110,7 +115,7 @@ impl Dict {
     #[inline]
     pub fn remove(&mut self, member: &[u8]) -> bool {
         let hash = Hash::of(member);
-        let Some((spot, old)) = self.table.segment(hash.position()).find(hash, member) else {
+        let Some((spot, old)) = self.segment(hash).find(hash, member) else {
             return false;
         };
         self.volatile -= volatile(Some(old));

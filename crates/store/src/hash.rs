@@ -262,6 +262,10 @@ impl Structure for LargeHash {
         Box::new(self.clone())
     }
 
+    fn members(&self) -> Option<&Dict> {
+        Some(&self.0)
+    }
+
     fn copy(&self) -> Option<Box<dyn Structure>> {
         Some(Box::new(LargeHash(self.0.unshared())))
     }

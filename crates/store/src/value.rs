@@ -9,6 +9,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use crate::Time;
+use crate::dict::Dict;
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +59,11 @@ pub trait Structure: Any + Debug + Send + Sync {
 
     /// A copy that shares nothing, if it can make one. Compaction moves it that way.
     fn copy(&self) -> Option<Box<dyn Structure>> {
+        None
+    }
+
+    /// The table in which its members are found by name, if it has one.
+    fn members(&self) -> Option<&Dict> {
         None
     }
 

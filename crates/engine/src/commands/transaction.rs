@@ -153,7 +153,7 @@ impl Context<'_> {
         while queued.requests.buffered() > 0 {
             queued.fill().expect("they were parsed before they were queued");
             for index in 0..queued.len() {
-                self.db.raw().look_ahead(queued.hashes(), index);
+                queued.look_ahead(self.db, index);
                 let request = queued.request(index).expect("it resolved before it was queued");
                 let start = self.reply.bytes.len();
                 let allowed = self.authorize_again(&request);

@@ -51,7 +51,7 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
     let scripts = &mut cx.services.scripts;
     scripts.cache = Default::default();
-    scripts.vm.as_ref().inspect(|vm| vm.collect_garbage());
+    scripts.vm.0.as_ref().inspect(|vm| vm.collect_garbage());
     cx.reply.ok();
     Ok(())
 }

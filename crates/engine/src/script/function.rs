@@ -62,7 +62,7 @@ pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     }
     cx.install_libraries(Libraries::default(), &[])?;
     cx.share_flush();
-    cx.services.scripts.vm.as_ref().inspect(|vm| vm.collect_garbage());
+    cx.services.scripts.vm.0.as_ref().inspect(|vm| vm.collect_garbage());
     cx.reply.ok();
     Ok(())
 }

@@ -18,6 +18,7 @@ mod vm;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub use sharing::LibraryChanges;
@@ -41,8 +42,7 @@ const MAX_BORROWED: usize = 64;
 /// A node's scripts and libraries, and the interpreter that they share.
 #[derive(Default)]
 pub(crate) struct Scripts {
-    /// Made when it is first needed.
-    vm: Option<Arc<Vm>>,
+    vm: Interpreter,
     cache: Cache,
     libraries: Libraries,
     /// On a scratch engine, those that it has had lately, by their code.
@@ -51,6 +51,16 @@ pub(crate) struct Scripts {
     watch: Arc<ScriptWatch>,
     buffers: run::Buffers,
 }
+
+/// Made when it is first needed.
+#[derive(Default)]
+struct Interpreter(Option<Rc<Vm>>);
+
+// SAFETY: Luau keeps nothing by thread, so only the counts of its handles need guarding. Between
+// commands every handle is in here: programs keep registry keys, which are `Send`, and whatever else
+// holds one lives within a call that has the engine's `&mut`. So all of them change threads together.
+#[allow(unsafe_code, reason = "mlua's own locking was a fifth of a short script's time")]
+unsafe impl Send for Interpreter {}
 
 pub(crate) fn run(
     command: ScriptCommand,
@@ -99,9 +109,9 @@ fn is_flush_mode(arg: &[u8]) -> bool {
 }
 
 impl Services {
-    fn vm(&mut self) -> Arc<Vm> {
+    fn vm(&mut self) -> Rc<Vm> {
         let Scripts { vm, watch, .. } = &mut self.scripts;
-        let vm = vm.get_or_insert_with(|| Arc::new(Vm::new(watch).expect("the sandbox is valid")));
+        let vm = vm.0.get_or_insert_with(|| Rc::new(Vm::new(watch).expect("the sandbox is valid")));
         vm.limit_memory(self.limits.script_memory);
         vm.clone()
     }
@@ -148,7 +158,7 @@ impl Services {
     pub fn script_counts(&self) -> [(&'static str, usize); 5] {
         let Scripts { vm, cache, libraries, .. } = &self.scripts;
         [
-            ("used_memory_lua", vm.as_deref().map_or(0, Vm::memory_in_use)),
+            ("used_memory_lua", vm.0.as_deref().map_or(0, Vm::memory_in_use)),
             ("used_memory_scripts_eval", cache.bytes()),
             ("number_of_cached_scripts", cache.len()),
             ("number_of_functions", libraries.function_count()),

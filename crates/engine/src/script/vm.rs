@@ -1,6 +1,6 @@
 //! The interpreter, and the sandbox that `prelude.luau` builds in it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::cell::Cell;
 use std::sync::{Arc, Weak};
 
 use mlua::chunk::{ChunkMode, Compiler};
@@ -32,7 +32,7 @@ pub(super) struct Vm {
     call: Function,
     call_spread: Function,
     gcinfo: Function,
-    memory_limit: AtomicUsize,
+    memory_limit: Cell<usize>,
 }
 
 /// How code came to the node.
@@ -101,8 +101,8 @@ impl Vm {
 
     #[inline]
     pub(super) fn limit_memory(&self, limit: usize) {
-        if self.memory_limit.load(Ordering::Relaxed) != limit {
-            self.memory_limit.store(limit, Ordering::Relaxed);
+        if self.memory_limit.get() != limit {
+            self.memory_limit.set(limit);
             self.lua.set_memory_limit(limit).expect("the interpreter has its own allocator");
         }
     }
@@ -119,7 +119,7 @@ impl Vm {
 
     /// Runs a step that could fail only for lack of memory.
     fn without_limit(&self, step: impl FnOnce() -> mlua::Result<()>) {
-        let limit = self.memory_limit.load(Ordering::Relaxed);
+        let limit = self.memory_limit.get();
         self.limit_memory(0);
         step().expect("only an allocation could fail");
         self.limit_memory(limit);

@@ -281,6 +281,10 @@ impl Structure for LargeSet {
         Box::new(self.clone())
     }
 
+    fn members(&self) -> Option<&Dict> {
+        Some(&self.0)
+    }
+
     fn copy(&self) -> Option<Box<dyn Structure>> {
         Some(Box::new(LargeSet(self.0.unshared())))
     }

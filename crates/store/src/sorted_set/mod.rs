@@ -355,6 +355,10 @@ impl Structure for Large {
         Box::new(self.clone())
     }
 
+    fn members(&self) -> Option<&Dict> {
+        Some(&self.scores)
+    }
+
     fn elements(&self) -> usize {
         self.order.len()
     }

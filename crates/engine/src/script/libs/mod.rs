@@ -55,7 +55,7 @@ impl<'a> Module<'a> {
     pub(super) fn function<R: IntoLuaMulti>(
         &self,
         name: &'static str,
-        body: impl Fn(&Lua, Arguments) -> Result<R> + Send + 'static,
+        body: impl Fn(&Lua, Arguments) -> Result<R> + 'static,
     ) -> Result<&Self> {
         self.constant(name, native(self.lua, name, body)?)
     }
@@ -65,7 +65,7 @@ impl<'a> Module<'a> {
 pub(super) fn native<R: IntoLuaMulti>(
     lua: &Lua,
     function: &'static str,
-    body: impl Fn(&Lua, Arguments) -> Result<R> + Send + 'static,
+    body: impl Fn(&Lua, Arguments) -> Result<R> + 'static,
 ) -> Result<Function> {
     lua.create_function(move |lua, values: MultiValue| {
         match body(lua, Arguments { function, values: values.into_vec() }) {
