@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use cap::Cap;
-use skerry_engine::{Dataset, Services};
+use skerry_engine::{Dataset, Duty, Services};
 use skerry_net::info::Info;
 use skerry_net::process::resident_bytes;
 use skerry_net::settings::SettingValue;
@@ -37,7 +37,8 @@ const THREAD_CACHES: usize = 4 << 20;
 /// Asking for them takes tens of microseconds, so it is done once for this much input, and by the
 /// housekeeping.
 const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
-/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit.
+/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit. With
+/// no limit, they may be half of what is in use.
 const TOLERATED_GAPS: usize = 4 << 20;
 
 /// Buffers that evicting a key would not shrink, and might grow.
@@ -100,6 +101,7 @@ fn uncounted() -> usize {
 #[derive(Debug, Default)]
 pub(crate) struct Reviews {
     input_at_last: u64,
+    allocated_at_last: usize,
     peak: usize,
     compaction: Compaction,
 }
@@ -120,13 +122,20 @@ impl Server {
     pub(crate) fn review_memory(&mut self, services: &mut Services) {
         let reviews = &mut self.memory;
         reviews.input_at_last = services.stats.input_bytes;
-        reviews.peak = reviews.peak.max(ALLOCATOR.allocated());
-        if let limit @ 1.. = services.limits.memory.bytes {
-            let heap = Heap::measure();
-            reviews.compaction.review(heap.active.saturating_sub(heap.allocated), limit, services);
-            if heap.free_pages > TOLERATED_GAPS.max(limit / 32) && !IS_PURGING.swap(true, Relaxed) {
-                tokio::task::spawn_blocking(purge);
-            }
+        let allocated = ALLOCATOR.allocated();
+        reviews.peak = reviews.peak.max(allocated);
+        let (most_gaps, most_free) = match services.limits.memory.bytes {
+            // While the data stays the same size, free pages are soon used again.
+            0 if allocated.abs_diff(reviews.allocated_at_last) < TOLERATED_GAPS => return,
+            0 if services.duty == Duty::Loading => return,
+            0 => (allocated / 2, allocated / 32),
+            limit => (limit / 16, limit / 32),
+        };
+        reviews.allocated_at_last = allocated;
+        let (heap, tolerated) = (Heap::measure(), TOLERATED_GAPS.max(most_gaps));
+        reviews.compaction.review(heap.active.saturating_sub(heap.allocated), tolerated, services);
+        if heap.free_pages > TOLERATED_GAPS.max(most_free) && !IS_PURGING.swap(true, Relaxed) {
+            tokio::task::spawn_blocking(purge);
         }
     }
 
@@ -139,8 +148,8 @@ impl Server {
 }
 
 impl Compaction {
-    fn review(&mut self, gaps: usize, limit: usize, services: &mut Services) {
-        let (now, tolerated) = (Instant::now(), TOLERATED_GAPS.max(limit / 16));
+    fn review(&mut self, gaps: usize, tolerated: usize, services: &mut Services) {
+        let now = Instant::now();
         let is_due = match self {
             _ if services.is_grooming() => false,
             Compaction::NotNeeded => gaps > tolerated,

@@ -28,10 +28,6 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn start_of(slot: Slot) -> Cursor {
-        Cursor { table: slot.index(), position: 0 }
-    }
-
     /// The slot that it is in, if the database has a table for each.
     pub fn slot(self) -> Slot {
         Slot::wrapping(self.table as u16)
@@ -69,6 +65,6 @@ mod tests {
         let number = u64::from(cursor);
         assert!(number < 1 << f64::MANTISSA_DIGITS);
         assert_eq!(Cursor::from(number), cursor);
-        assert_eq!(Cursor::from(number ^ 1 << MARK_SHIFT), Cursor::start_of(Slot::LAST));
+        assert_eq!(Cursor::from(number ^ 1 << MARK_SHIFT), Cursor { position: 0, ..cursor });
     }
 }

@@ -16,7 +16,7 @@ use crate::{Body, Db, Hash};
 const WINDOW: usize = 16;
 const LINE: usize = 64;
 /// Of a longer value, the processor fetches the rest by itself.
-const FIRST_LINES: usize = 8;
+const FIRST_LINES: usize = 16;
 
 type Window<T> = ArrayVec<T, WINDOW>;
 

@@ -250,7 +250,14 @@ impl Node {
 /// The index of the child in which a cut lies.
 #[inline]
 fn child_at(children: &[Subtree], cut: Cut<'_>) -> usize {
-    children[1..].partition_point(|child| cut.follows(child.floor_score, || &child.floor_member))
+    let follows = |child: &Subtree| cut.follows(child.floor_score, || &child.floor_member);
+    // Unlike the steps of a binary search, these neither branch nor wait for each other's memory.
+    let count_below = |score| children[1..].iter().filter(|it| it.floor_score < score).count();
+    let below = cut.score.map_or(0, count_below);
+    match &children[1 + below..] {
+        tied @ [first, ..] if follows(first) => below + tied.partition_point(follows),
+        _ => below,
+    }
 }
 
 /// The index of the child that holds a rank, and the rank within it.

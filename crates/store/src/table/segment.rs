@@ -187,14 +187,21 @@ impl Segment {
         access: Access,
     ) -> bool {
         let old = self.record(spot);
-        let fits = old.inline_len() == Some(value.len())
-            && old.kind() == kind
-            && old.deadline() == deadline;
-        if fits {
-            record::set_value(&mut self.arena[spot.offset.into()..], value);
-            self.set_access(spot, access);
+        if old.kind() != kind || old.deadline() != deadline {
+            return false;
         }
-        fits
+        match (old.inline_len(), old.value_object()) {
+            (Some(len), _) if len == value.len() => {
+                record::set_value(&mut self.arena[spot.offset.into()..], value);
+            }
+            (_, Some(index)) => match &mut self.objects[index] {
+                Object::Bytes(bytes) if bytes.len() == value.len() => bytes.copy_from_slice(value),
+                _ => return false,
+            },
+            _ => return false,
+        }
+        self.set_access(spot, access);
+        true
     }
 
     /// Removes a record. Returns its value's object, if it had one.
