@@ -70,7 +70,14 @@ async fn serve(node: Arc<Node>, arrival: Arrival, side: Side) {
         is_proxy: false,
     };
     let outcome = connection.serve().await;
-    connection.node.lock().await.engine.disconnect(client);
+    {
+        let (node, core) = (&connection.node, &mut *connection.node.lock().await);
+        core.engine.disconnect(client);
+        // A client that the disk has let down must find writes refused when it comes back.
+        if outcome.is_err() && node.log.state().fault().is_some() {
+            persistence::tend(node, core);
+        }
+    }
     match outcome {
         Ok(()) => _ = timeout(FAREWELL, hang_up(connection.wire)).await,
         Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
