@@ -102,5 +102,10 @@ async fn measure(
 async fn room(topology: &Topology, shard: &Shard) -> Result<u64> {
     let info =
         timeout(PATIENCE, open(topology, shard).await?.require(&["INFO", "memory"])).await??;
-    Ok(Info::read(&info).room())
+    let info = Info::read(&info);
+    for name in ["used_memory", "mem_not_counted_for_evict", "maxmemory"] {
+        let figure = info.get(name).and_then(|it| it.parse::<u64>().ok());
+        figure.with_context(|| format!("it reports no {name}"))?;
+    }
+    Ok(info.room())
 }
