@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use skerry_net::cluster::FailoverRequest;
+use skerry_net::process::beat;
 use skerry_protocol::{Epoch, NodeId};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::node::Node;
 use crate::replication;
@@ -19,7 +20,7 @@ use crate::replication;
 const MAX_HOLD: Duration = Duration::from_secs(2);
 /// How long a master that is stopping tries to hand over.
 const MAX_ATTEMPT: Duration = Duration::from_secs(3);
-const HEALTH_PERIOD: Duration = Duration::from_millis(250);
+const HEALTH_PERIOD: Duration = Duration::from_millis(200);
 
 /// Holds back all commands, and returns when the replicas have all that the master has.
 pub(crate) async fn drain(node: Arc<Node>, epoch: Epoch) -> Result<()> {
@@ -75,12 +76,10 @@ pub(crate) async fn step_down(node: &Node, why: &str) {
 /// Treats a disk that takes no writes, or an engine that makes no progress, as a death. It is for a
 /// thread that never takes the engine.
 pub(crate) async fn watch_health(node: &Node, stall_timeout: Duration) -> Result<()> {
-    let mut ticks = interval(HEALTH_PERIOD);
-    // Time for which the whole process was frozen is not the engine's fault.
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // Counted in beats, since time for which the whole process was frozen is not the engine's fault.
     let (mut stalled_for, mut had_fault) = (Duration::ZERO, false);
     loop {
-        ticks.tick().await;
+        beat(HEALTH_PERIOD).await;
         let has_progressed = node.has_progressed.swap(false, Ordering::Relaxed);
         stalled_for = if has_progressed { Duration::ZERO } else { stalled_for + HEALTH_PERIOD };
         let has_fault = node.log.state().fault().is_some();

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use skerry_net::process::beat;
+
 use crate::node::Node;
 use crate::resolver::Resolver;
 use crate::{libraries, persistence, replication};
@@ -25,7 +27,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             persistence::tend(&node, core);
             libraries::reconcile(&node, core);
             core.engine.review_clients();
-            if last_review.elapsed() >= PERIOD {
+            if last_review.elapsed() >= PERIOD / 2 {
                 last_review = Instant::now();
                 resolver.tend(&node, core);
             }
@@ -38,7 +40,7 @@ pub(crate) async fn run(node: Arc<Node>) {
             }
             keys_are_due
         };
-        if keys_are_due { tokio::task::yield_now().await } else { tokio::time::sleep(PERIOD).await }
+        if keys_are_due { tokio::task::yield_now().await } else { beat(PERIOD).await }
     }
 }
 

@@ -23,7 +23,7 @@ use skerry_store::Layout;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::node::{Core, Identity, Node};
 use crate::replication::Credentials;
@@ -253,14 +253,12 @@ async fn obey(
     mut topology: TopologyWatch,
     proposer: watch::Sender<Option<InSyncChange>>,
 ) {
-    let mut ticks = interval(REVIEW_PERIOD);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut is_master, mut awaits_sync, mut synced) = (false, false, node.log.watch_synced());
     topology.mark_changed();
     loop {
         let elapsed = tokio::select! {
             Ok(()) = topology.changed() => Duration::ZERO,
-            _ = ticks.tick(), if is_master => REVIEW_PERIOD,
+            () = process::beat(REVIEW_PERIOD), if is_master => REVIEW_PERIOD,
             Ok(()) = synced.changed(), if awaits_sync => Duration::ZERO,
             else => return,
         };

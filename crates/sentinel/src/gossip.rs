@@ -9,8 +9,9 @@ use skerry_net::cluster::Error;
 use skerry_net::cluster::transport::Link;
 use skerry_net::cluster::wire::proto::peer_client::PeerClient;
 use skerry_net::cluster::wire::{decode_all, encode_all, proto};
+use skerry_net::process::beat;
 use skerry_protocol::{Address, Member};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::rules::detector::Verdict;
 use crate::rules::evidence::{GOSSIP_PERIOD, Observation};
@@ -47,7 +48,10 @@ async fn push(sentinel: &Sentinel, peer: &Address) -> Result<()> {
         });
         // The link's own pings end a call that a dead peer never answers.
         match link.call(|c| async { PeerClient::new(c).gossip(request).await }).await {
-            Ok(_) => drop(timeout(GOSSIP_PERIOD, news.changed()).await),
+            Ok(_) => tokio::select! {
+                _ = news.changed() => {}
+                () = beat(GOSSIP_PERIOD) => {}
+            },
             Err(error) => {
                 if matches!(error, Error::ForeignCluster(_))
                     && !std::mem::replace(&mut warned, true)

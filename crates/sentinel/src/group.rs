@@ -16,8 +16,9 @@ use skerry_net::cluster::Error;
 use skerry_net::cluster::transport::{Affiliation, Link};
 use skerry_net::cluster::wire::proto::peer_client::PeerClient;
 use skerry_net::cluster::wire::proto::{IntroduceRequest, Introduction};
+use skerry_net::process::beat;
 use skerry_protocol::{Address, Topology};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::rules::SentinelId;
 use crate::rules::change::{Change, Refusal};
@@ -27,7 +28,7 @@ use crate::sentinel::{CommitError, Sentinel};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
-const TIDY_PERIOD: Duration = Duration::from_millis(250);
+const TIDY_PERIOD: Duration = Duration::from_millis(200);
 
 /// Each does nothing if it has been done, so asking again is safe.
 pub(crate) enum Request {
@@ -65,7 +66,7 @@ pub(crate) async fn change(
 /// Runs for as long as this sentinel leads.
 pub(crate) async fn keep_tidy(sentinel: &Sentinel) -> Result<()> {
     loop {
-        sleep(TIDY_PERIOD).await;
+        beat(TIDY_PERIOD).await;
         let _turn = sentinel.regrouping.lock().await;
         // It fails only for lack of a majority.
         let _ = tidy(sentinel).await;

@@ -9,15 +9,15 @@ use openraft::Instant as _;
 use openraft::async_runtime::watch::WatchReceiver;
 use skerry_net::cluster::{Error, Sentinels};
 use skerry_net::process::DataFolder;
+use skerry_net::process::beat;
 use skerry_net::trust::Dialer;
 use skerry_protocol::{Address, Topology};
-use tokio::time::sleep;
 
 use crate::raft::{Identity, LEADER_LEASE, Store};
 use crate::sentinel::Sentinel;
 use crate::{SentinelSettings, group};
 
-const CHECK_PERIOD: Duration = Duration::from_millis(250);
+const CHECK_PERIOD: Duration = Duration::from_millis(200);
 /// Longer than an election. Nobody tells a sentinel that it was removed, so after this it asks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 
@@ -55,7 +55,7 @@ pub(crate) async fn open_store(
 pub(crate) async fn keep(sentinel: &Sentinel) -> Result<()> {
     let (mut secure_at, mut reported) = (Instant::now(), String::new());
     loop {
-        sleep(CHECK_PERIOD).await;
+        beat(CHECK_PERIOD).await;
         if group::is_seated(sentinel) {
             if sentinel.leads() || hears_leader(sentinel) {
                 secure_at = Instant::now();

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use skerry_protocol::{Address, ClusterId, Epoch};
-use tokio::time::{self, MissedTickBehavior};
-use tokio_stream::wrappers::IntervalStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -18,6 +16,7 @@ use super::wire::proto::pulse_client::PulseClient;
 use super::wire::proto::pulse_server::{self, PulseServer};
 use super::{Error, NodeReport, TopologyWatch, Vitals};
 use crate::http;
+use crate::process::beat;
 use crate::trust::{Dialer, Door};
 
 /// Keeps a listener from having the node do nothing but report.
@@ -61,10 +60,9 @@ impl pulse_server::Pulse for Pulse {
         request: Request<proto::ListenRequest>,
     ) -> tonic::Result<Response<Self::ListenStream>> {
         let interval = Duration::from_millis(request.get_ref().interval_milliseconds.into());
-        let mut ticks = time::interval(interval.max(SHORTEST_INTERVAL));
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let beats = stream::repeat(interval.max(SHORTEST_INTERVAL)).then(beat);
         let node = self.0.clone();
-        let reports = IntervalStream::new(ticks).map(move |_| Ok((&node.report()).into()));
+        let reports = stream::iter([()]).chain(beats).map(move |()| Ok((&node.report()).into()));
         Ok(Response::new(reports.boxed()))
     }
 

@@ -1,11 +1,13 @@
 //! What every server process needs from its host: ports, a data folder, a log, and word to stop.
 
+mod beat;
 mod folder;
 mod hangup;
 mod listener;
 mod logging;
 mod usage;
 
+pub use beat::beat;
 pub use folder::{DataFolder, read_json, sync_folder, write_json};
 pub use hangup::hang_up;
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};

@@ -13,8 +13,9 @@ use serde::Serialize;
 use skerry_net::cluster::transport::Link;
 use skerry_net::cluster::{Vitals, unix_ms_now};
 use skerry_net::metrics::Latencies;
+use skerry_net::process::beat;
 use skerry_protocol::{Member, Topology};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::timeout;
 
 use crate::sentinel::Sentinel;
 
@@ -56,10 +57,9 @@ struct Load {
 }
 
 pub(super) async fn keep(sentinel: Arc<Sentinel>, trends: Arc<Mutex<Trends>>) {
-    let (mut ticks, mut links) = (interval(PERIOD), BTreeMap::<Member, Link>::new());
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut links = BTreeMap::<Member, Link>::new();
     loop {
-        ticks.tick().await;
+        beat(PERIOD).await;
         let Some(topology) = sentinel.topology() else { continue };
         links.retain(|&member, _| topology.is_up(member));
         for (&node, entry) in topology.nodes.iter().filter(|(_, entry)| !entry.down) {
