@@ -175,8 +175,6 @@ def test_replies_and_data_agree_across_shards(
     ):
         for server in (proxy, redis):
             assert server.ask(f"CONFIG SET {settings}") == ("+", b"OK")
-            # The proxy packs its copies by the defaults, which shows in a HyperLogLog's bytes.
-            server.ask("CONFIG SET hll-sparse-max-bytes 3000")
             assert server.ask("FUNCTION LOAD", LIBRARY) == ("$", b"turns")
         # So that it notices a timeout soon.
         redis.ask("CONFIG SET hz 500")

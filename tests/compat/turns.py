@@ -38,7 +38,8 @@ def variously(commands: Commands) -> Turn:
         case "multi":
             return partial(run_together, group=some(2, 12))
         case "watch":
-            named = some(0, 2), some(0, 4)
+            # Redis tells no watcher of a string that a failed BITFIELD has created or lengthened.
+            named = [it for it in some(0, 2) if b"FAIL" not in it], some(0, 4)
             keys = [word for it in some(1, 2) for word in it if is_key(word)]
             return partial(run_watching, keys=keys, between=named[0], group=named[1])
         case _:

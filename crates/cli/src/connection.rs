@@ -3,17 +3,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use skerry_net::stream::{BlockingStream, Stream, send};
+use anyhow::{Result, bail};
+use skerry_net::stream::{BlockingStream, Stream, exchange};
 use skerry_net::trust::Dialer;
 use skerry_protocol::Address;
-use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
-use tokio::io::AsyncReadExt;
+use skerry_protocol::resp::{Value, encode_request};
 use tokio::time::timeout;
 
 use crate::credentials::as_member;
-
-const MAX_REPLY: usize = 64 << 20;
 
 /// All that it takes to get into a server.
 #[derive(Clone)]
@@ -68,14 +65,7 @@ impl Connection {
     async fn exchange(&mut self, command: &[impl AsRef<[u8]>]) -> Result<Value> {
         let mut request = Vec::new();
         encode_request(&mut request, command);
-        send(&mut self.0, &request).await?;
-
-        let (mut reply, mut scanner) = (Vec::new(), ReplyScanner::default());
-        while scanner.scan(&reply)?.is_none() {
-            ensure!(reply.len() < MAX_REPLY, "the reply is longer than {MAX_REPLY} bytes");
-            ensure!(self.0.read_buf(&mut reply).await? > 0, "the connection was closed");
-        }
-        Ok(Value::decode(&reply)?)
+        Ok(Value::decode(&exchange(&mut self.0, &request, 1).await?)?)
     }
 
     /// Takes an error reply for a failure.

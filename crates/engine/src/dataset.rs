@@ -32,6 +32,8 @@ pub struct Dataset {
     pub(crate) has_precise_stamps: bool,
     rng: fastrand::Rng,
     pub(crate) authority: Authority,
+    /// The running commands are the effects of others, which have run on a scratch engine.
+    pub(crate) is_restating: bool,
     /// Whether using a key marks it as used.
     is_touching: bool,
     pub(crate) changes: Changes,
@@ -69,6 +71,7 @@ impl Dataset {
             has_precise_stamps: false,
             rng: fastrand::Rng::new(),
             authority: Authority::Master,
+            is_restating: false,
             has_changed: false,
             has_logged: false,
             has_emptied: false,
@@ -173,9 +176,14 @@ impl Dataset {
         result
     }
 
-    /// Whether the command states what a master has done, and so is not to be second-guessed.
+    /// Whether the command comes from a log.
     pub(crate) fn is_replaying(&self) -> bool {
         self.authority == Authority::Log
+    }
+
+    /// Whether the command states what another engine has done, and so is not to be second-guessed.
+    pub(crate) fn is_verbatim(&self) -> bool {
+        self.is_replaying() || self.is_restating
     }
 
     /// Whether a key with this deadline is to be treated as gone.

@@ -20,6 +20,11 @@ pub fn keyword(arg: &[u8]) -> ArrayVec<u8, 24> {
     word
 }
 
+/// Whether it is the one option of the commands that flush something.
+pub(crate) fn is_flush_mode(arg: &[u8]) -> bool {
+    matches!(&*keyword(arg), b"sync" | b"async")
+}
+
 /// The value that an option must be followed by.
 #[inline]
 pub fn operand<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> Result<&'a [u8], CommandError> {

@@ -9,9 +9,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use rustls::{ClientConnection, StreamOwned};
-use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use skerry_protocol::resp::ReplyScanner;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
+
+const MAX_REPLIES: usize = 64 << 20;
 
 pub enum Stream {
     Plain(TcpStream),
@@ -79,6 +82,25 @@ impl Stream {
 pub async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
     writer.write_all(bytes).await?;
     writer.flush().await
+}
+
+/// Sends requests, and returns the `count` replies to them, end to end. The peer must say no more.
+pub async fn exchange(stream: &mut Stream, requests: &[u8], count: usize) -> io::Result<Vec<u8>> {
+    send(stream, requests).await?;
+    let (mut replies, mut scanner, mut end) = (Vec::new(), ReplyScanner::default(), 0);
+    for _ in 0..count {
+        end += loop {
+            if let Some(len) = scanner.scan(&replies[end..]).map_err(io::Error::other)? {
+                break len;
+            } else if replies.len() >= MAX_REPLIES {
+                let why = format!("the reply is longer than {MAX_REPLIES} bytes");
+                return Err(io::Error::other(why));
+            } else if stream.read_buf(&mut replies).await? == 0 {
+                return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed"));
+            }
+        };
+    }
+    Ok(replies)
 }
 
 fn poll_plaintext<'a>(

@@ -10,10 +10,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use skerry_engine::across::{Doubt, Response};
-use skerry_net::stream::send;
-use skerry_protocol::resp::ReplyScanner;
+use skerry_net::stream::exchange;
+use skerry_protocol::resp::replies;
 use skerry_protocol::{Address, Member, Topology};
-use tokio::io::AsyncReadExt;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -86,19 +85,9 @@ async fn settle(node: Arc<Node>, topology: Arc<Topology>, doubts: Vec<Doubt>) {
 
 /// Returns a reply for each request.
 async fn ask(node: &Node, address: &Address, requests: &[Vec<u8>]) -> io::Result<Vec<Vec<u8>>> {
-    let exchange = async {
+    let ask = async {
         let mut stream = node.dialer.dial(address, PATIENCE).await?;
-        send(&mut stream, &requests.concat()).await?;
-        let (mut input, mut scanner, mut replies) =
-            (Vec::new(), ReplyScanner::default(), Vec::new());
-        while replies.len() < requests.len() {
-            match scanner.scan(&input).map_err(io::Error::other)? {
-                Some(len) => replies.push(input.drain(..len).collect()),
-                None if stream.read_buf(&mut input).await? > 0 => {}
-                None => return Err(io::ErrorKind::UnexpectedEof.into()),
-            }
-        }
-        Ok(replies)
+        exchange(&mut stream, &requests.concat(), requests.len()).await
     };
-    timeout(PATIENCE, exchange).await?
+    Ok(replies(&timeout(PATIENCE, ask).await??).map(<[u8]>::to_vec).collect())
 }

@@ -1,21 +1,20 @@
 //! A connection that one client has to itself, for a command that could keep a node from answering
 //! others, or that must get past one which does.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use skerry_net::stream::{Stream, send};
+use skerry_net::stream::{Stream, exchange};
 use skerry_net::trust::Dialer;
 use skerry_protocol::Address;
-use skerry_protocol::resp::{OwnedArgs, Protocol, ReplyScanner};
+use skerry_protocol::resp::{OwnedArgs, Protocol};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use crate::router::Peer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_REPLY: u64 = 64 << 20;
 /// The most lines kept open to one node between uses.
 const MAX_IDLE: usize = 64;
 
@@ -47,15 +46,7 @@ impl Line {
     }
 
     async fn call(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
-        send(&mut self.stream, request).await?;
-        let (mut reply, mut scanner) = (Vec::new(), ReplyScanner::default());
-        while scanner.scan(&reply).map_err(io::Error::other)?.is_none() {
-            let room = MAX_REPLY - reply.len() as u64;
-            if (&mut self.stream).take(room).read_buf(&mut reply).await? == 0 {
-                return Err(ErrorKind::UnexpectedEof.into());
-            }
-        }
-        Ok(reply)
+        exchange(&mut self.stream, request, 1).await
     }
 
     fn is_closed(&mut self) -> bool {

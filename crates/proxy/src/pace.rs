@@ -33,13 +33,18 @@ impl Pace {
             // A node that starts to serve halfway through a wave lets later writes overtake
             // earlier ones. One request has no halfway.
             self.window = 1;
-            self.pause = Some(self.pause.map_or(SHORTEST_PAUSE, |p| LONGEST_PAUSE.min(2 * p)));
+            self.pause = Some(next_pause(self.pause.unwrap_or_default()));
         } else {
             let fitting = TARGET_REPLY_BYTES / self.mean_reply_len.max(1);
             self.window = fitting.clamp(1, MAX_REQUESTS.min(2 * self.window));
             self.pause = None;
         }
     }
+}
+
+/// How long to wait after a setback, given the last such wait.
+pub(crate) fn next_pause(last: Duration) -> Duration {
+    (2 * last).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 #[cfg(test)]

@@ -202,11 +202,6 @@ impl Db {
         })
     }
 
-    /// No key's deadline is earlier.
-    pub fn next_deadline(&self) -> Time {
-        self.schedule.first().map_or(Time::NEVER, |(deadline, _)| deadline)
-    }
-
     /// The slot that is next to be swept, and its deadline. One table counts as the first slot.
     pub fn most_overdue(
         &self,

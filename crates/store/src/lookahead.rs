@@ -1,7 +1,8 @@
 //! Overlaps the cache misses of look-ups that are known in advance.
 //!
 //! A look-up is a chain of misses: table, segment, bucket, record and perhaps an object, and in a
-//! large collection the same again for the member. Following the chains of many keys together, a link at a time, makes their misses overlap.
+//! large collection the same again for the member. Following the chains of many keys together, a
+//! link at a time, makes their misses overlap.
 //!
 //! The prefetches come in bursts. Each waits for its address to be translated, and only neighbours
 //! share that wait: spreading them between commands cost about a tenth of the throughput.

@@ -35,3 +35,33 @@ impl Default for Packing {
         }
     }
 }
+
+impl Packing {
+    /// The form in which it is told to another process.
+    pub fn to_numbers(self) -> [i64; 11] {
+        let mut numbers = [self.list_size; 11];
+        numbers.iter_mut().zip({ self }.sizes()).for_each(|(number, size)| *number = *size as i64);
+        numbers
+    }
+
+    pub fn from_numbers(numbers: [i64; 11]) -> Packing {
+        let mut packing = Packing { list_size: numbers[10], ..Packing::default() };
+        packing.sizes().into_iter().zip(numbers).for_each(|(size, number)| *size = number as usize);
+        packing
+    }
+
+    fn sizes(&mut self) -> [&mut usize; 10] {
+        [
+            &mut self.hash_entries,
+            &mut self.hash_value,
+            &mut self.set_entries,
+            &mut self.set_value,
+            &mut self.set_integers,
+            &mut self.sorted_set_entries,
+            &mut self.sorted_set_value,
+            &mut self.stream_node_entries,
+            &mut self.stream_node_bytes,
+            &mut self.hyperloglog_sparse_bytes,
+        ]
+    }
+}

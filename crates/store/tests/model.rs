@@ -113,7 +113,8 @@ impl Pair {
             assert_eq!(db.len(), model.len());
             let deadlines = model.values().filter_map(|&(_, deadline)| deadline);
             assert_eq!(db.volatile_len(), deadlines.clone().count());
-            assert!(db.next_deadline() <= deadlines.min().unwrap_or(Time::NEVER));
+            let swept_at = db.most_overdue(Time::NEVER, |_| false).map_or(Time::NEVER, |it| it.0);
+            assert!(swept_at <= deadlines.min().unwrap_or(Time::NEVER));
         }
     }
 }

@@ -233,3 +233,31 @@ fn a_script_across_shards_may_nest_as_deeply_as_on_a_node() {
     let reply = Client::connect(cluster.proxy()).call(&["EVAL", script, "2", "a", "b", &nested]);
     assert_eq!(reply, format!(":{}\r\n", nested.len()));
 }
+
+#[test]
+fn work_in_the_proxy_goes_by_the_settings_of_the_shards() {
+    let cluster = Cluster::start(UNREPLICATED);
+    let mut client = cluster.plain_client();
+    let settings = "CONFIG SET proto-max-bulk-len 1mb zset-max-listpack-entries 1";
+    assert_eq!(["a", "b"].map(|key| cluster.master_of(key).say(settings)), ["OK", "OK"]);
+    let pad = "redis.call('SET', KEYS[1], 1) return redis.call('SETRANGE', KEYS[2], 2e6, 'x')";
+    assert_contains(&client.eval(pad, "2 a b"), "string exceeds maximum allowed size");
+    let fill = "redis.call('ZADD', KEYS[2], 1, 'x', 2, 'y')
+        return redis.call('OBJECT', 'ENCODING', KEYS[2])";
+    assert_eq!(client.eval(fill, "2 a b"), "skiplist");
+}
+
+#[test]
+fn what_has_run_in_the_proxy_is_stored_to_the_letter() {
+    let cluster = Cluster::start(&[]);
+    let mut client = cluster.plain_client();
+    client.pipeline(&["XADD a 1-0 f v", "XADD a 2-0 f v", "XGROUP CREATE a g 1 ENTRIESREAD 2"]);
+    let read = "redis.call('XREADGROUP', 'GROUP', 'g', 'c', 'STREAMS', KEYS[1], '>') return 1";
+    assert_eq!(client.eval(read, "2 a b"), "1");
+    assert_contains(&client.say("XINFO GROUPS a"), "entries-read 3");
+
+    let long = "m".repeat(100);
+    client.pipeline(&[format!("ZADD b 1 {long} -0 zero"), format!("ZREM b {long}")]);
+    assert_eq!(client.pipeline(&["RENAME b c", "ZMPOP 2 b c MIN"]), ["OK", "c zero -0"]);
+    cluster.operate(&["check", "--data"]).success();
+}

@@ -6,7 +6,7 @@
 use skerry_protocol::command::{
     Command, CommandId, KeyAccess, ListCommand, SetCommand, SortedSetCommand,
 };
-use skerry_protocol::resp::{Args, Reply, Requests, encode_request};
+use skerry_protocol::resp::{Args, Reply, Requests, content, encode_request};
 use skerry_protocol::{Slot, glob};
 use skerry_store::list::{End, ListMut, ListRef};
 use skerry_store::set::{SetMut, SetRef};
@@ -15,7 +15,7 @@ use skerry_store::stream::{Group, Stream};
 use skerry_store::{Body, Kind, Object, Packing, Record};
 
 use crate::parse::count;
-use crate::{Context, Outcome};
+use crate::{Context, Engine, Outcome};
 
 /// What a key and an element count for against the limit, besides their bytes.
 const KEY_OVERHEAD: usize = 64;
@@ -25,6 +25,8 @@ const FEW_ELEMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
+    /// The settings that decide what a command does to a value. It must come before any key.
+    Limits,
     /// Answered with the key's name, deadline and payload, or with nothing.
     Key(Vec<u8>, Extent),
     /// The same for every key that matches a pattern.
@@ -123,6 +125,7 @@ impl Need {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
+            Need::Limits => encode_request(out, &["limits", ""]),
             Need::Key(key, Extent::Whole) => encode_request(out, &[b"whole", &key[..]]),
             Need::Key(key, Extent::Part(Part { head, tail, members })) => {
                 // A count is read as a signed number.
@@ -145,6 +148,7 @@ impl Need {
     fn read(words: Args<'_>) -> Option<Need> {
         let name = words.get(1)?.to_vec();
         Some(match &words[0] {
+            b"limits" => Need::Limits,
             b"whole" => Need::Key(name, Extent::Whole),
             b"part" => {
                 let (head, tail) = (count(words.get(2)?).ok()?, count(words.get(3)?).ok()?);
@@ -180,6 +184,11 @@ impl Context<'_> {
     fn supply(&mut self, need: &Need, room: &mut usize) -> Option<()> {
         let mut charge = |record: Record<'_>| spend(room, record.memory_usage() + KEY_OVERHEAD);
         match need {
+            Need::Limits => {
+                let numbers = self.db.keyspace.packing.to_numbers();
+                let numbers = [self.services.limits.string_len as i64].into_iter().chain(numbers);
+                self.reply.bulk(Vec::from_iter(numbers.flat_map(i64::to_le_bytes)));
+            }
             Need::Key(name, extent) => {
                 let packing = self.db.keyspace.packing;
                 let record = self.db.read(self.db.key(name));
@@ -214,6 +223,17 @@ impl Context<'_> {
             }
         }
         Some(())
+    }
+}
+
+impl Engine {
+    /// Takes over a shard's answer to [`Need::Limits`].
+    pub(super) fn adopt_limits(&mut self, answer: &[u8]) {
+        let numbers = content(answer).unwrap_or_default().as_chunks().0.iter();
+        let mut numbers = numbers.map(|&bytes| i64::from_le_bytes(bytes));
+        let mut next = || numbers.next().expect("a member sends them all");
+        self.services.limits.string_len = next() as usize;
+        self.db.keyspace.packing = Packing::from_numbers(std::array::from_fn(|_| next()));
     }
 }
 
@@ -260,7 +280,8 @@ impl Part {
                 let entries = set.range(with_filler).chain(set.range(tail));
                 let entries =
                     entries.map(|it| spend(room, it.0.len() + ELEMENT_OVERHEAD).map(|()| it));
-                object = sorted_set::build(entries.collect::<Option<_>>()?, packing);
+                object = sorted_set::load(entries.collect::<Option<_>>()?, packing)
+                    .expect("a set has no repeats");
             }
             Kind::Set => {
                 let (set, mut part) = (SetRef::new(body), SetMut::new(&mut object, packing));

@@ -34,6 +34,7 @@ use skerry_store::Time;
 
 use self::ledger::Ledger;
 use self::locks::{Locks, Turn};
+pub use crate::effects::{EXEC, MULTI};
 use crate::{ClientId, Engine, Notice, Services};
 
 /// A connection that has been silent for this long loses its transactions.

@@ -21,7 +21,8 @@ pub struct Envelope<'a> {
     pub protocol: Protocol,
 }
 
-/// `work` is requests, end to end. `version` is that of a topology which has the named shards.
+/// `work` is requests, end to end. Those after a `MULTI`, until an `EXEC`, are effects, and are
+/// applied as a replica would. `version` is that of a topology which has the named shards.
 #[derive(Clone, Debug)]
 pub enum Order<'a> {
     /// Checks the sender's watches too. Answered with the lock's time, and then a reply for each of

@@ -8,6 +8,7 @@ use skerry_store::{Layout, Time};
 use super::ledger::{Record, end_of};
 use super::locks::{Lock, Turn};
 use super::{Claim, Envelope, Order, Patience, Reach, Response, TxId};
+use crate::commands::bounds_effects;
 use crate::eviction::Room;
 use crate::memory::OUT_OF_MEMORY;
 use crate::session::Caller;
@@ -234,7 +235,7 @@ impl Step<'_, '_> {
         visit_work(bytes, self.cx.db.keyspace.layout(), |request| {
             work.flags |= self.cx.services.flags_of(request);
             work.has_script |= request.command.runs_script();
-            work.len += 1;
+            work.len += usize::from(bounds_effects(request.command).is_none());
         })?;
         Some(work)
     }

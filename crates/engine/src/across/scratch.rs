@@ -21,6 +21,7 @@ use super::undo::Saved;
 use super::{Extent, Need, Reach};
 use crate::call::is_constant_time;
 use crate::dataset::Authority;
+use crate::parse::is_flush_mode;
 use crate::session::Caller;
 use crate::{
     Bell, ClientId, ClientKind, Clock, Context, Dataset, Duty, Engine, Host, HostCommand, Limits,
@@ -114,6 +115,7 @@ impl Scratch {
     /// Takes in a shard's answer to a need.
     pub fn learn(&mut self, need: &Need, answer: &[u8]) {
         match need {
+            Need::Limits => return self.engine.adopt_limits(answer),
             Need::Key(name, _) => _ = self.known.keys.insert(name.clone()),
             Need::Matching(pattern) if self.known.patterns.contains(pattern) => {}
             Need::Matching(pattern) => self.known.patterns.push(pattern.clone()),
@@ -247,10 +249,7 @@ impl Known {
         let pattern = match command.id {
             _ if !command.is_about_every_key() || self.has_flushed => return,
             _ if command.is_flush() => {
-                let is_mode = |it: &[u8]| {
-                    it.eq_ignore_ascii_case(b"sync") || it.eq_ignore_ascii_case(b"async")
-                };
-                self.has_flushed = args.len() <= 2 && args.from(1).all(is_mode);
+                self.has_flushed = args.len() <= 2 && args.from(1).all(is_flush_mode);
                 // Nothing matches but the empty name. It is for the locks.
                 b""
             }

@@ -10,7 +10,6 @@ use skerry_store::{Kind, Object};
 
 use super::bitfield;
 use crate::changes::Event;
-use crate::dataset::Authority;
 use crate::parse::{integer, keyword};
 use crate::{Context, Outcome, Request};
 
@@ -114,8 +113,11 @@ pub(super) struct OffsetLimit(u64);
 impl OffsetLimit {
     pub(super) fn of(cx: &Context<'_>) -> OffsetLimit {
         // A replica follows its master whatever its own limit is.
-        let is_log = cx.db.authority == Authority::Log;
-        OffsetLimit(if is_log { u64::MAX } else { cx.services.limits.string_len as u64 })
+        OffsetLimit(if cx.db.is_verbatim() {
+            u64::MAX
+        } else {
+            cx.services.limits.string_len as u64
+        })
     }
 
     pub(super) fn check(self, offset: Option<i64>) -> Outcome<u64> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use skerry_protocol::CommandError;
 use skerry_store::Layout;
 
-use crate::parse::{integer, keyword};
+use crate::parse::{integer, is_flush_mode};
 use crate::{Context, Dataset, Outcome, Request};
 
 /// An argument that names a database.
@@ -32,9 +32,7 @@ pub(super) fn size(cx: &mut Context<'_>) -> Outcome {
 
 /// Either mode empties the databases at once and frees their memory in the background.
 pub(super) fn flush(cx: &mut Context<'_>, req: &Request<'_>, dbs: Range<usize>) -> Outcome {
-    if req.len() > 2
-        || req.get(1).is_some_and(|mode| !matches!(&*keyword(mode), b"sync" | b"async"))
-    {
+    if req.len() > 2 || req.get(1).is_some_and(|mode| !is_flush_mode(mode)) {
         return Err(CommandError::SYNTAX);
     }
     let keys = cx.db.keyspace.key_count();

@@ -37,7 +37,7 @@ use skerry_protocol::command::{CommandId, Flags, StringCommand, reply_command};
 use skerry_protocol::resp::Reply;
 pub use sort::sort_leaves_slot;
 pub use transaction::aborted;
-pub(crate) use transaction::{Transaction, is_never_queued};
+pub(crate) use transaction::{Transaction, bounds_effects, is_never_queued};
 
 use crate::context::REPLY_TOO_LONG;
 use crate::{Context, Host, HostCommand, Outcome, Request};

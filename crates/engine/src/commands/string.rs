@@ -230,7 +230,7 @@ fn write_at(
 impl Context<'_> {
     pub(super) fn check_string_len(&self, len: usize) -> Outcome {
         // A replica follows its master whatever its own limit is.
-        if len > self.services.limits.string_len && !self.db.is_replaying() {
+        if len > self.services.limits.string_len && !self.db.is_verbatim() {
             return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
         }
         Ok(())

@@ -155,6 +155,10 @@ impl Context<'_> {
             for index in 0..queued.len() {
                 queued.look_ahead(self.db, index);
                 let request = queued.request(index).expect("it resolved before it was queued");
+                if let Some(is_start) = bounds_effects(request.command) {
+                    self.db.is_restating = is_start;
+                    continue;
+                }
                 let start = self.reply.bytes.len();
                 let allowed = self.authorize_again(&request);
                 if let Err(error) = allowed.and_then(|()| self.call(&request, host)) {
@@ -168,12 +172,22 @@ impl Context<'_> {
             }
             queued.consume(queued.len());
         }
-        self.session.caller = Caller::Client;
+        (self.session.caller, self.db.is_restating) = (Caller::Client, false);
     }
 
     pub(crate) fn end_transaction(&mut self) -> Option<Box<Transaction>> {
         self.services.watches.unwatch(self.session.watcher);
         self.session.transaction.take()
+    }
+}
+
+/// No client can queue `MULTI` or `EXEC`. In work across shards they enclose effects, as in a log,
+/// and get no reply. Returns which of the two it is.
+pub(crate) fn bounds_effects(command: &Command) -> Option<bool> {
+    match command.id {
+        CommandId::Transaction(TransactionCommand::Multi) => Some(true),
+        EXEC => Some(false),
+        _ => None,
     }
 }
 

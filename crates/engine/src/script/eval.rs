@@ -2,8 +2,8 @@
 
 use skerry_protocol::CommandError;
 
-use super::{is_flush_mode, run};
-use crate::parse::{integer, keyword};
+use super::run;
+use crate::parse::{integer, is_flush_mode, keyword};
 use crate::{Context, Host, Outcome, Request};
 
 const NO_SCRIPT: CommandError = CommandError::new("NOSCRIPT No matching script. Please use EVAL.");

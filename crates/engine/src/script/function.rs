@@ -7,10 +7,10 @@ use skerry_rdb::PayloadError;
 
 use super::library::{Libraries, Library, Patience};
 use super::watch::Counts;
-use super::{is_flush_mode, run, shebang};
+use super::{run, shebang};
 use crate::commands::subcommand_syntax;
 use crate::dataset::Authority;
-use crate::parse::keyword;
+use crate::parse::{is_flush_mode, keyword};
 use crate::{Context, Host, Outcome, Request};
 
 pub(super) fn call(cx: &mut Context<'_>, req: &Request<'_>, host: &mut dyn Host) -> Outcome {

@@ -29,7 +29,6 @@ use self::cache::Cache;
 use self::library::{Libraries, Library, Patience};
 use self::shebang::ScriptFlags;
 use self::vm::Vm;
-use crate::parse::keyword;
 use crate::{Context, Engine, Host, Outcome, Request, Services};
 
 /// The stack of a thread that runs scripts: room for one that nests calls, and within them tables
@@ -102,10 +101,6 @@ pub(crate) fn run(
         FunctionStats => function::stats(cx),
     }
     Ok(())
-}
-
-fn is_flush_mode(arg: &[u8]) -> bool {
-    matches!(&*keyword(arg), b"sync" | b"async")
 }
 
 impl Services {

@@ -29,9 +29,7 @@ use tokio::time::{Instant, timeout};
 
 use self::attempt::{Attempt, Lessons, Stop};
 use self::stage::Stage;
-
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(32);
+use crate::pace::next_pause;
 
 /// The masters of a cluster. What is sent to one keeps its order for as long as its link lasts.
 pub trait Shards {
@@ -164,7 +162,7 @@ struct Backoff(Duration);
 
 impl Backoff {
     async fn pause(&mut self, shards: &impl Shards) {
-        self.0 = (2 * self.0).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.0 = next_pause(self.0);
         let _ = timeout(self.0, shards.rerouted()).await;
     }
 }

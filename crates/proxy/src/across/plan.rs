@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use skerry_engine::across::{Extent, Mode, Need, Played, extents};
+use skerry_engine::across::{EXEC, Extent, MULTI, Mode, Need, Played, extents};
 use skerry_engine::sort_leaves_slot;
 use skerry_protocol::Slot;
 use skerry_protocol::command::{
@@ -56,6 +56,21 @@ pub(super) struct Work {
     pub(super) bytes: Vec<u8>,
     pub(super) may_write: bool,
     len: usize,
+    /// The last request is an effect.
+    is_restating: bool,
+}
+
+impl Work {
+    /// Returns the index of its reply.
+    fn add(&mut self, command: &Command, request: &[u8], is_effect: bool) -> usize {
+        if std::mem::replace(&mut self.is_restating, is_effect) != is_effect {
+            self.bytes.extend_from_slice(if is_effect { MULTI } else { EXEC });
+        }
+        self.bytes.extend_from_slice(request);
+        self.may_write |= command.may_write();
+        self.len += 1;
+        self.len - 1
+    }
 }
 
 /// What later requests need of the scratch engine.
@@ -101,7 +116,8 @@ impl<'a> Plan<'a> {
         let keys = wanted.keys.into_iter().map(|(key, extent)| {
             Need::Key(key.to_vec(), if wanted.is_open { Extent::Whole } else { extent })
         });
-        let needs = keys.chain(functions).collect();
+        let limits = steps.iter().any(|step| step.is_rehearsed).then_some(Need::Limits);
+        let needs = limits.into_iter().chain(keys).chain(functions).collect();
         let mode = Mode::of(steps.iter().any(|step| step.command.may_write()));
         Some(Plan { steps, mode, slots, needs, is_local })
     }
@@ -134,12 +150,8 @@ impl<'a> Plan<'a> {
     pub(super) fn work(&mut self, routes: &Routes, played: &mut [Played]) -> BTreeMap<Shard, Work> {
         let (mut work, mut played, home) =
             (BTreeMap::<_, Work>::new(), played.iter_mut(), self.home());
-        let mut add = |shard, command: &Command, request: &[u8]| {
-            let work = work.entry(shard).or_default();
-            work.bytes.extend_from_slice(request);
-            work.may_write |= command.may_write();
-            work.len += 1;
-            (shard, work.len - 1)
+        let mut add = |shard, command: &Command, request: &[u8], is_effect| {
+            (shard, work.entry(shard).or_default().add(command, request, is_effect))
         };
         for step in &mut self.steps {
             let played = step.is_rehearsed.then(|| played.next().expect("each has been played"));
@@ -154,13 +166,19 @@ impl<'a> Plan<'a> {
                         let shard = shard.and_then(|slot| routes.owner(slot)).unwrap_or(home);
                         let shards =
                             if command.is_flush() { routes.shards() } else { shard..shard + 1 };
-                        step.places.extend(shards.map(|shard| add(shard, command, args.resp())));
+                        step.places
+                            .extend(shards.map(|shard| add(shard, command, args.resp(), true)));
                     }
                 }
                 Some(Played { reply, .. }) if is_error(reply) => step.shares.clear(),
                 _ => {
                     let add_share = |Share { shard, request, .. }: &Share| {
-                        add(*shard, step.command, request.as_deref().unwrap_or(step.args.resp()))
+                        add(
+                            *shard,
+                            step.command,
+                            request.as_deref().unwrap_or(step.args.resp()),
+                            false,
+                        )
                     };
                     step.places = step.shares.iter().map(add_share).collect();
                 }
@@ -198,7 +216,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// For an effect that a shard would not have, as when its limits are tighter than the proxy's.
+/// For an effect that a shard would not have, which no known command can bring about.
 fn in_part(error: &[u8]) -> Vec<u8> {
     let cause = content(error).unwrap_or_default();
     [b"-ERR the command has run, but a shard refused one of its writes: ", cause, b"\r\n"].concat()

@@ -62,7 +62,7 @@ pub(super) fn read(
     let entries = scores
         .into_iter()
         .map(|(len, score)| (rest.split_off(..len).expect("each member has been added"), score));
-    sorted_set::try_build(entries.collect(), packing).ok_or(DAMAGED)
+    sorted_set::load(entries.collect(), packing).ok_or(DAMAGED)
 }
 
 /// A length and that much text. The three greatest lengths are values themselves.

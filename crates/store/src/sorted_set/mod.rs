@@ -209,14 +209,22 @@ impl<'a> SortedSetMut<'a> {
 
 /// Makes a set, in the form that suits it, of distinct members in any order.
 pub fn build(entries: Vec<Entry<'_>>, packing: &Packing) -> Object {
-    try_build(entries, packing).expect(DISTINCT)
+    assemble(entries, Some(packing)).expect(DISTINCT)
 }
 
-/// The same, or `None` if a member comes twice.
-pub fn try_build(mut entries: Vec<Entry<'_>>, packing: &Packing) -> Option<Object> {
+/// The same for a set that has been stored or sent, which must keep its scores to the bit. `None` if
+/// a member comes twice.
+pub fn load(entries: Vec<Entry<'_>>, packing: &Packing) -> Option<Object> {
+    let has_negative_zero = entries.iter().any(|(_, score)| score.to_bits() == (-0f64).to_bits());
+    assemble(entries, (!has_negative_zero).then_some(packing))
+}
+
+/// With no `packing`, it is large.
+fn assemble(mut entries: Vec<Entry<'_>>, packing: Option<&Packing>) -> Option<Object> {
     entries.sort_unstable_by(order);
     let longest = entries.iter().map(|(member, _)| member.len()).max();
-    if longest.is_some_and(|longest| !may_pack(packing, entries.len(), longest)) {
+    let fits = |longest| packing.is_some_and(|it| may_pack(it, entries.len(), longest));
+    if !longest.is_none_or(fits) {
         return Large::new(&entries).map(Object::large);
     }
     let mut seen = Sieve::default();

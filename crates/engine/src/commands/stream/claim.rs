@@ -26,13 +26,13 @@ pub(super) fn acknowledge(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 }
 
 pub(super) fn claim(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let (key, is_replaying) = (req.key(1), cx.db.is_replaying());
+    let (key, is_verbatim) = (req.key(1), cx.db.is_verbatim());
     let mut visit = Visit::new(cx.db, key, &req[2], &req[3]);
     let found = cx.db.modify_stream(key, |Stream { entries, groups }| {
         let group = groups.get_mut(&req[2]).ok_or_else(|| no_key_or_group(req))?;
         let min_idle = integer_for(&req[4], "min-idle-time", "XCLAIM")?;
         let ids: Vec<_> = req.from(5).map_while(|arg| id::parse(arg).ok()).collect();
-        let terms = Terms::parse(req.from(5 + ids.len()), visit.now, is_replaying)?;
+        let terms = Terms::parse(req.from(5 + ids.len()), visit.now, is_verbatim)?;
 
         let owner = visit.begin(group);
         if terms.last_id > group.position.last_delivered {
@@ -160,7 +160,7 @@ impl Terms {
     fn parse<'a>(
         mut options: impl Iterator<Item = &'a [u8]>,
         now: Time,
-        is_replaying: bool,
+        is_verbatim: bool,
     ) -> Outcome<Terms> {
         let (mut time, mut deliveries, mut last_id) = (now.0, -1, StreamId::ZERO);
         let (mut is_forced, mut form) = (false, Form::Entries);
@@ -181,7 +181,7 @@ impl Terms {
         }
         // A time in the future comes from a client's clock, which is no reason to refuse it, or from
         // a master's, which is the one that counts.
-        let is_credible = time >= 0 && (time <= now.0 || is_replaying);
+        let is_credible = time >= 0 && (time <= now.0 || is_verbatim);
         let delivered = if is_credible { Time(time) } else { now };
         let deliveries = (deliveries >= 0).then_some(deliveries);
         Ok(Terms { delivered, deliveries, last_id, is_forced, form })

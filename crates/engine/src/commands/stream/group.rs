@@ -45,7 +45,7 @@ pub(super) fn create(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 }
 
 pub(super) fn set_id(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let ((entries_read, _), is_replaying) = (options(req, false)?, cx.db.is_replaying());
+    let ((entries_read, _), is_verbatim) = (options(req, false)?, cx.db.is_verbatim());
     let position = modify_group(cx.db, req, |group, entries| {
         if req.len() > 7 {
             return Err(subcommand_syntax(req));
@@ -55,7 +55,7 @@ pub(super) fn set_id(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
             id => id::parse_with_extremes(id)?,
         };
         // A count that started too high passes the stream's own as the group reads.
-        let most = if is_replaying { i64::MAX } else { entries.history.added };
+        let most = if is_verbatim { i64::MAX } else { entries.history.added };
         let entries_read = entries_read.map(|read| read.min(most));
         group.position = Position { last_delivered, entries_read };
         Ok(group.position)

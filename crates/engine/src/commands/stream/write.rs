@@ -202,7 +202,7 @@ impl TrimOptions {
             }
             (None, _) if must_trim => Err(syntax("XTRIM must be called with a trimming strategy")),
             // Redis leaves the limit in the commands that it has made exact for its replicas.
-            (_, Some(_)) if !self.is_approximate && !db.is_replaying() => {
+            (_, Some(_)) if !self.is_approximate && !db.is_verbatim() => {
                 Err(syntax("LIMIT cannot be used without the special ~ option"))
             }
             _ => Ok(()),
