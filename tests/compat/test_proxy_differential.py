@@ -129,18 +129,22 @@ def scattering(seed: int, family: str) -> str:
     return next(it for at in range(100) if len(shards(it := f"{seed}.{at}/")) == 2)
 
 
-def uncached(reply: Reply) -> Reply:
-    """Leaves out a HyperLogLog's last count, which a count of a copy does not store."""
+def as_copied(reply: Reply) -> Reply:
+    """Leaves out what depends on whether a value has been copied between shards."""
+    # A copy is packed afresh, and only a large sorted set stores a new zero with its sign.
+    if text(reply) == b"-0":
+        return reply[0], b"0"
+    # A count of a HyperLogLog's copy is not cached in the original.
     if text(reply).startswith(b"HYLL"):
         return reply[0], text(reply)[:8] + text(reply)[16:]
-    return (reply[0], list(map(uncached, items(reply)))) if items(reply) else reply
+    return (reply[0], list(map(as_copied, items(reply)))) if items(reply) else reply
 
 
 def roughly(data: object) -> object:
     """Also rounds each deadline that a server has worked out from its own clock."""
     match data:
-        case ("$", bytes(string)):
-            return uncached(("$", string))
+        case ("$" | "," as kind, bytes(string)):
+            return as_copied((kind, string))
         case (":", bytes(digits)) if (now := time.time() * 1000) < int(digits) < FAR * 1000:
             return round((int(digits) - now) / 10_000_000)
         case list() | tuple():
@@ -165,7 +169,7 @@ def test_replies_and_data_agree_across_shards(
             for command, reply in played:
                 if reply[0] != "-" and len({shard_of(it) for it in command if is_key(it)}) > 1:
                     spanned.add(name_of(command))
-            return [(command, uncached(reply)) for command, reply in played]
+            return [(command, as_copied(reply)) for command, reply in played]
 
         return play
 
