@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use skerry_protocol::command::{Command, CommandId, Flags, StringCommand};
+use skerry_protocol::command::{
+    BitmapCommand, Command, CommandId, Flags, GeoCommand, HyperLogLogCommand, ListCommand,
+    SetCommand, SortedSetCommand, StreamCommand, StringCommand,
+};
 use skerry_protocol::{CommandError, Slot};
 
 use crate::context::NoHost;
 use crate::session::Replies;
-use crate::{Context, Host, Outcome, Request, commands};
+use crate::{Context, Host, Outcome, Request, Services, commands};
 
 /// A command that takes constant time cannot be this slow unless its request is large.
 const QUICK: Duration = Duration::from_millis(1);
 const LARGE_REQUEST: usize = 1024;
+const LARGE_REPLY: usize = 4096;
 /// The most runs of commands that share one reading of the clock.
 const MAX_UNTIMED: usize = 1024;
 
@@ -109,20 +113,39 @@ impl Context<'_> {
 
     #[inline(always)]
     fn call_inline(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
-        let (command, services) = (request.command, &mut *self.services);
-        let is_quick = is_constant_time(command)
-            && request.resp().len() < LARGE_REQUEST
-            && services.limits.slow_from.is_none_or(|threshold| threshold >= QUICK)
-            && services.stopwatch.skipped() < MAX_UNTIMED;
-        let started = (!is_quick).then(|| services.start_timing());
-
+        if !(is_constant_time(request.command) && self.may_go_untimed(request)) {
+            return self.call_timed(request, host);
+        }
         if let Err(error) = commands::dispatch(self, request, host) {
-            self.services.stats.of(command).failed += 1;
-            self.account(request, started);
+            self.services.stats.of(request.command).failed += 1;
+            self.account(request, None);
             return Err(error);
         }
-        self.account(request, started);
+        self.account(request, None);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn call_timed(&mut self, request: &Request<'_>, host: &mut dyn Host) -> Outcome {
+        let is_judged_later = shows_its_work(request.command) && self.may_go_untimed(request);
+        let started = (!is_judged_later).then(|| self.services.start_timing());
+        let reply_start = self.reply.bytes.len();
+        let outcome = commands::dispatch_out_of_line(self, request, host);
+
+        let Services { stopwatch, stats, .. } = &mut *self.services;
+        stats.of(request.command).failed += u64::from(outcome.is_err());
+        let has_toiled = std::mem::take(&mut stopwatch.has_toiled)
+            || self.reply.bytes.len() > reply_start + LARGE_REPLY;
+        let started = started.or_else(|| has_toiled.then(|| stopwatch.start_in_hindsight(stats)));
+        self.account(request, started);
+        outcome
+    }
+
+    #[inline(always)]
+    fn may_go_untimed(&self, request: &Request<'_>) -> bool {
+        request.resp().len() < LARGE_REQUEST
+            && self.services.limits.slow_from.is_none_or(|threshold| threshold >= QUICK)
+            && self.services.stopwatch.skipped() < MAX_UNTIMED
     }
 
     #[inline(always)]
@@ -181,4 +204,24 @@ impl Context<'_> {
 #[inline(always)]
 pub(crate) fn is_constant_time(command: &Command) -> bool {
     command.has(Flags::FAST) || command.id == CommandId::String(StringCommand::Set)
+}
+
+/// Whether it has been quick unless its reply is large, or it has told the stopwatch otherwise.
+/// Reading the clock before and after such commands was a twentieth of a node's work.
+#[inline]
+fn shows_its_work(command: &Command) -> bool {
+    use SortedSetCommand::*;
+
+    matches!(
+        command.id,
+        CommandId::Bitmap(BitmapCommand::BitCount)
+            | CommandId::Geo(GeoCommand::GeoPos)
+            | CommandId::HyperLogLog(HyperLogLogCommand::PfCount)
+            | CommandId::List(ListCommand::LIndex | ListCommand::LRange | ListCommand::LTrim)
+            | CommandId::Set(SetCommand::SMembers)
+            | CommandId::SortedSet(ZRange | ZRangeByLex | ZRangeByScore)
+            | CommandId::SortedSet(ZRevRange | ZRevRangeByLex | ZRevRangeByScore)
+            | CommandId::Stream(StreamCommand::Range | StreamCommand::RevRange)
+            | CommandId::String(StringCommand::GetRange)
+    )
 }

@@ -203,15 +203,20 @@ impl Engine {
         limit == 0 || self.services.usage(&self.db) + bytes <= limit
     }
 
-    /// Evicts some keys if memory is over its limit, or else does a little upkeep. Returns whether it
-    /// is worth calling again at once.
+    /// Frees what dropped slots have left, or evicts some keys if memory is over its limit. Returns
+    /// whether it is worth calling again at once.
     pub fn free_some(&mut self) -> bool {
         self.begin(0);
         let Engine { db, services } = self;
-        let has_more =
-            db.keyspace.retire_some() || services.evict_unasked(db) || services.groom(db);
+        let has_more = db.keyspace.retire_some() || services.evict_unasked(db);
         services.settle_tracking();
         has_more
+    }
+
+    /// Does a little of the upkeep that changes no key. Returns whether there is more.
+    pub fn groom_some(&mut self) -> bool {
+        self.begin(0);
+        self.services.groom(&mut self.db)
     }
 
     #[inline]

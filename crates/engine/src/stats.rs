@@ -131,6 +131,8 @@ pub(crate) struct Stopwatch {
     last_reading: Duration,
     /// The commands since then, as runs of the same one.
     untimed: Vec<(&'static Command, u64)>,
+    /// The running command has done much more than its reply shows.
+    pub(crate) has_toiled: bool,
 }
 
 impl Stopwatch {
@@ -150,6 +152,13 @@ impl Stopwatch {
 
     #[inline]
     pub(crate) fn last_reading(&self) -> Duration {
+        self.last_reading
+    }
+
+    /// When a command began that has turned out to need timing. The quick ones since the last
+    /// reading cannot be told apart from it, so it is charged for them.
+    pub(crate) fn start_in_hindsight(&mut self, stats: &mut Stats) -> Duration {
+        self.read(self.last_reading, stats);
         self.last_reading
     }
 

@@ -6,22 +6,27 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use skerry_net::process::beat;
+use tokio::task::yield_now;
+use tokio::time::sleep;
 
 use crate::node::Node;
 use crate::resolver::Resolver;
 use crate::{libraries, persistence, replication};
 
 const PERIOD: Duration = Duration::from_millis(50);
-/// The longest that expiry keeps the engine from clients.
-const EXPIRY_SLICE: Duration = Duration::from_micros(250);
+/// The longest that expiry or grooming keeps the engine from clients.
+const SLICE: Duration = Duration::from_micros(250);
+/// Between the slices of grooming that can wait, while clients are at work.
+const GROOMING_PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) async fn run(node: Arc<Node>) {
     let (mut last_ping, mut resolver) = (Instant::now(), Resolver::default());
-    let mut last_review = last_ping;
+    let (mut last_review, mut last_activity) = (last_ping, (0, 0));
     loop {
-        let keys_are_due = {
+        let (is_pressed, is_grooming) = {
             let core = &mut *node.lock().await;
-            let keys_are_due = expire(|| core.engine.expire_some() | core.engine.free_some());
+            let keys_are_due = for_a_slice(|| core.engine.expire_some() | core.engine.free_some());
+            let is_grooming = !keys_are_due && for_a_slice(|| core.engine.groom_some());
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
             persistence::tend(&node, core);
@@ -38,17 +43,24 @@ pub(crate) async fn run(node: Arc<Node>) {
                 last_ping = Instant::now();
                 replication::ping_replicas(&node, core);
             }
-            keys_are_due
+            let activity = (core.engine.services.stats.input_bytes, core.engine.db.stats.changes);
+            let is_idle = std::mem::replace(&mut last_activity, activity) == activity;
+            let may_hurry = is_idle || core.server.memory.is_pressing;
+            (keys_are_due || is_grooming && may_hurry, is_grooming)
         };
-        if keys_are_due { tokio::task::yield_now().await } else { beat(PERIOD).await }
+        match (is_pressed, is_grooming) {
+            (true, _) => yield_now().await,
+            (false, true) => sleep(GROOMING_PAUSE).await,
+            (false, false) => beat(PERIOD).await,
+        }
     }
 }
 
 /// Calls `step` for one slice of time. Returns whether it has more to do.
-fn expire(mut step: impl FnMut() -> bool) -> bool {
+fn for_a_slice(mut step: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     while step() {
-        if started.elapsed() >= EXPIRY_SLICE {
+        if started.elapsed() >= SLICE {
             return true;
         }
     }

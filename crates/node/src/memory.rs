@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cap::Cap;
 use skerry_engine::{Dataset, Duty, Services};
@@ -37,9 +37,11 @@ const THREAD_CACHES: usize = 4 << 20;
 /// Asking for them takes tens of microseconds, so it is done once for this much input, and by the
 /// housekeeping.
 const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
-/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit. With
-/// no limit, they may be half of what is in use.
-const TOLERATED_GAPS: usize = 4 << 20;
+/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit or of
+/// the memory in use. With no limit, they may be half of that while it is changing.
+const TOLERATED_GAPS: usize = 2 << 20;
+/// Memory in use has settled when it has not moved by that much for this long.
+const SETTLING: Duration = Duration::from_millis(200);
 
 /// Buffers that evicting a key would not shrink, and might grow.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,8 +104,12 @@ fn uncounted() -> usize {
 pub(crate) struct Reviews {
     input_at_last: u64,
     allocated_at_last: usize,
+    /// When that was, unless all has been tidied up since.
+    moved_at: Option<Instant>,
     peak: usize,
     compaction: Compaction,
+    /// Whether grooming is worth slowing clients for.
+    pub(crate) is_pressing: bool,
 }
 
 #[derive(Debug, Default)]
@@ -124,18 +130,29 @@ impl Server {
         reviews.input_at_last = services.stats.input_bytes;
         let allocated = ALLOCATOR.allocated();
         reviews.peak = reviews.peak.max(allocated);
-        let (most_gaps, most_free) = match services.limits.memory.bytes {
-            // While the data stays the same size, free pages are soon used again.
-            0 if allocated.abs_diff(reviews.allocated_at_last) < TOLERATED_GAPS => return,
+        let has_moved = allocated.abs_diff(reviews.allocated_at_last) >= TOLERATED_GAPS;
+        if has_moved {
+            (reviews.allocated_at_last, reviews.moved_at) = (allocated, Some(Instant::now()));
+        }
+        let has_settled = reviews.moved_at.is_some_and(|at| at.elapsed() >= SETTLING);
+        let limit = services.limits.memory.bytes;
+        let (most_gaps, most_free) = match limit {
             0 if services.duty == Duty::Loading => return,
-            0 => (allocated / 2, allocated / 32),
-            limit => (limit / 16, limit / 32),
+            0 if has_moved => (allocated / 2, allocated / 32),
+            0 if has_settled => (allocated / 16, allocated / 32),
+            // While the data stays the same size, free pages are soon used again.
+            0 => return,
+            _ => (limit / 16, limit / 32),
         };
-        reviews.allocated_at_last = allocated;
-        let (heap, tolerated) = (Heap::measure(), TOLERATED_GAPS.max(most_gaps));
-        reviews.compaction.review(heap.active.saturating_sub(heap.allocated), tolerated, services);
-        if heap.free_pages > TOLERATED_GAPS.max(most_free) && !IS_PURGING.swap(true, Relaxed) {
+        let heap = Heap::measure();
+        let gaps = heap.active.saturating_sub(heap.allocated);
+        reviews.is_pressing = limit > 0 || gaps > allocated / 2;
+        let is_compact = reviews.compaction.review(gaps, TOLERATED_GAPS.max(most_gaps), services);
+        let is_last = has_settled && is_compact;
+        let is_due = is_last || heap.free_pages > TOLERATED_GAPS.max(most_free);
+        if is_due && !IS_PURGING.swap(true, Relaxed) {
             tokio::task::spawn_blocking(purge);
+            reviews.moved_at.take_if(|_| is_last);
         }
     }
 
@@ -148,24 +165,26 @@ impl Server {
 }
 
 impl Compaction {
-    fn review(&mut self, gaps: usize, tolerated: usize, services: &mut Services) {
+    /// Returns whether there is nothing more to be gained.
+    fn review(&mut self, gaps: usize, tolerated: usize, services: &mut Services) -> bool {
         let now = Instant::now();
-        let is_due = match self {
-            _ if services.is_grooming() => false,
-            Compaction::NotNeeded => gaps > tolerated,
+        let (is_worthwhile, has_rested) = match self {
+            _ if services.is_grooming() => return false,
+            Compaction::NotNeeded => (gaps > tolerated, true),
             Compaction::Since(start) => {
                 *self = Compaction::Over { rest_until: now + (now - *start), gaps_left: gaps };
-                false
+                return true;
             }
             Compaction::Over { rest_until, gaps_left } => {
                 *gaps_left = gaps.min(*gaps_left);
-                now >= *rest_until && gaps > tolerated.max(*gaps_left + tolerated / 2)
+                (gaps > tolerated.max(*gaps_left + tolerated / 2), now >= *rest_until)
             }
         };
-        if is_due {
+        if is_worthwhile && has_rested {
             *self = Compaction::Since(now);
             services.compact();
         }
+        !is_worthwhile
     }
 }
 

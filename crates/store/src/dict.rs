@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use crate::table::{Bulk, Holder, Meta, Record, Segment, Table};
-use crate::{Content, Cursor, Hash, Layout, Time};
+use crate::{Bin, Content, Cursor, Hash, Layout, Time};
 
 /// Each entry is a [`Record`]: a member as its key, a value, and perhaps a deadline.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,14 @@ impl Dict {
         let mut copy = self.clone();
         (0..self.table.segments().count()).for_each(|at| _ = copy.table.segment_at_mut(at as u32));
         copy
+    }
+
+    /// See [`crate::Structure::relocate`]. Its places are all below 2³².
+    pub(crate) fn relocate(&mut self, place: u64, bin: &Bin) -> Option<u64> {
+        let position = place as u32;
+        let holder = self.table.holder_at_mut(self.table.locate(position).0);
+        Arc::get_mut(holder).into_iter().for_each(|segment| bin.discard(segment.relocate()));
+        self.table.extent(position).next().map(u64::from)
     }
 
     #[inline]

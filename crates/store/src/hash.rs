@@ -11,7 +11,7 @@ use fastrand::Rng;
 use crate::dict::DictBuilder;
 use crate::sieve::Sieve;
 use crate::strings::{self, Strings};
-use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure, Time};
+use crate::{Bin, Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure, Time};
 
 /// A hash, to read.
 #[derive(Clone, Copy, Debug)]
@@ -268,6 +268,10 @@ impl Structure for LargeHash {
 
     fn copy(&self) -> Option<Box<dyn Structure>> {
         Some(Box::new(LargeHash(self.0.unshared())))
+    }
+
+    fn relocate(&mut self, place: u64, bin: &Bin) -> Option<u64> {
+        self.0.relocate(place, bin)
     }
 
     fn elements(&self) -> usize {

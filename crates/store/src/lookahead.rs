@@ -9,13 +9,12 @@
 
 use arrayvec::ArrayVec;
 
-use crate::prefetch::prefetch;
+use crate::prefetch::{LINE, prefetch, prefetch_lines};
 use crate::table::Segment;
 use crate::{Body, Db, Hash};
 
 /// Enough keys to overlap, and few enough that their pages are still in the nearest TLB at their turn.
 const WINDOW: usize = 16;
-const LINE: usize = 64;
 /// Of a longer value, the processor fetches the rest by itself.
 const FIRST_LINES: usize = 16;
 
@@ -62,17 +61,17 @@ impl Db {
         for (at, object) in objects {
             match object.body() {
                 Body::Bytes(bytes) => {
-                    bytes.iter().step_by(LINE).take(FIRST_LINES).for_each(|line| prefetch(line));
+                    prefetch_lines(bytes.as_ptr(), bytes.len().div_ceil(LINE).min(FIRST_LINES));
                 }
                 Body::Structure(structure) => {
-                    prefetch(std::ptr::from_ref(structure).cast::<u8>());
+                    prefetch_lines(std::ptr::from_ref(structure).cast(), 2);
                     structures.push((at, structure));
                 }
             }
         }
 
         chains.clear();
-        for (at, structure) in structures {
+        for &(at, structure) in &structures {
             if let Some(dict) = structure.members()
                 && let Some(hash) = members(at).map(Hash::of)
             {
@@ -80,6 +79,11 @@ impl Db {
             }
         }
         prefetch_records(&chains);
+        let mut link = 0;
+        while !structures.is_empty() {
+            structures.retain(|(_, structure)| structure.prefetch(link));
+            link += 1;
+        }
     }
 }
 

@@ -1,5 +1,12 @@
 //! A hint to the processor's cache.
 
+pub(crate) const LINE: usize = 64;
+
+#[inline(always)]
+pub(crate) fn prefetch_lines(start: *const u8, count: usize) {
+    (0..count).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
+}
+
 /// Asks the processor to start loading the cache line at `address`, and does not wait for it.
 #[inline(always)]
 #[allow(unsafe_code, reason = "the standard library has no safe prefetch")]

@@ -8,8 +8,8 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::Time;
 use crate::dict::Dict;
+use crate::{Bin, Time};
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,9 +62,21 @@ pub trait Structure: Any + Debug + Send + Sync {
         None
     }
 
+    /// Moves a few kilobytes at `place` to new memory, unless they are shared, and bins the old.
+    /// Returns the next place. The first is 0, and it may change between calls.
+    fn relocate(&mut self, _place: u64, _: &Bin) -> Option<u64> {
+        None
+    }
+
     /// The table in which its members are found by name, if it has one.
     fn members(&self) -> Option<&Dict> {
         None
+    }
+
+    /// Prefetches one link of the chain of pointers to what is most likely to be used. It is called
+    /// with each link in turn, from 0, for as long as it returns `true`.
+    fn prefetch(&self, _link: usize) -> bool {
+        false
     }
 
     /// The number of elements.
@@ -113,7 +125,7 @@ pub(crate) const SHARE_FROM: usize = 4096;
 /// From these sizes on, freeing takes longer than handing over to another thread.
 const SLOW_BYTES: usize = 1 << 20;
 const SLOW_ELEMENTS: usize = 4096;
-/// Compaction leaves larger values where they are.
+/// Compaction copies no larger value in one step.
 const SMALL_BYTES: usize = 32 * 1024;
 
 impl Object {
@@ -190,11 +202,14 @@ impl Object {
         matches!(self, Object::Structure(structure) if structure.has_deadlines())
     }
 
+    pub(crate) fn is_small(&self) -> bool {
+        !self.is_slow_to_free() && self.memory_usage() <= SMALL_BYTES
+    }
+
     /// A copy in memory of its own, if that is quick to make.
     pub(crate) fn small_copy(&self) -> Option<Object> {
         match self.body() {
-            _ if matches!(self, Object::Vacant) || self.is_slow_to_free() => None,
-            _ if self.memory_usage() > SMALL_BYTES => None,
+            _ if matches!(self, Object::Vacant) || !self.is_small() => None,
             Body::Bytes(bytes) => Some(Object::Bytes(bytes.to_vec()).settled()),
             Body::Structure(structure) => structure.copy().map(Object::Structure),
         }

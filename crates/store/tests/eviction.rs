@@ -1,8 +1,12 @@
 //! Which keys are chosen for eviction, in keyspaces of awkward shapes.
 
 use fastrand::Rng;
+use std::collections::BTreeMap;
+
+use skerry_store::sorted_set::{SortedSetMut, SortedSetRef};
 use skerry_store::{
-    Access, Bin, Content, Evictor, Grooming, Keyspace, Kind, Layout, Order, Policy, Scope, Time,
+    Access, Bin, Body, Content, Evictor, Grooming, Keyspace, Kind, Layout, Object, Order, Packing,
+    Policy, Scope, Time,
 };
 
 const NOW: Time = Time(1_000_000_000);
@@ -110,16 +114,47 @@ fn compacting_moves_every_small_value_and_changes_none() {
             let (key, value) = (layout.key(name.as_bytes()), Content::Bytes(value.as_bytes()));
             keyspace[1].put(key, None, Kind::String, value, None, Access::at(NOW));
         }
-        let values = |keyspace: &Keyspace| -> Vec<_> {
+        let values = |keyspace: &Keyspace| -> BTreeMap<_, _> {
             let values = keyspace[1].records().map(|record| record.body().bytes());
-            values.map(|bytes| (bytes.as_ptr(), bytes.to_vec())).collect()
+            values.map(|bytes| (bytes.to_vec(), bytes.as_ptr())).collect()
         };
         let (before, mut pass) = (values(&keyspace), Grooming::compacting());
         while pass.step(&mut keyspace, NOW) {}
-        let is_moved = |(old, new): (&(_, _), (_, _))| old.0 != new.0 && old.1 == new.1;
-        assert_eq!(
-            before.iter().zip(values(&keyspace)).map(is_moved).filter(|&it| it).count(),
-            2000
-        );
+        let after = values(&keyspace);
+        assert!(before.keys().eq(after.keys()) && after.len() == 2000);
+        assert!(before.values().zip(after.values()).all(|(old, new)| old != new));
     }
+}
+
+#[test]
+fn compacting_shrinks_a_large_collection_unless_a_copy_shares_it() {
+    let (mut object, packing) = (Object::empty(), Packing::default());
+    let mut set = SortedSetMut::new(&mut object, &packing);
+    (0..20_000).for_each(|id| set.update(format!("{id:08}").as_bytes(), |_| Some(f64::from(id))));
+    (0..20_000).step_by(3).for_each(|id| _ = set.remove(format!("{id:08}").as_bytes()));
+    let entries = |body: Body<'_>| {
+        let set = SortedSetRef::new(body);
+        Vec::from_iter(set.iter().map(|(member, score)| (member.to_vec(), score, set.rank(member))))
+    };
+    let (expected, size) = (entries(object.body()), object.memory_usage());
+    let (mut keyspace, key) =
+        (Keyspace::new(Layout::Whole, 1, Bin::default()), Layout::Whole.key(b"k"));
+    keyspace[0].put(
+        key,
+        None,
+        Kind::SortedSet,
+        Content::Object(object.clone()),
+        None,
+        Access::at(NOW),
+    );
+    let mut compacted = || {
+        let mut pass = Grooming::compacting();
+        while pass.step(&mut keyspace, NOW) {}
+        let (_, record) = keyspace[0].find(key).unwrap();
+        assert!(entries(record.body()) == expected);
+        record.shareable_memory()
+    };
+    assert_eq!(compacted(), size);
+    drop(object);
+    assert!(compacted() < size * 4 / 5);
 }

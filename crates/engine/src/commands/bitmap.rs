@@ -60,7 +60,9 @@ fn bit_count(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let span = Span::parse(req, 2)?;
     let bytes = cx.db.string(req.key(1))?.unwrap_or_default();
     let is_backwards = span.start < 0 && span.end.is_some_and(|end| end < span.start);
-    let count = if is_backwards { 0 } else { bitmap::count(bytes, span.bits_of(bytes)) };
+    let bits = if is_backwards { 0..0 } else { span.bits_of(bytes) };
+    cx.services.stopwatch.has_toiled = bits.end.saturating_sub(bits.start) > 1 << 20;
+    let count = bitmap::count(bytes, bits);
     cx.reply.integer(count as i64);
     Ok(())
 }

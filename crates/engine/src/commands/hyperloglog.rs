@@ -43,6 +43,7 @@ fn count(cx: &mut Context<'_>, key: Key<'_>) -> Outcome {
         cx.reply.integer(estimate);
         return Ok(());
     }
+    cx.services.stopwatch.has_toiled = true;
     let estimate = hyperloglog::estimate(string).map_err(|Corrupt| CORRUPT)?;
     // The cache is part of the string, so a replica fills it only when its master has.
     if cx.db.authority != Authority::Reader {
@@ -57,6 +58,7 @@ fn count(cx: &mut Context<'_>, key: Key<'_>) -> Outcome {
 fn count_union(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let mut union = Union::default();
     include_keys(&mut union, cx.db, req)?;
+    cx.services.stopwatch.has_toiled = true;
     cx.reply.integer(union.estimate());
     Ok(())
 }

@@ -278,6 +278,7 @@ fn trim(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     });
     // Even a trim that removes nothing is an event, as in Redis.
     if let Some(removed) = cx.db.modify(key, Kind::List, trim)? {
+        cx.services.stopwatch.has_toiled = removed > 1000;
         changed(cx.db, key, "ltrim", removed);
     }
     cx.reply.ok();

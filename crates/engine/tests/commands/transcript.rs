@@ -65,7 +65,10 @@ pub(crate) fn check_with(configure: impl Fn(&mut Engine), transcript: &str) {
         if let Some(millis) = line.strip_prefix("wait ") {
             world.now.fetch_add(millis.parse().unwrap(), Ordering::Relaxed);
         } else if line == "sweep" {
-            while world.master.expire_some() || world.master.free_some() {}
+            while world.master.expire_some()
+                || world.master.free_some()
+                || world.master.groom_some()
+            {}
             world.replicate();
         } else if let Some(expected) = line.strip_prefix("log:") {
             assert_eq!(world.last_logged.join("; "), expected.trim(), "in: {line}");

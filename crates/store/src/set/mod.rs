@@ -14,7 +14,7 @@ use skerry_protocol::number::parse_integer;
 use crate::dict::DictBuilder;
 use crate::sieve::Sieve;
 use crate::strings::{self, Strings};
-use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Structure};
+use crate::{Bin, Body, Dict, Draw, Form, FormMut, Object, Packing, Structure};
 
 /// A set, to read.
 #[derive(Clone, Copy, Debug)]
@@ -287,6 +287,10 @@ impl Structure for LargeSet {
 
     fn copy(&self) -> Option<Box<dyn Structure>> {
         Some(Box::new(LargeSet(self.0.unshared())))
+    }
+
+    fn relocate(&mut self, place: u64, bin: &Bin) -> Option<u64> {
+        self.0.relocate(place, bin)
     }
 
     fn elements(&self) -> usize {

@@ -13,13 +13,14 @@ mod tree;
 use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range};
 
+use arrayvec::ArrayVec;
 use fastrand::Rng;
 
 use self::run::Run;
 use self::tree::Tree;
 use crate::dict::DictBuilder;
 use crate::sieve::Sieve;
-use crate::{Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure};
+use crate::{Bin, Body, Dict, Draw, Form, FormMut, Object, Packing, Record, Structure};
 
 /// A member and its score.
 pub type Entry<'a> = (&'a [u8], f64);
@@ -335,7 +336,7 @@ impl Large {
     /// `None` if a member comes twice.
     fn new(sorted: &[Entry<'_>]) -> Option<Large> {
         let mut scores = DictBuilder::new(sorted.len());
-        sorted.iter().for_each(|(member, score)| scores.add(member, &score.to_le_bytes(), None));
+        sorted.iter().for_each(|&(member, score)| scores.add(member, &score_to_store(score), None));
         Some(Large { scores: scores.build()?, order: Tree::new(sorted) })
     }
 
@@ -353,7 +354,7 @@ impl Large {
                 self.order.remove((member, old));
             }
             self.order.insert((member, score));
-            Some((score.to_le_bytes(), None))
+            Some((score_to_store(score), None))
         });
     }
 }
@@ -361,6 +362,14 @@ impl Large {
 impl Structure for Large {
     fn share(&self) -> Box<dyn Structure> {
         Box::new(self.clone())
+    }
+
+    fn relocate(&mut self, place: u64, bin: &Bin) -> Option<u64> {
+        const RANKS: u64 = 1 << 32;
+        match place.checked_sub(RANKS) {
+            None => self.scores.relocate(place, bin).or(Some(RANKS)),
+            Some(rank) => Some(RANKS + self.order.relocate(rank as usize, bin)? as u64),
+        }
     }
 
     fn members(&self) -> Option<&Dict> {
@@ -380,9 +389,24 @@ fn may_pack(packing: &Packing, len: usize, member_len: usize) -> bool {
     len <= packing.sorted_set_entries && member_len <= packing.sorted_set_value
 }
 
+/// Most scores are counts or times in seconds, and those take four bytes.
+#[inline]
+fn score_to_store(score: f64) -> ArrayVec<u8, 8> {
+    let (bits, len) = match run::as_integer(score) {
+        Some(whole) => (u64::from(whole as u32), 4),
+        None => (score.to_bits(), 8),
+    };
+    let mut bytes = ArrayVec::from(bits.to_le_bytes());
+    bytes.truncate(len);
+    bytes
+}
+
 #[inline]
 fn stored_score(body: Body<'_>) -> f64 {
-    f64::from_le_bytes(body.bytes().try_into().expect("a score is eight bytes"))
+    match body.bytes().try_into() {
+        Ok(whole) => i32::from_le_bytes(whole).into(),
+        Err(_) => f64::from_le_bytes(body.bytes().try_into().expect("it has four bytes or eight")),
+    }
 }
 
 #[inline(always)]

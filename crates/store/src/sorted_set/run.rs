@@ -246,13 +246,19 @@ impl Shape {
     }
 }
 
+/// The integer that stands for a score exactly, if there is one.
+#[inline]
+pub(super) fn as_integer(score: f64) -> Option<i32> {
+    Some(score as i32).filter(|&whole| f64::from(whole).to_bits() == score.to_bits())
+}
+
 #[inline]
 fn score_width(score: f64) -> usize {
-    match score as i32 {
-        whole if f64::from(whole).to_bits() != score.to_bits() => 8,
-        -0x80..0x80 => 1,
-        -0x8000..0x8000 => 2,
-        _ => 4,
+    match as_integer(score) {
+        Some(-0x80..0x80) => 1,
+        Some(-0x8000..0x8000) => 2,
+        Some(_) => 4,
+        None => 8,
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::run::{self, Run};
 use super::{Cut, Entry};
+use crate::Bin;
 
 /// Past these a node is split. A leaf's bounds keep the bytes that a write shifts few.
 const MAX_ENTRIES: usize = 64;
@@ -114,6 +115,28 @@ impl Tree {
 
     pub(super) fn memory_usage(&self) -> usize {
         self.root.memory_usage()
+    }
+
+    /// Moves the leaf that holds a rank to new memory, unless it is shared, and bins the old.
+    /// Returns the rank that follows it.
+    pub(super) fn relocate(&mut self, rank: usize, bin: &Bin) -> Option<usize> {
+        let (mut subtree, mut within) = (Some(&mut self.root).filter(|it| rank < it.len)?, rank);
+        loop {
+            let next = rank - within + subtree.len;
+            match Arc::get_mut(&mut subtree.node) {
+                Some(Node::Branch(children)) => {
+                    let index;
+                    (index, within) = child_of(children, within);
+                    subtree = &mut children[index];
+                }
+                Some(Node::Leaf(leaf)) => {
+                    let copy = leaf.clone();
+                    bin.discard(std::mem::replace(leaf, copy));
+                    return Some(next);
+                }
+                None => return Some(next),
+            }
+        }
     }
 
     fn lower_root(&mut self) {

@@ -1,8 +1,8 @@
 //! A run of entries, packed together.
 //!
 //! The bytes begin with the field names that the entries are expected to have. Each entry is then
-//! its id, relative to the chunk's base, and either a zero and its values, or its number of fields
-//! plus one and its names and values. Numbers and strings are written as in [`Strings`].
+//! its id, relative to the chunk's base, and either its values, or its number of fields and its
+//! names and values. Numbers and strings are written as in [`Strings`].
 //!
 //! A table of offsets lists the live entries, so a chunk is searched by halves and read in either
 //! direction. Removing an entry removes only its offset: its bytes go when the chunk does.
@@ -11,7 +11,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::StreamId;
+use crate::prefetch::{LINE, prefetch, prefetch_lines};
 use crate::strings::{Strings, encode, split_number, take_string};
+
+/// Set in the offset of an entry that has names of its own.
+const OWN_NAMES: u32 = 1 << 31;
 
 /// A clone shares the entries.
 #[derive(Clone, Debug)]
@@ -56,7 +60,7 @@ impl Chunk {
 
     /// Whether another entry's offset would fit in the table.
     pub fn has_room(&self) -> bool {
-        u32::try_from(self.packed.bytes.len()).is_ok()
+        self.packed.bytes.len() < OWN_NAMES as usize
     }
 
     #[inline]
@@ -77,7 +81,8 @@ impl Chunk {
         id: StreamId,
         fields: impl ExactSizeIterator<Item = (B, B)>,
     ) {
-        let bytes = self.begin_entry(id, fields.len() + 1);
+        let bytes = self.begin_entry(id, OWN_NAMES);
+        put_number(bytes, fields.len() as u64);
         for (name, value) in fields {
             put_string(bytes, name.as_ref());
             put_string(bytes, value.as_ref());
@@ -129,36 +134,51 @@ impl Chunk {
         }
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, link: usize) {
+        match link {
+            0 => prefetch(self),
+            1 => prefetch_lines(Arc::as_ptr(&self.packed).cast(), 2),
+            _ => {
+                let Packed { bytes, offsets, .. } = &*self.packed;
+                prefetch(offsets.as_ptr_range().end);
+                prefetch(bytes.as_ptr());
+                prefetch_lines(bytes.as_ptr_range().end.wrapping_sub(2 * LINE), 4);
+            }
+        }
+    }
+
     pub(super) fn memory_usage(&self) -> usize {
         let Packed { bytes, offsets, .. } = &*self.packed;
         size_of::<Packed>() + bytes.capacity() + offsets.capacity() * size_of::<u32>()
     }
 
     #[inline]
-    fn begin_entry(&mut self, id: StreamId, tag: usize) -> &mut Vec<u8> {
+    fn begin_entry(&mut self, id: StreamId, mark: u32) -> &mut Vec<u8> {
+        assert!(self.has_room(), "the chunk is full");
         let (base, packed) = (self.base, Arc::make_mut(&mut self.packed));
-        packed.offsets.push(packed.bytes.len().try_into().expect("the chunk has room"));
+        packed.offsets.push(packed.bytes.len() as u32 | mark);
         (packed.added, packed.last_added) = (packed.added + 1, id);
         put_number(&mut packed.bytes, id.ms - base.ms);
         put_number(&mut packed.bytes, if id.ms == base.ms { id.seq - base.seq } else { id.seq });
-        put_number(&mut packed.bytes, tag as u64);
         &mut packed.bytes
     }
 
     #[inline]
     fn entry_at(&self, offset: u32) -> Entry<'_> {
         let (base, chunk) = (self.base, &self.packed.bytes[..]);
-        let mut rest = &chunk[offset as usize..];
+        let mut rest = &chunk[(offset & !OWN_NAMES) as usize..];
         let (ms, seq) = (take_number(&mut rest), take_number(&mut rest));
         let id = StreamId { ms: base.ms + ms, seq: if ms == 0 { base.seq + seq } else { seq } };
-        Entry { id, chunk, rest }
+        Entry { id, names: (offset & OWN_NAMES == 0).then_some(chunk), rest }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     pub id: StreamId,
-    chunk: &'a [u8],
+    /// The start of its chunk, unless it has names of its own.
+    names: Option<&'a [u8]>,
     /// What follows its id.
     rest: &'a [u8],
 }
@@ -166,16 +186,13 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// Whether its fields are named by [`Chunk::names`].
     pub fn has_chunk_names(self) -> bool {
-        self.rest[0] == 0
+        self.names.is_some()
     }
 
     #[inline]
     pub fn fields(self) -> Fields<'a> {
-        let Entry { mut chunk, mut rest, .. } = self;
-        match take_number(&mut rest) as usize {
-            0 => Fields { left: take_number(&mut chunk) as usize, names: Some(chunk), rest },
-            tag => Fields { left: tag - 1, names: None, rest },
-        }
+        let Entry { mut names, mut rest, .. } = self;
+        Fields { left: take_number(names.as_mut().unwrap_or(&mut rest)) as usize, names, rest }
     }
 }
 

@@ -186,6 +186,13 @@ impl Entries {
         removed
     }
 
+    /// Entries are added and read at the end, and trimmed at the start.
+    pub(super) fn prefetch(&self, link: usize) -> bool {
+        let ends = self.chunks.front().into_iter().chain(self.chunks.back());
+        ends.for_each(|chunk| chunk.prefetch(link));
+        link < 2
+    }
+
     pub(super) fn memory_usage(&self) -> usize {
         let directory = self.chunks.capacity() * size_of::<Chunk>();
         directory + self.chunks.iter().map(Chunk::memory_usage).sum::<usize>()

@@ -53,6 +53,10 @@ impl Structure for Stream {
         Box::new(self.clone())
     }
 
+    fn prefetch(&self, link: usize) -> bool {
+        self.entries.prefetch(link)
+    }
+
     fn elements(&self) -> usize {
         let of_group = |group: &Group| group.pending().len() + group.consumers().len();
         self.entries.len() + self.groups.values().map(of_group).sum::<usize>()

@@ -122,9 +122,14 @@ impl<H: Holder> Table<H> {
     /// For changes that alter no record's size or deadline. Others go through [`Table::change`].
     #[inline(always)]
     pub(crate) fn segment_at_mut(&mut self, index: u32) -> &mut Segment {
+        self.holder_at_mut(index).get_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn holder_at_mut(&mut self, index: u32) -> &mut H {
         match &mut self.0 {
-            Shape::One(only) => only.get_mut(),
-            Shape::Many(directory) => directory.segments[index as usize].get_mut(),
+            Shape::One(only) => only,
+            Shape::Many(directory) => &mut directory.segments[index as usize],
         }
     }
 

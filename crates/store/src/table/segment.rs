@@ -11,7 +11,7 @@ use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
 use crate::key::Hash;
 use crate::prefetch::prefetch;
 use crate::value::SHARE_FROM;
-use crate::{Access, Body, Content, Kind, Object, Time};
+use crate::{Access, Body, Content, Kind, Object, Structure, Time};
 
 /// Past either bound a segment is split. They keep each rebuild to a few microseconds, and offsets
 /// well within 16 bits.
@@ -64,8 +64,7 @@ impl Segment {
     pub(super) fn with_room_for(sizes: impl ExactSizeIterator<Item = usize>) -> Option<Segment> {
         let records = Some(sizes.len()).filter(|&records| records <= MAX_RECORDS)?;
         let bytes = Some(sizes.sum()).filter(|&bytes| bytes <= MAX_BYTES)?;
-        // Searches are longer in an index that is at its capacity.
-        Some(Segment::with_capacity(records + records / 8, bytes))
+        Some(Segment::with_capacity(roomy(records), bytes))
     }
 
     #[inline]
@@ -244,6 +243,15 @@ impl Segment {
         }
     }
 
+    /// For changes that alter nothing that can be seen of it.
+    pub(crate) fn structure_mut(&mut self, spot: Spot) -> Option<&mut dyn Structure> {
+        let index = self.record(spot).value_object()?;
+        match &mut self.objects[index] {
+            Object::Structure(structure) => Some(&mut **structure),
+            _ => None,
+        }
+    }
+
     /// Takes the value's object, if it has one. The record must be put back or removed next.
     #[inline]
     pub(crate) fn take_object(&mut self, spot: Spot) -> Option<Object> {
@@ -264,12 +272,12 @@ impl Segment {
         }
     }
 
-    /// Moves to new memory. Returns the old, which is only fit to be dropped.
+    /// Moves to new memory, with no room to spare. Returns the old, which is only fit to be dropped.
     pub(crate) fn relocate(&mut self) -> impl Send + use<> {
         let copy = |object: &mut Object| object.small_copy().unwrap_or_else(|| mem::take(object));
         let objects = self.objects.iter_mut().map(copy).collect();
-        let (index, arena) = (self.index.clone(), self.arena.clone());
-        mem::replace(self, Segment { index, arena, objects, ..*self })
+        let objects = mem::replace(&mut self.objects, objects);
+        (objects, self.repack(self.live_bytes.into()), self.reindex(roomy(self.len())))
     }
 
     /// Moves to a smaller arena, if one would do.
@@ -464,11 +472,13 @@ impl Segment {
     }
 
     /// Moves the records to a new arena of at least `capacity` bytes, with no gaps between them.
-    fn repack(&mut self, capacity: usize) {
+    /// Returns the old one.
+    fn repack(&mut self, capacity: usize) -> Box<[u8]> {
         let old = mem::replace(&mut self.arena, new_arena(capacity));
         if self.live_bytes == self.arena_end {
             let end = self.arena_end.into();
-            return self.arena[..end].copy_from_slice(&old[..end]);
+            self.arena[..end].copy_from_slice(&old[..end]);
+            return old;
         }
         let mut end = 0;
         self.index.relocate(|offset| {
@@ -479,14 +489,17 @@ impl Segment {
             start as u16
         });
         self.arena_end = end as u16;
+        old
     }
 
-    fn reindex(&mut self, capacity: usize) {
+    /// Returns the old index.
+    fn reindex(&mut self, capacity: usize) -> Index {
         let old = mem::replace(&mut self.index, Index::with_capacity(capacity));
         for offset in old.offsets() {
             let hash = Hash::of(self.at(offset).key());
             self.index.insert(hash, offset);
         }
+        old
     }
 
     fn drain_into(mut self, targets: &mut [Segment], choose: impl Fn(Hash) -> usize) {
@@ -495,6 +508,11 @@ impl Segment {
             targets[choose(hash)].adopt(hash, &self.arena[offset.into()..], &mut self.objects);
         }
     }
+}
+
+/// Searches are longer in an index that is at its capacity.
+fn roomy(records: usize) -> usize {
+    records + records / 8
 }
 
 fn new_arena(least: usize) -> Box<[u8]> {
