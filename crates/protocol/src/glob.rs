@@ -1,7 +1,17 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and backslash escapes, over bytes.
 
-/// Whether `pattern` matches all of `text`. Takes at most the product of their lengths.
+/// How many bytes of pattern may be read in vain, as stars are retried: this many for each byte of
+/// the text, and a few milliseconds' worth besides.
+const WASTE_PER_BYTE: usize = 64;
+const FREE_WASTE: usize = 1 << 20;
+
+/// Whether `pattern` matches all of `text`, in time linear in their lengths.
+///
+/// A long pattern that nearly fits a long text at every place would cost the product of the two,
+/// which is minutes for a megabyte of each, and nothing could interrupt it. Such a pair counts as
+/// no match. That takes more than 64 bytes of pattern between a star and the next star or the end.
 pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    let mut allowance = text.len().saturating_mul(WASTE_PER_BYTE).saturating_add(FREE_WASTE);
     let (mut pattern, mut text) = (pattern, text);
     // On a mismatch only the latest star needs to take one more byte: whatever an earlier star
     // could take, this one can take instead.
@@ -17,21 +27,25 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
         }
         let Some((&byte, rest)) = text.split_first() else { return pattern.is_empty() };
         (pattern, text) = match (match_one(pattern, byte), &mut retry) {
-            (Some(after), _) => (after, rest),
-            (None, Some((after_star, from))) => {
+            ((true, after), _) => (after, rest),
+            ((false, after), Some((after_star, from))) => {
+                let Some(left) = allowance.checked_sub(after_star.len() - after.len()) else {
+                    return false;
+                };
+                allowance = left;
                 *from = &from[1..];
                 (*after_star, *from)
             }
-            (None, None) => return false,
+            ((false, _), None) => return false,
         };
     }
 }
 
-/// If the first element of `pattern` accepts `byte`, returns the elements after it.
+/// Whether the first element of `pattern` accepts `byte`, and the elements after it.
 #[inline]
-fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
-    let (accepted, rest) = match pattern {
-        [] => return None,
+fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
+    match pattern {
+        [] => (false, pattern),
         [b'?', rest @ ..] => (true, rest),
         [b'[', b'^', class @ ..] => {
             let (found, rest) = search_class(class, byte);
@@ -39,8 +53,7 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
         }
         [b'[', class @ ..] => search_class(class, byte),
         [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte, rest),
-    };
-    accepted.then_some(rest)
+    }
 }
 
 /// Looks for `byte` in a class, which ends at `]` or with the pattern. Also returns what follows.
@@ -84,6 +97,19 @@ mod tests {
         ] {
             assert_eq!(matches(pattern.as_bytes(), text.as_bytes()), expected, "{pattern} {text}");
         }
+    }
+
+    #[test]
+    fn a_long_near_miss_does_not_take_quadratic_time() {
+        let (run, text) = (vec![b'a'; 1 << 17], vec![b'a'; 1 << 18]);
+        assert!(!matches(&[b"*", &run[..], b"b"].concat(), &text));
+        assert!(!matches(&[b"*[^", &run[..], b"]"].concat(), &text));
+    }
+
+    #[test]
+    fn a_stretch_of_64_bytes_is_found_in_a_text_of_any_length() {
+        let pattern = [b"*", &[b'a'; 63][..], b"b*"].concat();
+        assert!(matches(&pattern, &[&vec![b'a'; 1 << 16][..], b"b"].concat()));
     }
 
     #[test]
