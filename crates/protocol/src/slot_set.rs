@@ -1,8 +1,8 @@
 //! Sets of hash slots, and which of them a shard's data is.
 
-use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 use std::str::FromStr;
+use std::{fmt, iter, mem};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,24 +44,38 @@ impl SlotSet {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
-        SlotRange::ALL.slots().filter(|&slot| self.contains(slot))
+        ones(self.0.iter().copied()).map(Slot::wrapping)
     }
 
-    /// The fewest ranges that make it up, in order.
+    /// The fewest ranges that make it up, in order. It goes a word at a time, since a sentinel does
+    /// this for every migration on record, for each member that it sends a topology to.
     pub fn ranges(&self) -> Vec<SlotRange> {
-        let mut ranges = Vec::<SlotRange>::new();
-        for slot in self.iter() {
-            match ranges.last_mut() {
-                Some(range) if range.last.index() + 1 == slot.index() => range.last = slot,
-                _ => ranges.push(SlotRange { first: slot, last: slot }),
-            }
-        }
-        ranges
+        // A bit that differs from the one before it begins a range, or is just past the end of one.
+        let mut carry = 0;
+        let edges =
+            self.0.iter().map(|&word| word ^ (word << 1 | mem::replace(&mut carry, word >> 63)));
+        let mut edges = ones(edges).chain([Slot::COUNT as u16]);
+        let next = || {
+            let (first, end) = (edges.next()?, edges.next()?);
+            Some(SlotRange { first: Slot::wrapping(first), last: Slot::wrapping(end - 1) })
+        };
+        iter::from_fn(next).collect()
     }
 
     fn zip(&self, other: &SlotSet, combine: fn(u64, u64) -> u64) -> SlotSet {
         SlotSet(Box::new(std::array::from_fn(|at| combine(self.0[at], other.0[at]))))
     }
+}
+
+/// The place of each bit that is set, in order.
+fn ones(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u16> {
+    words.zip(0_u16..).flat_map(|(mut word, index)| {
+        iter::from_fn(move || {
+            let bit = (word != 0).then(|| word.trailing_zeros() as u16)?;
+            word &= word - 1;
+            Some(64 * index + bit)
+        })
+    })
 }
 
 impl Default for SlotSet {
@@ -188,6 +202,15 @@ mod tests {
         assert_eq!(read("").as_deref(), Ok(""));
         for wrong in ["16384", "7-5", "-1", "1-", "a", "1-2-3"] {
             assert_eq!(read(wrong), Err(NotSlots(wrong.into())));
+        }
+    }
+
+    #[test]
+    fn ranges_may_begin_and_end_anywhere_in_a_word() {
+        for text in ["0-16383", "0,63", "63-64", "0-63,65-127,192-16382", "64,16320-16383"] {
+            let slots: SlotSet = text.parse().unwrap();
+            assert_eq!(slots.to_string(), text);
+            assert!(slots.iter().eq(SlotRange::ALL.slots().filter(|&slot| slots.contains(slot))));
         }
     }
 
