@@ -43,7 +43,10 @@ impl Scope {
         if tokens.len() == MOST_TOKENS {
             return Scope::Cluster;
         }
-        let is_total = |call: &[Token<'_>]| matches!(call, [Sign(b"("), Text(name)] if by_name(name).is_some_and(Command::is_about_every_key));
+        let is_total = |call: &[Token<'_>]| match call {
+            [Sign(b"("), Text(name)] => by_name(name).is_some_and(Command::is_about_every_key),
+            _ => false,
+        };
         if memchr::memmem::find(code, b"no-cluster").is_some() || tokens.windows(2).any(is_total) {
             Scope::Cluster
         } else if is_confined(&tokens) {
@@ -105,9 +108,7 @@ fn key_variables<'a>(tokens: &[Token<'a>]) -> Option<HashSet<&'a [u8]>> {
             Sign(b"=") | Word(b"in") => {
                 let mut values = Some(after).filter(|_| tokens[at] == Sign(b"="));
                 for name in names_before(before) {
-                    let rest = values.and_then(after_key).filter(|rest| {
-                        !matches!(rest.first(), Some(Sign(it) | Word(it)) if CONTINUATIONS.contains(it))
-                    });
+                    let rest = values.and_then(after_key).filter(|rest| !continues(rest));
                     if rest.is_some() {
                         keys.insert(name)
                     } else {
@@ -137,6 +138,11 @@ fn key_variables<'a>(tokens: &[Token<'a>]) -> Option<HashSet<&'a [u8]>> {
         }
     }
     Some(keys.difference(&others).copied().collect())
+}
+
+/// Whether these tokens carry on the expression before them.
+fn continues(tokens: &[Token<'_>]) -> bool {
+    matches!(tokens.first(), Some(Sign(it) | Word(it)) if CONTINUATIONS.contains(it))
 }
 
 /// Whether what follows these tokens is the first parameter of a function that only a client calls.

@@ -6,7 +6,8 @@ use skerry_protocol::resp::{Reply, content, elements};
 
 use crate::round::Failure;
 
-const IN_PART: &str = "ERR outcome unknown: a shard did not do its part, and the write may have run on others. It said: ";
+const IN_PART: &str = "ERR outcome unknown: a shard did not do its part, and the write may \
+                       have run on others. It said: ";
 
 pub(crate) fn error(error: impl ToString) -> Vec<u8> {
     let mut reply = Reply::default();

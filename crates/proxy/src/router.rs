@@ -4,11 +4,13 @@
 //! request waits until they agree.
 
 use std::cell::{Cell, RefCell};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use skerry_net::trust::Dialer;
-use skerry_protocol::{Address, Incarnation, Member, NodeId, Shard, Slot, SlotSet, Topology};
+use skerry_protocol::{Address, Incarnation, Member, Node, NodeId, Shard, Slot, SlotSet, Topology};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, spawn_local};
 
@@ -22,11 +24,11 @@ pub(crate) struct Router {
     pub(crate) topology: Arc<Topology>,
     pub(crate) routes: Rc<Routes>,
     /// Every node that is in a shard. A replica's links are ready for when it is promoted.
-    peers: Vec<Rc<Peer>>,
-    /// The shards that own slots.
+    peers: BTreeMap<NodeId, Rc<Peer>>,
+    /// The master of every shard, by the shard's name.
+    masters_by_name: BTreeMap<String, Rc<Peer>>,
+    /// The shards that own slots, by their numbers in `routes`.
     shards: Vec<Owner>,
-    /// For each slot, the index of its shard. Empty until there is a topology.
-    owners: Vec<Option<u16>>,
     pub(crate) is_unsharded: bool,
 }
 
@@ -60,8 +62,7 @@ impl Router {
 
     /// A shard that has given away its last slot may still have a transaction to finish.
     pub(crate) fn master_of(&self, shard: &str) -> Option<&Rc<Peer>> {
-        let master = self.topology.shard(shard)?.master.node;
-        self.peers.iter().find(|peer| peer.id == master)
+        self.masters_by_name.get(shard)
     }
 
     /// The same `choice` gives the same replica, so that a client does not see time go back.
@@ -83,35 +84,27 @@ impl Router {
         !self.shards.is_empty()
     }
 
-    pub(crate) fn assigned_slots(&self) -> SlotSet {
-        SlotSet::all().iter().filter(|&slot| self.owner(Some(slot)).is_some()).collect()
-    }
-
     /// The nodes that are up, and are not the master of any slot.
     pub(crate) fn bystanders(&self) -> impl Iterator<Item = &Rc<Peer>> {
-        let is_master = |peer: &Peer| self.masters().any(|master| master.id == peer.id);
-        self.peers.iter().filter(move |peer| !peer.is_down.get() && !is_master(peer))
+        let masters = BTreeSet::from_iter(self.masters().map(|master| master.id));
+        self.peers.values().filter(move |peer| !peer.is_down.get() && !masters.contains(&peer.id))
     }
 
     pub(crate) fn links(&self) -> impl Iterator<Item = &Rc<Link>> {
-        self.peers.iter().flat_map(|peer| &peer.links).map(|(link, _)| link)
+        self.peers.values().flat_map(|peer| &peer.links).map(|(link, _)| link)
     }
 
     /// Connects to the new nodes of `topology`, and gives up on those that are gone or replaced.
     /// Returns the slots that have a new master.
     pub(crate) fn follow(&mut self, topology: Arc<Topology>, proxy: &Rc<Proxy>) -> SlotSet {
         let mut former = std::mem::take(self);
-        self.owners = vec![None; Slot::COUNT];
         self.is_unsharded = matches!(&topology.shards[..], [only] if only.name == Shard::UNSHARDED);
         for shard in &topology.shards {
-            let first = self.peers.len();
-            for (id, node) in shard.nodes().filter_map(|id| Some((id, topology.nodes.get(&id)?))) {
-                let is_same = |old: &Rc<Peer>| {
-                    (old.id, old.incarnation, &old.address) == (id, node.incarnation, &node.address)
-                };
-                let peer = match former.peers.iter().position(is_same) {
-                    Some(index) => former.peers.swap_remove(index),
-                    None => Peer::connect(id, node.incarnation, &node.address, proxy),
+            for id in shard.nodes() {
+                let node = &topology.nodes[&id];
+                let peer = match former.peers.entry(id) {
+                    Entry::Occupied(old) if old.get().is(node) => old.remove(),
+                    _ => Peer::connect(id, node, proxy),
                 };
                 peer.is_down.set(node.down);
                 if node.down {
@@ -121,11 +114,13 @@ impl Router {
                 if node.down && id != shard.master.node {
                     peer.cut();
                 }
-                self.peers.push(peer);
+                self.peers.insert(id, peer);
             }
-            self.add_owner(&topology, shard, first);
+            self.masters_by_name.insert(shard.name.clone(), self.peers[&shard.master.node].clone());
         }
-        former.peers.iter().for_each(|peer| peer.close());
+        former.peers.values().for_each(|peer| peer.close());
+        let shards = Routes::numbered(&topology).into_iter();
+        self.shards = shards.map(|shard| Owner::new(&topology, shard, &self.peers)).collect();
         (self.routes, self.topology) = (Routes::of(&topology).into(), topology);
 
         tell_of_masters(&former.topology, &self.topology);
@@ -136,29 +131,21 @@ impl Router {
         SlotSet::all().iter().filter(|&slot| member(self, slot) != member(&former, slot)).collect()
     }
 
-    /// The shard's peers are the last ones, from `first` on.
-    fn add_owner(&mut self, topology: &Topology, shard: &Shard, first: usize) {
-        let (Some(range), [master, replicas @ ..]) = (shard.slots.first(), &self.peers[first..])
-        else {
-            return;
-        };
-        let index = u16::try_from(self.shards.len()).expect("each shard has a slot of its own");
-        for slot in shard.slots.iter().flat_map(|range| range.slots()) {
-            self.owners[slot.index()] = Some(index);
-        }
-        let in_sync = replicas.iter().filter(|peer| topology.is_in_sync(shard, peer.id));
-        self.shards.push(Owner {
-            first_slot: range.first,
-            member: shard.master,
-            master: master.clone(),
-            replicas: in_sync.cloned().collect(),
-        });
-    }
-
     #[inline]
     fn owner(&self, slot: Option<Slot>) -> Option<&Owner> {
-        let index = (*self.owners.get(slot.unwrap_or(Slot::FIRST).index())?)?;
-        Some(&self.shards[usize::from(index)])
+        Some(&self.shards[self.routes.owner(slot.unwrap_or(Slot::FIRST))?])
+    }
+}
+
+impl Owner {
+    fn new(topology: &Topology, shard: &Shard, peers: &BTreeMap<NodeId, Rc<Peer>>) -> Owner {
+        let in_sync = shard.replicas.iter().filter(|&&node| topology.is_in_sync(shard, node));
+        Owner {
+            first_slot: shard.slots[0].first,
+            member: shard.master,
+            master: peers[&shard.master.node].clone(),
+            replicas: in_sync.map(|node| peers[node].clone()).collect(),
+        }
     }
 }
 
@@ -178,20 +165,15 @@ fn tell_of_masters(before: &Topology, after: &Topology) {
 }
 
 impl Peer {
-    fn connect(
-        id: NodeId,
-        incarnation: Incarnation,
-        address: &Address,
-        proxy: &Rc<Proxy>,
-    ) -> Rc<Peer> {
+    fn connect(id: NodeId, node: &Node, proxy: &Rc<Proxy>) -> Rc<Peer> {
         let links = Lane::ALL.map(|lane| {
-            let link = Rc::new(Link::new(id, address.clone(), lane));
+            let link = Rc::new(Link::new(id, node.address.clone(), lane));
             (link.clone(), spawn_local(link.run(proxy.clone())).abort_handle())
         });
         Rc::new(Peer {
             id,
-            incarnation,
-            address: address.clone(),
+            incarnation: node.incarnation,
+            address: node.address.clone(),
             dialer: proxy.trust.dialer.clone(),
             is_down: Cell::new(false),
             lost: Notify::new(),
@@ -203,6 +185,11 @@ impl Peer {
     #[inline]
     pub(crate) fn link(&self, lane: Lane) -> &Rc<Link> {
         &self.links[lane.index()].0
+    }
+
+    /// Whether the topology still has the same run at the same address.
+    fn is(&self, node: &Node) -> bool {
+        self.incarnation == node.incarnation && self.address == node.address
     }
 
     fn cut(&self) {

@@ -104,8 +104,7 @@ impl<'a, S: Shards> Attempt<'a, S> {
         let seat = self.coordinator.stage.seat(plan.is_demanding());
         let seat = timeout_at(self.deadline, seat).await.map_err(|_| Stop::Retry)?;
         let forbearance = FIRST_FORBEARANCE * (1 << lessons.delays.min(16));
-        let slots = plan.slots.values().flatten().copied();
-        let demands = self.demands(&plan, slots, plan.needs.clone())?;
+        let demands = self.demands(&plan, &plan.slots, plan.needs.clone())?;
         self.lock(&demands, forbearance).await?;
         let mut played = self.rehearse(&plan, lessons, forbearance).await?;
         let work = plan.work(&routes, &mut played);
@@ -170,28 +169,23 @@ impl<'a, S: Shards> Attempt<'a, S> {
     fn demands(
         &self,
         plan: &Plan<'_>,
-        slots: impl Iterator<Item = Slot>,
+        slots: &BTreeMap<Shard, Vec<Slot>>,
         needs: Vec<Need>,
     ) -> Result<Vec<(Shard, Demand)>, Stop> {
-        let mut demands = BTreeMap::<Shard, (Vec<Slot>, Vec<Need>)>::new();
+        let demand = |slots: &[Slot]| Demand {
+            claim: Claim::new(plan.mode, slots.iter().copied()),
+            needs: Vec::new(),
+        };
+        let mut demands = BTreeMap::from_iter(slots.iter().map(|(&it, slots)| (it, demand(slots))));
         let owner = |slot| self.routes.owner(slot).ok_or(Stop::Retry);
-        for slot in slots {
-            demands.entry(owner(slot)?).or_default().0.push(slot);
-        }
         for need in needs {
             let shard = need.slot().map_or(Ok(plan.home()), owner)?;
             let is_total = matches!(need, Need::Matching(_));
             for shard in if is_total { self.routes.shards() } else { shard..shard + 1 } {
-                demands.entry(shard).or_default().1.push(need.clone());
+                demands.entry(shard).or_insert_with(|| demand(&[])).needs.push(need.clone());
             }
         }
-        if self.engaged.is_empty() {
-            demands.entry(plan.home()).or_default();
-        }
-        let demand = |(shard, (slots, needs))| {
-            (shard, Demand { claim: Claim::new(plan.mode, slots), needs })
-        };
-        Ok(demands.into_iter().map(demand).collect())
+        Ok(demands.into_iter().collect())
     }
 
     /// Asks all the shards at once. Where one refuses, it gives up the later ones and waits there,
@@ -311,11 +305,11 @@ impl<'a, S: Shards> Attempt<'a, S> {
                 return Err(Stop::End(Setback::TooSlow));
             }
             let is_total = needs.iter().any(|need| matches!(need, Need::Matching(_)));
-            let all = is_total.then(|| self.routes.assigned_slots()).into_iter().flatten();
+            let all = is_total.then(|| self.routes.assigned_slots().iter()).into_iter().flatten();
             let slots = Vec::from_iter(needs.iter().filter_map(Need::slot).chain(all));
             lessons.slots.extend(&slots);
-            let (demands, held) =
-                (self.demands(plan, slots.into_iter(), needs)?, self.engaged.clone());
+            let slots = self.routes.group(slots.into_iter()).ok_or(Stop::Retry)?;
+            let (demands, held) = (self.demands(plan, &slots, needs)?, self.engaged.clone());
             // These are out of order, so it cannot wait for them. The next attempt will.
             let patience =
                 |shard| if held.contains(&shard) { Patience::More } else { Patience::Try };

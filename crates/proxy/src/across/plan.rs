@@ -92,11 +92,9 @@ impl<'a> Plan<'a> {
         let mut steps = Vec::from_iter(transaction.requests.iter().map(|&args| Step::new(args)));
         let named = steps.iter().flat_map(|step| step.keys().map(Slot::of));
         let is_total = steps.iter().any(|step| step.command.is_about_every_key());
-        let all = is_total.then(|| routes.assigned_slots()).into_iter().flatten();
-        let mut slots = BTreeMap::<_, Vec<_>>::new();
-        for slot in named.chain(all).chain(transaction.watched.iter().copied()).chain(more) {
-            slots.entry(routes.owner(slot)?).or_default().push(slot);
-        }
+        let all = is_total.then(|| routes.assigned_slots().iter()).into_iter().flatten();
+        let watched = transaction.watched.iter().copied();
+        let mut slots = routes.group(named.chain(all).chain(watched).chain(more))?;
         if slots.is_empty() {
             slots.insert(routes.owner(Slot::FIRST)?, Vec::new());
         }

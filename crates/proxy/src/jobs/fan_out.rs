@@ -31,8 +31,8 @@ impl Client {
         let [owned, size] = ["SKERRY.OWNED", "DBSIZE"].map(|name| OwnedArgs::new(&[name]));
         let deadline = Instant::now() + self.proxy.settings.shard_timeout.0;
         loop {
-            let (mut missing, mut is_doubled) =
-                (self.proxy.router.borrow().assigned_slots(), false);
+            let mut missing = self.proxy.router.borrow().routes.assigned_slots().clone();
+            let mut is_doubled = false;
             let slots: Vec<_> = self.proxy.router.borrow().shards().map(|(slot, _)| slot).collect();
             let parcel = |slot| self.transaction(Some(slot), [owned.args(), size.args(), args]);
             let answer = self.exchange(&Vec::from_iter(slots.into_iter().map(parcel))).await?;
