@@ -21,8 +21,8 @@ pub(crate) async fn fail_over(
     request: &FailoverRequest,
 ) -> Result<Arc<Topology>, CommitError> {
     loop {
-        let is_leader = *sentinel.leader.borrow() == Some(sentinel.id);
-        let topology = sentinel.topology().filter(|_| is_leader).ok_or(CommitError::NotLeader)?;
+        let topology =
+            sentinel.topology().filter(|_| sentinel.is_elected()).ok_or(CommitError::NotLeader)?;
         let Some(shard) = topology.shard(&request.shard) else {
             return Err(Refusal(format!("there is no shard named {:?}", request.shard)).into());
         };

@@ -83,6 +83,10 @@ impl Step<'_> {
         let Some(was) = self.before.nodes.get(&id) else {
             return self.note_node(NodeRegistered, id);
         };
+        // Finding a node's shard takes a pass over them all.
+        if was == now {
+            return;
+        }
         let [down, back, restarted] = match self.after.shard_of(id) {
             Some(shard) if shard.master.node == id => [MasterDown, MasterBack, MasterRestarted],
             _ => [NodeDown, NodeBack, NodeRestarted],
@@ -111,7 +115,7 @@ impl Step<'_> {
         for &replica in &now.replicas {
             if matches!(change, Change::Replace { heir, .. } if *heir == replica) {
                 self.note_node(NodeReplaced, replica);
-            } else if self.before.shard_of(replica).is_none() {
+            } else if !was.replicas.contains(&replica) && self.before.shard_of(replica).is_none() {
                 self.note_node(ReplicaAdded, replica);
             }
             match (self.before.is_in_sync(was, replica), self.after.is_in_sync(now, replica)) {

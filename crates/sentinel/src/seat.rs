@@ -8,8 +8,7 @@ use futures_util::future::select_ok;
 use openraft::Instant as _;
 use openraft::async_runtime::watch::WatchReceiver;
 use skerry_net::cluster::{Error, Sentinels};
-use skerry_net::process::DataFolder;
-use skerry_net::process::beat;
+use skerry_net::process::{DataFolder, beat};
 use skerry_net::trust::Dialer;
 use skerry_protocol::{Address, Topology};
 

@@ -177,20 +177,30 @@ impl Sentinel {
         self.topology().ok_or(CommitError::NotLeader)
     }
 
+    /// Whether Raft names it as the leader. See also [`Sentinel::leads`].
+    pub(crate) fn is_elected(&self) -> bool {
+        *self.leader.borrow() == Some(self.id)
+    }
+
     /// In openraft a leader that has lost its majority keeps the title, which is not enough here.
     pub(crate) fn leads(&self) -> bool {
         let acknowledged = self.raft.metrics().borrow_watched().last_quorum_acked;
-        let is_alone =
-            || self.voters() == [self.id].into() && *self.leader.borrow() == Some(self.id);
+        let is_alone = || self.voters() == [self.id].into() && self.is_elected();
         acknowledged.is_some_and(|at| at.elapsed() < 2 * LEADER_LEASE) || is_alone()
+    }
+
+    /// The last heartbeat of each run that `topology` has.
+    pub(crate) fn current_reports(&self, topology: &Topology) -> BTreeMap<NodeId, NodeReport> {
+        let mut reports = self.reports.lock().clone();
+        reports.retain(|&node, report| current_run(topology, node) == Some(report.member));
+        reports
     }
 
     pub(crate) fn view(&self) -> Option<View> {
         let topology = Topology::clone(&*self.topology().filter(|_| group::is_seated(self))?);
         let leader = self.leads();
 
-        let mut reports = self.reports.lock().clone();
-        reports.retain(|&node, report| current_run(&topology, node) == Some(report.member));
+        let reports = self.current_reports(&topology);
         let waiting = failover::masterless(&topology).map(|shard| {
             let reason = match self.waiting.lock().get(&shard.name) {
                 _ if !leader => "the sentinels have no leader".into(),

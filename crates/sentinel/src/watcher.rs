@@ -39,6 +39,7 @@ pub(crate) async fn run(sentinel: &Arc<Sentinel>) -> Result<()> {
         let targets = topology.borrow_and_update().as_deref().map(Target::all).unwrap_or_default();
         for (target, task) in watched.extract_if(.., |target, _| !targets.contains(target)) {
             task.abort();
+            sentinel.reports.lock().remove(&target.member.node);
             sentinel.evidence.send_if_modified(|evidence| evidence.judge(target.member, None));
         }
         for target in targets {

@@ -1,6 +1,7 @@
 //! One client's connection. Nothing is read while output is unwritten, so neither piles up.
 
 use std::io;
+use std::time::Instant;
 
 use skerry_net::process::hang_up;
 use skerry_net::stream::{Stream, send};
@@ -42,6 +43,8 @@ impl<'a> Connection<'a> {
     pub(super) async fn serve(mut self) -> io::Result<()> {
         let mut history = self.server.sentinel.history.clone();
         let mut topology = self.server.sentinel.topology.clone();
+        // News of the topology wakes the connection too, and must not start the wait over.
+        let mut idle_since = None;
         loop {
             self.session.follow_users();
             if self.session.is_closing {
@@ -65,10 +68,13 @@ impl<'a> Connection<'a> {
             self.session.update_profile();
             self.flush().await?;
             let idle_limit = self.server.idle_limit.filter(|_| !self.session.is_subscribed());
+            let waited = idle_since.get_or_insert_with(Instant::now).elapsed();
+            let time_left = idle_limit.unwrap_or_default().saturating_sub(waited);
             tokio::select! {
-                () = sleep(idle_limit.unwrap_or_default()), if idle_limit.is_some() => break,
-                count = self.stream.read_buf(self.requests.buffer()) => if count? == 0 {
-                    return Ok(());
+                () = sleep(time_left), if idle_limit.is_some() => break,
+                count = self.stream.read_buf(self.requests.buffer()) => match count? {
+                    0 => return Ok(()),
+                    _ => idle_since = None,
                 },
                 Ok(()) = topology.changed() => {}
                 Ok(()) = history.changed(), if self.session.is_subscribed() => {}

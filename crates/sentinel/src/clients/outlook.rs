@@ -46,8 +46,7 @@ impl Outlook {
     pub(super) fn of(sentinel: &Sentinel, side: Side) -> Outlook {
         let (topology, voters) = (sentinel.topology().unwrap_or_default(), sentinel.voters());
         let membership = sentinel.raft.metrics().borrow_watched().membership_config.clone();
-        let mut reports = sentinel.reports.lock().clone();
-        reports.retain(|&node, report| current_run(&topology, node) == Some(report.member));
+        let reports = sentinel.current_reports(&topology);
 
         let (evidence, now) = (sentinel.evidence.borrow(), Instant::now());
         let others = membership.nodes().filter(|&(&id, _)| id != sentinel.id);

@@ -17,9 +17,9 @@ use serde::Serialize;
 use skerry_access::Access;
 use skerry_net::http::{self, Page, Site};
 use skerry_net::metrics::Metrics;
+use skerry_net::process::beat;
 use skerry_protocol::Address;
 use tokio::runtime::Handle;
-use tokio::time::sleep;
 
 use self::metrics::Tally;
 use self::trends::Trends;
@@ -134,7 +134,7 @@ fn seats(sentinel: &Sentinel) -> Vec<Seat> {
 async fn log_lack_of_leader(sentinel: Arc<Sentinel>) {
     let mut misses = 0_u32;
     loop {
-        sleep(ELECTION_GRACE).await;
+        beat(ELECTION_GRACE).await;
         let seats = seats(&sentinel);
         if can_decide(&sentinel, &seats) || sentinel.topology().is_none() {
             if std::mem::take(&mut misses) >= 2 {

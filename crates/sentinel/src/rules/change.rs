@@ -226,17 +226,13 @@ fn recover(topology: &mut Topology, succession: &Succession) -> bool {
 
 /// Makes the successor's log the shard's, whatever others hold.
 fn restart(topology: &mut Topology, succession: &Succession) -> bool {
-    let (successor, Some(nodes)) = (
-        succession.successor,
-        unchanged_shard(topology, succession).map(|it| it.nodes().collect::<Vec<_>>()),
-    ) else {
-        return false;
-    };
-    let gone = nodes.iter().copied().find(|&node| heir_of(topology, node) == Some(successor.node));
-    if !nodes.contains(&successor.node) && gone.is_none() {
+    let successor = succession.successor;
+    let is_replaced = |&node: &NodeId| heir_of(topology, node) == Some(successor.node);
+    let gone = topology.shard(&succession.shard).and_then(|it| it.nodes().find(is_replaced));
+    let Some(shard) = unchanged_shard(topology, succession) else { return false };
+    if gone.is_none() && shard.nodes().all(|node| node != successor.node) {
         return false;
     }
-    let shard = unchanged_shard(topology, succession).expect("it has just been found");
     begin_epoch(shard, successor);
     shard.in_sync = [successor].into();
     shard.in_sync_version = shard.in_sync_version.next();

@@ -53,7 +53,7 @@ pub fn tick(down_after: Duration) -> Duration {
 }
 
 /// Shorter than a tick, so that a healthy node never lets one pass.
-pub fn heartbeat_interval(down_after: Duration) -> Duration {
+pub(crate) fn heartbeat_interval(down_after: Duration) -> Duration {
     (down_after / (TICKS_UNTIL_DOWN + 1)).min(LONGEST_HEARTBEAT_INTERVAL)
 }
 

@@ -13,7 +13,7 @@ use super::SentinelId;
 use super::detector::Verdict;
 
 /// How often a sentinel repeats itself when nothing changes.
-pub const GOSSIP_PERIOD: Duration = Duration::from_millis(500);
+pub(crate) const GOSSIP_PERIOD: Duration = Duration::from_millis(500);
 /// How long an observation counts.
 const LIFETIME: Duration = GOSSIP_PERIOD.saturating_mul(3);
 

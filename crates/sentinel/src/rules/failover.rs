@@ -127,6 +127,11 @@ pub(super) fn best<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<
     reports.min_by_key(rank).map(|report| report.member)
 }
 
+/// The first of those whose logs go furthest.
+pub(super) fn longest<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<Member> {
+    reports.min_by_key(|it| Reverse((it.log_epoch, it.offset))).map(|report| report.member)
+}
+
 /// After the whole set has restarted, any one of them may have lost the end of its log. So all must
 /// be heard, and the longest log wins.
 fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
@@ -140,8 +145,8 @@ fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Chan
     let has_log = members.any(|report| report.log_epoch > Epoch(0));
     // A longer log outside the set has all that theirs have. Of equals, the last master goes on.
     let logs = shard.nodes().filter_map(report_of).filter(|_| has_log);
-    match logs.min_by_key(|report| Reverse((report.log_epoch, report.offset))) {
-        Some(longest) => Ok(Change::Recover(Succession::new(shard, longest.member))),
+    match longest(logs) {
+        Some(longest) => Ok(Change::Recover(Succession::new(shard, longest))),
         None => start_afresh(topology, shard, answers),
     }
 }

@@ -1,7 +1,5 @@
 //! Failovers that are asked for: planned ones, which lose nothing, and forced ones, which may.
 
-use std::cmp::Reverse;
-
 use skerry_net::cluster::FailoverRequest;
 use skerry_protocol::{Member, NodeId, Shard, Topology};
 
@@ -55,10 +53,10 @@ pub fn decide(
             "{who}: bring one back, or accept a loss with `skerry failover {name} --force`"
         )));
     }
-    let longest = reports.iter().min_by_key(|report| Reverse((report.log_epoch, report.offset)));
+    let longest = failover::longest(reports.into_iter());
     let longest =
         longest.ok_or_else(|| Refusal(format!("no node that could lead {name} answers")))?;
-    Ok(Change::Force(Succession::new(shard, longest.member)))
+    Ok(Change::Force(Succession::new(shard, longest)))
 }
 
 #[cfg(test)]

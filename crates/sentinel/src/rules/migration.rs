@@ -9,6 +9,7 @@ use skerry_protocol::MigrationState::*;
 use skerry_protocol::{Attempt, Epoch, Migration, Shard, SlotSet, Topology};
 
 use super::change::Refusal;
+use super::first_of;
 
 /// How many that are over stay on record when more start, for whoever is waiting to hear how theirs went.
 const KEPT: usize = 64;
@@ -72,9 +73,7 @@ fn start(topology: &mut Topology, first: u64, moves: &[Move]) -> Result<bool, St
             (!foreign.is_empty(), format!("{from} does not own slots {foreign}")),
             (!taken.is_empty(), format!("slots {taken} are already being moved")),
         ];
-        if let Some((_, fault)) = faults.into_iter().find(|fault| fault.0) {
-            return Err(fault);
-        }
+        first_of(faults)?;
         moving = &moving | slots;
         let (attempt, epochs) = (Attempt { migration, number: 0 }, Default::default());
         let (slots, from, to) = (slots.clone(), from.clone(), to.clone());
@@ -83,11 +82,9 @@ fn start(topology: &mut Topology, first: u64, moves: &[Move]) -> Result<bool, St
     if started.is_empty() {
         return Ok(false);
     }
-    let mut excess =
-        topology.migrations.iter().filter(|it| it.is_over()).count().saturating_sub(KEPT);
-    topology
-        .migrations
-        .retain(|it| !it.is_over() || excess.checked_sub(1).map(|less| excess = less).is_none());
+    let over = topology.migrations.iter().filter(|it| it.is_over()).count();
+    let oldest = topology.migrations.extract_if(.., |it| it.is_over());
+    oldest.take(over.saturating_sub(KEPT)).for_each(drop);
     topology.migrations.extend(started);
     Ok(true)
 }

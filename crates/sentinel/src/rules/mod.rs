@@ -39,3 +39,8 @@ fn heir_of(topology: &Topology, node: NodeId) -> Option<NodeId> {
 fn is_superseded(topology: &Topology, member: Member) -> bool {
     current_run(topology, member.node) != Some(member)
 }
+
+/// Fails with the text of the first fault whose condition holds.
+fn first_of<const N: usize>(faults: [(bool, String); N]) -> Result<(), String> {
+    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1))
+}

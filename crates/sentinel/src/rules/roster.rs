@@ -10,6 +10,7 @@ use skerry_net::cluster::RosterChange;
 use skerry_protocol::{Epoch, Member, NodeId, Shard, Topology, Version};
 
 use super::change::Refusal;
+use super::first_of;
 use super::plan::check_name;
 
 /// Returns whether the topology has changed.
@@ -138,10 +139,6 @@ fn remove_shard_of(topology: &mut Topology, node: NodeId) -> Result<bool, String
     topology.removed.extend(shard.nodes());
     topology.shards.retain(|other| other.name != *name);
     Ok(true)
-}
-
-fn first_of<const N: usize>(faults: [(bool, String); N]) -> Result<(), String> {
-    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1))
 }
 
 #[cfg(test)]

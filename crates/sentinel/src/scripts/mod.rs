@@ -124,8 +124,7 @@ impl Scripts {
         if let Some(script) = &self.reconfiguration
             && let (Some(shard), Some((from, to))) = (&event.shard, notices::switch(event))
         {
-            let leads = *sentinel.leader.borrow() == Some(sentinel.id);
-            let role = if leads { "leader" } else { "observer" };
+            let role = if sentinel.is_elected() { "leader" } else { "observer" };
             let mut arguments = vec![shard.clone(), role.to_owned(), "start".to_owned()];
             arguments
                 .extend([from, to].iter().flat_map(|it| [it.host.clone(), it.port.to_string()]));
