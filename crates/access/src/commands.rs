@@ -8,7 +8,8 @@ use skerry_protocol::resp::Args;
 use crate::rule::{Fault, is_one_word};
 
 /// Commands of Redis and Valkey that Skerry does not have. Rules that were written for those may
-/// name them, to no effect. Any other unknown name is a mistake, which could leave a command allowed.
+/// name them, to no effect. Any other unknown name is a mistake, which could leave a command
+/// allowed.
 const ABSENT: &str = "
     client|capa client|import-source cluster|addslots cluster|addslotsrange cluster|bumpepoch
     cluster|count-failure-reports cluster|delslots cluster|delslotsrange cluster|flushslots

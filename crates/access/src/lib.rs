@@ -1,8 +1,8 @@
 //! Users, their passwords, and what each may do, by the rules of Redis's ACLs.
 //!
-//! A process has one [`Access`], which any thread may ask. A connection has a [`Login`], which holds
-//! its user as it last was, so that checking a request takes no lock. There are no sockets, files or
-//! clock here.
+//! A process has one [`Access`], which any thread may ask. A connection has a [`Login`], which
+//! holds its user as it last was, so that checking a request takes no lock. There are no sockets,
+//! files or clock here.
 
 mod access;
 mod command;

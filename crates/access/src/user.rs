@@ -172,7 +172,7 @@ impl User {
     }
 
     /// Rules that make it again from a new user, with hashes in place of passwords.
-    pub fn rules(&self) -> String {
+    pub(crate) fn rules(&self) -> String {
         let mut words = Vec::from_iter(self.flags().map(str::to_owned));
         words.extend(self.passwords.iter().map(|hash| format!("#{hash}")));
         words.push(self.selectors[0].describe());

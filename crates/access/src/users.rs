@@ -65,7 +65,7 @@ impl Users {
         self.0.get(str::from_utf8(name).ok()?)
     }
 
-    pub fn default_user(&self) -> &Arc<User> {
+    pub(crate) fn default_user(&self) -> &Arc<User> {
         &self.0[DEFAULT]
     }
 

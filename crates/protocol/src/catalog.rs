@@ -11,8 +11,9 @@ pub struct Catalog {
     pub revision: u64,
     /// By name, the rules of each, with hashes in place of passwords.
     pub users: BTreeMap<String, String>,
-    /// By name, the code of each in hexadecimal. A deleted one has `-` and the revision that deleted
-    /// it, so that a shard which still has it can tell it from one that the catalog has yet to hear of.
+    /// By name, the code of each in hexadecimal. A deleted one has `-` and the revision that
+    /// deleted it, so that a shard which still has it can tell it from one that the catalog has yet
+    /// to hear of.
     pub libraries: BTreeMap<String, String>,
 }
 

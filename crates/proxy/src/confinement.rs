@@ -3,9 +3,9 @@
 //! Such a script can be pipelined to its shard like any command. Another may turn out to need other
 //! shards, and must then be run again before the client's next request is.
 //!
-//! This looks for the plain idiom and no more: each call names its command by a literal, and its one
-//! key as `KEYS[n]`, or by a variable that is never given anything else. Code that is written to
-//! deceive it gets a cluster's usual error for a key that is elsewhere.
+//! This looks for the plain idiom and no more: each call names its command by a literal, and its
+//! one key as `KEYS[n]`, or by a variable that is never given anything else. Code that is written
+//! to deceive it gets a cluster's usual error for a key that is elsewhere.
 
 use ahash::HashSet;
 use skerry_protocol::command::KeyCommand::{Del, Exists, Unlink};
@@ -95,7 +95,8 @@ fn after_key<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {
     }
 }
 
-/// The names that only ever stand for one of the keys. `None` if the table of keys is not left alone.
+/// The names that only ever stand for one of the keys. `None` if the table of keys is not left
+/// alone.
 fn key_variables<'a>(tokens: &[Token<'a>]) -> Option<HashSet<&'a [u8]>> {
     let (mut keys, mut others) = (HashSet::default(), HashSet::default());
     let called = HashSet::from_iter(tokens.windows(3).filter_map(|it| match *it {

@@ -144,7 +144,8 @@ pub(crate) fn may_block(command: &Command, args: Args<'_>) -> bool {
             || args.from(1).any(|arg| arg.eq_ignore_ascii_case(b"block")))
 }
 
-/// Whether a replica's answer will do. A cursor would start over each time that it met another node.
+/// Whether a replica's answer will do. A cursor would start over each time that it met another
+/// node.
 #[inline]
 pub(crate) fn suits_replica(command: &Command) -> bool {
     command.has(Flags::READONLY) && !command.name.ends_with("scan")

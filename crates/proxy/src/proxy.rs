@@ -40,7 +40,8 @@ pub(crate) struct Proxy {
     pub(crate) coordinator: Coordinator,
     pub(crate) scripts: RefCell<Scripts>,
     pub(crate) waits: RefCell<Waits>,
-    /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes hands.
+    /// Wakes the clients that are waiting for a shard, when a link connects or a slot changes
+    /// hands.
     pub(crate) rerouted: Notify,
     pub(crate) started: Instant,
     pub(crate) meters: Meters,

@@ -28,7 +28,8 @@ pub(crate) struct Scripts {
     /// Oldest first.
     order: VecDeque<Digest>,
     bytes: usize,
-    /// For whatever could be the name of a function, in lower case, the widest scope of its libraries.
+    /// For whatever could be the name of a function, in lower case, the widest scope of its
+    /// libraries.
     functions: HashMap<Vec<u8>, Scope>,
     catalog_revision: Option<u64>,
     /// Until then, the nodes may have newer libraries than the catalog that is known here.

@@ -58,8 +58,8 @@ skerry_net::server_settings! {
         shard_timeout: Millis = "5000", fixed;
         /// The password of the user `default`. `CONFIG SET` changes it for the whole cluster.
         requirepass: Option<String> = "", live + Secret;
-        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
-        /// give an array.
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in
+        /// TOML give an array.
         user: UserLines = "", fixed + Lines;
         /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`.
         aclfile: Option<PathBuf> = "", fixed;
@@ -69,11 +69,11 @@ skerry_net::server_settings! {
         acl_pubsub_default: PubSubDefault = "resetchannels", fixed;
         /// The most clients that may be connected at once.
         maxclients: NonZeroUsize = "65536", fixed;
-        /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
-        /// 0 for never.
+        /// After how many seconds of silence a client is closed, unless it is blocked or
+        /// subscribed. 0 for never.
         timeout: Seconds = "0", fixed;
-        /// The most memory for the buffers of all clients. Past it, the largest are closed. 0 for no
-        /// limit.
+        /// The most memory for the buffers of all clients. Past it, the largest are closed. 0 for
+        /// no limit.
         maxmemory_clients: ByteSize = "0", fixed;
         /// The longest argument of a request. The nodes' limit does not apply through a proxy.
         proto_max_bulk_len: ByteSize = "512mb", fixed;

@@ -1,7 +1,8 @@
 //! The clients whose commands wait for a key, in the order in which they came.
 //!
 //! Those who wait for the same thing stand in one line, and a change to the key signals only the
-//! first: if it finds nothing, so would the rest. Whoever leaves the head of a line signals the next.
+//! first: if it finds nothing, so would the rest. Whoever leaves the head of a line signals the
+//! next.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

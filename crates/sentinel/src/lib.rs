@@ -7,8 +7,8 @@
 //!
 //! The leader also changes the sentinel `group`, in which each sentinel looks after its own `seat`.
 //!
-//! Each change leaves events in the `history`, which the log (`story`), Sentinel-aware `clients` and
-//! the operator's `scripts` are told of. `monitoring` serves metrics and the dashboard.
+//! Each change leaves events in the `history`, which the log (`story`), Sentinel-aware `clients`
+//! and the operator's `scripts` are told of. `monitoring` serves metrics and the dashboard.
 
 mod clients;
 mod exposure;

@@ -1,4 +1,5 @@
-//! A sentinel's care for its own seat in the group: getting it, moving it, and learning of its loss.
+//! A sentinel's care for its own seat in the group: getting it, moving it, and learning of its
+//! loss.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

@@ -45,10 +45,11 @@ skerry_net::server_settings! {
         down_after_milliseconds: Millis = "500", fixed;
         /// The password of the user `default`.
         requirepass: Option<String> = "", fixed + Secret;
-        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
-        /// give an array.
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in
+        /// TOML give an array.
         user: UserLines = "", fixed + Lines;
-        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data folder.
+        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data
+        /// folder.
         aclfile: Option<PathBuf> = "", fixed;
         /// How many entries `ACL LOG` keeps.
         acllog_max_len: usize = "128", fixed;
@@ -56,7 +57,8 @@ skerry_net::server_settings! {
         acl_pubsub_default: PubSubDefault = "resetchannels", fixed;
         /// The most clients at once.
         maxclients: NonZeroUsize = "65536", fixed;
-        /// After how many seconds of silence a client is closed, unless it is subscribed. 0 for never.
+        /// After how many seconds of silence a client is closed, unless it is subscribed. 0 for
+        /// never.
         timeout: skerry_net::settings::Seconds = "0", fixed;
         /// A program to run for each warning, with the event's type and description.
         notification_script: Option<Script> = "", fixed;

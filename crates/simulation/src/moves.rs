@@ -15,8 +15,8 @@ use crate::world::World;
 const OPERATOR_PERIOD: Duration = ms(500);
 const MAX_UNFINISHED: usize = 2;
 
-/// The only slots of a cluster that moves them, since sets of thousands would take most of the time.
-/// Each of up to three shards begins with some.
+/// The only slots of a cluster that moves them, since sets of thousands would take most of the
+/// time. Each of up to three shards begins with some.
 pub(crate) fn slots() -> Vec<Slot> {
     SlotRange::divide(3).map(|range| range.first).collect()
 }

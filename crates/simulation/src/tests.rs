@@ -128,8 +128,8 @@ fn a_seed_replays_exactly() {
     }
 }
 
-/// Runs only the `kinds` of fault that the rule is there for, which finds a seed much sooner. A seed
-/// counts only if it passes without the sabotage.
+/// Runs only the `kinds` of fault that the rule is there for, which finds a seed much sooner. A
+/// seed counts only if it passes without the sabotage.
 fn assert_caught(scenario: Scenario, sabotage: Sabotage, expected: Broken, kinds: &[Fault]) {
     let run = |seed, sabotage| {
         let mut world = World::new(scenario, seed, sabotage, false);

@@ -1,4 +1,5 @@
-//! Clients. They send requests without waiting for earlier ones, and repeat only what is redirected.
+//! Clients. They send requests without waiting for earlier ones, and repeat only what is
+//! redirected.
 
 use std::time::Duration;
 

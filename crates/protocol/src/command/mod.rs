@@ -84,7 +84,8 @@ bitflags::bitflags! {
         const ALLOW_BUSY = 1 << 15;
         /// Not a write, but may add to the log. `COMMAND` does not report it.
         const MAY_REPLICATE = 1 << 16;
-        /// Only for those who have proved that they have the cluster's secret. Nor is this reported.
+        /// Only for those who have proved that they have the cluster's secret. Nor is this
+        /// reported.
         const FOR_MEMBERS = 1 << 17;
     }
 
@@ -190,7 +191,7 @@ impl Command {
     }
 
     /// Whether it does nothing on its own.
-    pub fn needs_subcommand(&self) -> bool {
+    fn needs_subcommand(&self) -> bool {
         !self.arity.allows(1) && self.subcommands().next().is_some()
     }
 

@@ -23,8 +23,8 @@ pub fn split_words(line: &[u8]) -> Option<Vec<Vec<u8>>> {
     Some(words)
 }
 
-/// A web page, or a service that fetches URLs, can be made to send a request whose body is commands.
-/// Its method may be one too, as `COPY` and `MOVE` are.
+/// A web page, or a service that fetches URLs, can be made to send a request whose body is
+/// commands. Its method may be one too, as `COPY` and `MOVE` are.
 pub(super) fn is_http_request_line(words: &[Vec<u8>]) -> bool {
     let [_method, target, version] = words else { return false };
     version.starts_with(b"HTTP/") && (target.contains(&b'/') || target == b"*")

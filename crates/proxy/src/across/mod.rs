@@ -1,8 +1,8 @@
 //! Runs requests whose keys are on any shards as one transaction.
 //!
 //! [`skerry_engine::across`] has the protocol. Here a [`plan`] says what runs where, an [`attempt`]
-//! takes the locks and rehearses what must be, and [`commit`] sees it through. An attempt that is set
-//! back before its decision has done nothing, and another follows.
+//! takes the locks and rehearses what must be, and [`commit`] sees it through. An attempt that is
+//! set back before its decision has done nothing, and another follows.
 //!
 //! It knows the cluster only as [`Shards`], so that a simulation can stand in for that.
 

@@ -1,8 +1,8 @@
 //! `WATCH` and `EXEC`.
 //!
-//! The front queues a transaction, and it goes to its shard in one piece, on a shared link, unless it
-//! needs more than one slot. Its watches are kept on their shards under a number. `EXEC` says how
-//! many there should be, so any that a failover, a migration or a broken link has lost count as
+//! The front queues a transaction, and it goes to its shard in one piece, on a shared link, unless
+//! it needs more than one slot. Its watches are kept on their shards under a number. `EXEC` says
+//! how many there should be, so any that a failover, a migration or a broken link has lost count as
 //! touched.
 
 use std::collections::{BTreeMap, BTreeSet};

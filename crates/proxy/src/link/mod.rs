@@ -54,7 +54,8 @@ pub(crate) enum Lane {
     Requests { protocol: Protocol, bulky: bool },
     /// Subscriptions, and what is published to them.
     Messages,
-    /// Transactions across shards. Nothing on it waits for a lock, so it can always bring an unlock.
+    /// Transactions across shards. Nothing on it waits for a lock, so it can always bring an
+    /// unlock.
     Control,
 }
 

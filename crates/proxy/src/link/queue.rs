@@ -212,8 +212,8 @@ impl Queue {
 
     /// Counts ticks and not time, so that a stall of the proxy is not blamed on the node.
     pub(super) fn tick(&mut self, patience: Duration) {
-        // This changes whenever the oldest request comes nearer to its reply. The kernel takes newer
-        // requests even for a frozen node, so writing those does not count.
+        // This changes whenever the oldest request comes nearer to its reply. The kernel takes
+        // newer requests even for a frozen node, so writing those does not count.
         let progress = self.unanswered.front().map(|it| (it.end.min(self.written), self.received));
         let is_still = std::mem::replace(&mut self.progress, progress) == progress;
         self.stillness = if is_still { self.stillness + TICK } else { Duration::ZERO };

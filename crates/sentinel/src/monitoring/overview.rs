@@ -1,6 +1,7 @@
 //! What the dashboard asks for each second. `dashboard/overview.d.ts` has the same types.
 //!
-//! Every field is chosen here. The topology is never sent as it is, since it holds users' passwords.
+//! Every field is chosen here. The topology is never sent as it is, since it holds users'
+//! passwords.
 
 use serde::Serialize;
 use skerry_net::cluster::{Event, EventKind, Transfer, View, unix_ms_now};

@@ -49,7 +49,8 @@ pub enum Change {
         gone: NodeId,
         heir: NodeId,
     },
-    /// Starts a shard again from the longest log, after every member of its in-sync set has restarted.
+    /// Starts a shard again from the longest log, after every member of its in-sync set has
+    /// restarted.
     Recover(Succession),
     /// Starts a shard again, empty, after every member of a set that keeps no files has restarted.
     StartAfresh(Succession),
@@ -209,8 +210,8 @@ fn promote(topology: &mut Topology, succession: &Succession) -> bool {
     true
 }
 
-/// The longest log may not be synced yet. So the other suspects stay in the set, and would have to be
-/// heard again, until the new master drops them.
+/// The longest log may not be synced yet. So the other suspects stay in the set, and would have to
+/// be heard again, until the new master drops them.
 fn recover(topology: &mut Topology, succession: &Succession) -> bool {
     let Some(shard) = unchanged_shard(topology, succession) else { return false };
     let successor = succession.successor;

@@ -120,8 +120,8 @@ pub fn successor(topology: &Topology, shard: &Shard, answers: &Answers) -> Resul
     }
 }
 
-/// Of members that are all safe, the first by priority. Among equals, the one furthest ahead lets the
-/// others resume without a full sync.
+/// Of members that are all safe, the first by priority. Among equals, the one furthest ahead lets
+/// the others resume without a full sync.
 pub(super) fn best<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<Member> {
     let rank = |it: &&NodeReport| (it.priority.wrapping_sub(1), Reverse((it.log_epoch, it.offset)));
     reports.min_by_key(rank).map(|report| report.member)
@@ -151,7 +151,8 @@ fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Chan
     }
 }
 
-/// A set that keeps no files has nothing to wait for. But replicas copy their master, so an empty one is named only if no node has anything to lose.
+/// A set that keeps no files has nothing to wait for. But replicas copy their master, so an empty
+/// one is named only if no node has anything to lose.
 fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
     let mut successor = None;
     for member in runs(topology, shard) {

@@ -11,7 +11,8 @@ use skerry_protocol::{Attempt, Epoch, Migration, Shard, SlotSet, Topology};
 use super::change::Refusal;
 use super::first_of;
 
-/// How many that are over stay on record when more start, for whoever is waiting to hear how theirs went.
+/// How many that are over stay on record when more start, for whoever is waiting to hear how theirs
+/// went.
 const KEPT: usize = 64;
 const MAX_UNFINISHED: usize = 1024;
 

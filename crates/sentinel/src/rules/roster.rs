@@ -1,7 +1,7 @@
 //! Nodes and shards that come and go.
 //!
-//! A node is seated once and removed once, and is then barred for good. So a late or repeated change
-//! finds nothing to do, and no log is ever carried from one shard into another.
+//! A node is seated once and removed once, and is then barred for good. So a late or repeated
+//! change finds nothing to do, and no log is ever carried from one shard into another.
 //!
 //! Removing a replica only marks it. Its master then drops it from the in-sync set, as it would any
 //! other, and the entry that records that also takes it out of the shard.

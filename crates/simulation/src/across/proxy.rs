@@ -142,7 +142,8 @@ impl Proxy {
         Ok(replies.iter().map(|reply| Value::decode(reply).unwrap()).collect())
     }
 
-    /// Passes on a command whose one key comes first, again for as long as it is known not to have run.
+    /// Passes on a command whose one key comes first, again for as long as it is known not to have
+    /// run.
     pub(super) async fn forward(
         &self,
         lane: Lane,

@@ -14,7 +14,8 @@ pub(super) type Note = (History, Custody);
 #[derive(Default)]
 pub(super) struct Disk {
     pub(super) log: Vec<Record>,
-    /// The file as of each write, from the last that is synced on. A write lasts whole or not at all.
+    /// The file as of each write, from the last that is synced on. A write lasts whole or not at
+    /// all.
     states: VecDeque<(usize, Rc<Note>)>,
     /// How many writes there have been.
     pub(super) writes: u64,

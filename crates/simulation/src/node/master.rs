@@ -1,4 +1,5 @@
-//! What a master does. It mirrors `connection`, `handover`, `replication::feed` and `log::followers`.
+//! What a master does. It mirrors `connection`, `handover`, `replication::feed` and
+//! `log::followers`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

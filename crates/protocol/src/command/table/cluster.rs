@@ -24,7 +24,8 @@ group! {
     Nodes("cluster|nodes", Exactly(2), LOADING | STALE, "");
     /// Lists each shard with its slots and nodes.
     Shards("cluster|shards", Exactly(2), LOADING | STALE, "");
-    /// Counts the keys and bytes of each slot in a range that this shard owns. There is no `ORDERBY`.
+    /// Counts the keys and bytes of each slot in a range that this shard owns. There is no
+    /// `ORDERBY`.
     SlotStats("cluster|slot-stats", AtLeast(4), LOADING | STALE, "SLOTSRANGE first last");
     /// Lists each range of slots with the nodes that serve it.
     Slots("cluster|slots", Exactly(2), LOADING | STALE, "");

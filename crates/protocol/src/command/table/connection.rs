@@ -24,7 +24,8 @@ group! {
     ReadWrite("readwrite", Exactly(1), LOADING | STALE | FAST, "");
     /// Returns the connection to the state in which it opened.
     Reset("reset", Exactly(1), NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | ALLOW_BUSY, "");
-    /// Opens a connection of a member or an operator, which proves that it has the cluster's secret.
+    /// Opens a connection of a member or an operator, which proves that it has the cluster's
+    /// secret.
     Member("skerry.member", Exactly(2), NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | NO_MULTI, "token");
     /// Switches to another database. A sharded cluster has only database 0.
     Select("select", Exactly(2), LOADING | STALE | FAST, "index");
