@@ -98,7 +98,7 @@ impl Info {
         self.field("used_cpu_sys", system).field("used_cpu_user", user);
     }
 
-    pub fn into_text(self) -> String {
+    pub(crate) fn into_text(self) -> String {
         self.0
     }
 }

@@ -118,7 +118,7 @@ fn allow_abrupt_end<T: Default>(read: io::Result<T>) -> io::Result<T> {
     }
 }
 
-/// Takes every record that has arrived, so that a pipeline is as large a batch as it is in the clear.
+/// Takes every record that has arrived, so that a pipeline is as large a batch as in the clear.
 #[inline(never)]
 fn poll_records(
     tls: &mut TlsStream<TcpStream>,

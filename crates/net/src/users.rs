@@ -14,7 +14,8 @@ use skerry_protocol::{Catalog, CommandError, Topology};
 use tokio::time::sleep;
 
 use crate::cluster::{Error, Sentinels, TopologyWatch};
-use crate::settings::{SettingValue, as_arguments, replace_file};
+use crate::process::replace_file;
+use crate::settings::{SettingValue, as_arguments};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Members that start together miss each other at first, which is not worth a warning.
@@ -133,7 +134,8 @@ pub async fn follow(
             if std::mem::take(&mut is_starting) {
                 for name in access.overridden() {
                     tracing::warn!(
-                        "the settings of the user {name:?} have no effect: it has been changed since the cluster first had them"
+                        "the settings of the user {name:?} have no effect: it has been changed \
+                         since the cluster first had them"
                     );
                 }
             }

@@ -29,7 +29,7 @@ pub enum Error {
 
 impl Error {
     /// Explains a failed call to the member whose client address is `address`.
-    pub fn of_call(address: &Address, status: &tonic::Status) -> Error {
+    pub(super) fn of_call(address: &Address, status: &tonic::Status) -> Error {
         let causes = || iter::successors(std::error::Error::source(status), |cause| cause.source());
         let failure = causes().find_map(|cause| cause.downcast_ref::<io::Error>());
         let refused = failure.is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);

@@ -8,6 +8,8 @@ use serde::de::{IntoDeserializer, value};
 use serde::{Deserialize, Serialize};
 use skerry_protocol::{Address, Epoch};
 
+use super::wire::{parse, proto};
+
 /// Displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -140,5 +142,37 @@ impl FromStr for EventKind {
 
     fn from_str(name: &str) -> Result<EventKind, value::Error> {
         EventKind::deserialize(name.into_deserializer())
+    }
+}
+
+impl From<Event> for proto::Event {
+    fn from(event: Event) -> Self {
+        Self {
+            number: event.number,
+            unix_ms: event.unix_ms,
+            kind: event.kind.to_string(),
+            address: event.address.map(String::from),
+            shard: event.shard,
+            epoch: event.epoch.map(|epoch| epoch.0),
+            master: event.master.map(String::from),
+            detail: event.detail,
+        }
+    }
+}
+
+impl TryFrom<proto::Event> for Event {
+    type Error = tonic::Status;
+
+    fn try_from(event: proto::Event) -> tonic::Result<Self> {
+        Ok(Self {
+            number: event.number,
+            unix_ms: event.unix_ms,
+            kind: parse(&event.kind)?,
+            address: event.address.as_deref().map(parse).transpose()?,
+            shard: event.shard,
+            epoch: event.epoch.map(Epoch),
+            master: event.master.as_deref().map(parse).transpose()?,
+            detail: event.detail,
+        })
     }
 }

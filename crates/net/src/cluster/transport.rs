@@ -2,9 +2,9 @@
 //!
 //! A connection carries no call until both ends have proved that they have the secret.
 //!
-//! Every call also names the caller's cluster, and every server checks it, so an address that another
-//! cluster has taken over is refused rather than believed. A side that does not know its cluster
-//! yet passes the check: that is how it learns.
+//! Every call also names the caller's cluster, and every server checks it, so an address that
+//! another cluster has taken over is refused rather than believed. A side that does not know its
+//! cluster yet passes the check: that is how it learns.
 
 use std::collections::VecDeque;
 use std::net::TcpListener;

@@ -1,4 +1,6 @@
-//! The generated protobuf types, and conversions between them and ours.
+//! The generated protobuf types, the helpers for converting them, and the topology's conversions.
+//!
+//! Every other message is converted in the module that declares it.
 //!
 //! Decoding checks everything that our types promise, and fails with `INVALID_ARGUMENT`.
 
@@ -6,12 +8,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use skerry_protocol::{Epoch, Member, Node, Offset, Shard, Slot, SlotRange, Topology, Version};
+use skerry_protocol::{Epoch, Member, Node, Shard, Slot, SlotRange, Topology, Version};
 use tonic::{Result, Status};
-
-use super::{
-    Event, Exposure, FailoverRequest, InSyncChange, NodeReport, Registration, ShardPlan, View,
-};
 
 pub mod proto {
     tonic::include_proto!("skerry.v1");
@@ -109,13 +107,15 @@ macro_rules! like_a_catalog {
         impl From<&skerry_protocol::$type> for proto::Catalog {
             fn from(it: &skerry_protocol::$type) -> Self {
                 let copy = |map: &BTreeMap<String, String>| map.clone().into_iter().collect();
-                Self { revision: it.revision, users: copy(&it.users), libraries: copy(&it.libraries) }
+                let (users, libraries) = (copy(&it.users), copy(&it.libraries));
+                Self { revision: it.revision, users, libraries }
             }
         }
 
         impl From<proto::Catalog> for skerry_protocol::$type {
             fn from(proto::Catalog { revision, users, libraries }: proto::Catalog) -> Self {
-                let (users, libraries) = (users.into_iter().collect(), libraries.into_iter().collect());
+                let users = users.into_iter().collect();
+                let libraries = libraries.into_iter().collect();
                 Self { revision, users, libraries }
             }
         }
@@ -183,212 +183,6 @@ impl TryFrom<proto::SlotRange> for SlotRange {
         }
         let slot = |number: u32| Slot::try_from(i64::from(number)).map_err(malformed);
         Ok(Self { first: slot(first)?, last: slot(last)? })
-    }
-}
-
-impl From<&NodeReport> for proto::NodeReport {
-    fn from(report: &NodeReport) -> Self {
-        Self {
-            member: Some((&report.member).into()),
-            epoch: report.epoch.0,
-            log_epoch: report.log_epoch.0,
-            offset: report.offset.0,
-            keys: report.keys,
-            priority: report.priority,
-            is_persistent: report.is_persistent,
-            transfer: report.transfer.map(Into::into),
-        }
-    }
-}
-
-impl TryFrom<proto::NodeReport> for NodeReport {
-    type Error = Status;
-
-    fn try_from(report: proto::NodeReport) -> Result<Self> {
-        Ok(Self {
-            member: required(report.member, "member")?,
-            epoch: Epoch(report.epoch),
-            log_epoch: Epoch(report.log_epoch),
-            offset: Offset(report.offset),
-            keys: report.keys,
-            priority: report.priority,
-            is_persistent: report.is_persistent,
-            transfer: report.transfer.map(TryInto::try_into).transpose()?,
-        })
-    }
-}
-
-impl From<Exposure> for proto::Exposure {
-    fn from(Exposure { address, external }: Exposure) -> Self {
-        Self { address: address.into(), external: external.map(String::from) }
-    }
-}
-
-impl TryFrom<proto::Exposure> for Exposure {
-    type Error = Status;
-
-    fn try_from(proto::Exposure { address, external }: proto::Exposure) -> Result<Self> {
-        Ok(Self {
-            address: parse(&address)?,
-            external: external.as_deref().map(parse).transpose()?,
-        })
-    }
-}
-
-impl From<&Registration> for proto::Registration {
-    fn from(registration: &Registration) -> Self {
-        Self {
-            member: Some((&registration.member).into()),
-            address: registration.address.to_string(),
-            external: registration.external.clone().map(String::from),
-            replaces: registration.replaces.map(String::from),
-            inherits: render_all(&registration.inherits),
-        }
-    }
-}
-
-impl TryFrom<proto::Registration> for Registration {
-    type Error = Status;
-
-    fn try_from(registration: proto::Registration) -> Result<Self> {
-        Ok(Self {
-            member: required(registration.member, "member")?,
-            address: parse(&registration.address)?,
-            external: registration.external.as_deref().map(parse).transpose()?,
-            replaces: registration.replaces.as_deref().map(parse).transpose()?,
-            inherits: parse_all(&registration.inherits)?,
-        })
-    }
-}
-
-impl From<&FailoverRequest> for proto::FailoverRequest {
-    fn from(request: &FailoverRequest) -> Self {
-        Self {
-            shard: request.shard.clone(),
-            epoch: request.epoch.0,
-            successor: request.successor.map(String::from),
-            force: request.force,
-        }
-    }
-}
-
-impl TryFrom<proto::FailoverRequest> for FailoverRequest {
-    type Error = Status;
-
-    fn try_from(request: proto::FailoverRequest) -> Result<Self> {
-        Ok(Self {
-            shard: request.shard,
-            epoch: Epoch(request.epoch),
-            successor: request.successor.as_deref().map(parse).transpose()?,
-            force: request.force,
-        })
-    }
-}
-
-impl From<&InSyncChange> for proto::InSyncChange {
-    fn from(change: &InSyncChange) -> Self {
-        Self {
-            master: Some((&change.master).into()),
-            epoch: change.epoch.0,
-            version: change.version.0,
-            members: encode_all(&change.members),
-        }
-    }
-}
-
-impl TryFrom<proto::InSyncChange> for InSyncChange {
-    type Error = Status;
-
-    fn try_from(change: proto::InSyncChange) -> Result<Self> {
-        Ok(Self {
-            master: required(change.master, "master")?,
-            epoch: Epoch(change.epoch),
-            version: Version(change.version),
-            members: decode_all(change.members)?,
-        })
-    }
-}
-
-impl From<&ShardPlan> for proto::ShardPlan {
-    fn from(plan: &ShardPlan) -> Self {
-        Self {
-            name: plan.name.clone(),
-            slots: encode_all(&plan.slots),
-            master: plan.master.to_string(),
-            replicas: render_all(&plan.replicas),
-        }
-    }
-}
-
-impl TryFrom<proto::ShardPlan> for ShardPlan {
-    type Error = Status;
-
-    fn try_from(plan: proto::ShardPlan) -> Result<Self> {
-        Ok(Self {
-            name: plan.name,
-            slots: decode_all(plan.slots)?,
-            master: parse(&plan.master)?,
-            replicas: parse_all(&plan.replicas)?,
-        })
-    }
-}
-
-impl From<Event> for proto::Event {
-    fn from(event: Event) -> Self {
-        Self {
-            number: event.number,
-            unix_ms: event.unix_ms,
-            kind: event.kind.to_string(),
-            address: event.address.map(String::from),
-            shard: event.shard,
-            epoch: event.epoch.map(|epoch| epoch.0),
-            master: event.master.map(String::from),
-            detail: event.detail,
-        }
-    }
-}
-
-impl TryFrom<proto::Event> for Event {
-    type Error = Status;
-
-    fn try_from(event: proto::Event) -> Result<Self> {
-        Ok(Self {
-            number: event.number,
-            unix_ms: event.unix_ms,
-            kind: parse(&event.kind)?,
-            address: event.address.as_deref().map(parse).transpose()?,
-            shard: event.shard,
-            epoch: event.epoch.map(Epoch),
-            master: event.master.as_deref().map(parse).transpose()?,
-            detail: event.detail,
-        })
-    }
-}
-
-impl From<View> for proto::View {
-    fn from(view: View) -> Self {
-        Self {
-            topology: Some((&view.topology).into()),
-            leader: view.leader,
-            reports: encode_all(view.reports.values()),
-            waiting: view.waiting,
-            events: encode_all(view.events),
-        }
-    }
-}
-
-impl TryFrom<proto::View> for View {
-    type Error = Status;
-
-    fn try_from(view: proto::View) -> Result<Self> {
-        let reports: Vec<NodeReport> = decode_all(view.reports)?;
-        Ok(Self {
-            topology: required(view.topology, "topology")?,
-            leader: view.leader,
-            reports: reports.into_iter().map(|report| (report.member.node, report)).collect(),
-            waiting: view.waiting,
-            events: decode_all(view.events)?,
-        })
     }
 }
 

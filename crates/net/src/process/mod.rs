@@ -5,6 +5,7 @@ mod folder;
 mod hangup;
 mod listener;
 mod logging;
+mod replace;
 mod usage;
 
 pub use beat::beat;
@@ -12,6 +13,7 @@ pub use folder::{DataFolder, read_json, sync_folder, write_json};
 pub use hangup::hang_up;
 pub use listener::{BindAddress, accept, listen, listen_on_both_sides};
 pub use logging::{LogFormat, LogLevel, Logging, report_fatal};
+pub(crate) use replace::replace_file;
 use tokio::signal::unix::{SignalKind, signal};
 pub(crate) use usage::cpu_times;
 pub use usage::resident_bytes;

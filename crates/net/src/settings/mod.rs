@@ -16,7 +16,6 @@ mod value;
 use std::collections::BTreeMap;
 
 pub use dialect::{Absent, Dialect, Directive, Loss};
-pub(crate) use rewrite::replace_file;
 pub use rewrite::rewrite;
 use skerry_protocol::glob;
 pub use source::{Assignment, Origin, Provenance, VARIABLE_PREFIX, load, resolve};

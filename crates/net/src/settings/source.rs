@@ -64,7 +64,8 @@ pub fn resolve<S: Settings>(assignments: &[Assignment]) -> Result<S> {
                 provenance.surprises.push(format!("`{name}` {origin} has no effect: {what}"));
             }
             Loss::Protection(why) => bail!(
-                "cannot honour `{name}` {origin}: {why}\nRemove it to start without what it asks for."
+                "cannot honour `{name}` {origin}: {why}\n\
+                 Remove it to start without what it asks for."
             ),
         }
     }

@@ -46,10 +46,6 @@ pub struct Arrival {
 }
 
 impl Door {
-    pub fn has_tls(&self) -> bool {
-        self.tls.is_some()
-    }
-
     /// The same, for a port that is in the clear.
     #[must_use]
     pub fn without_tls(&self) -> Door {
@@ -57,14 +53,14 @@ impl Door {
     }
 
     /// Does only the TLS handshake, if there is to be one.
-    pub async fn secure(&self, socket: TcpStream) -> io::Result<Stream> {
+    pub(crate) async fn secure(&self, socket: TcpStream) -> io::Result<Stream> {
         let Some(tls) = &self.tls else { return Ok(Stream::Plain(socket)) };
         let stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(socket))).await??;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
 
     /// For a RESP port. While `is_protected`, only members may come from other machines.
-    pub async fn admit(
+    pub(super) async fn admit(
         &self,
         socket: TcpStream,
         peer: SocketAddr,
@@ -75,7 +71,7 @@ impl Door {
     }
 
     /// For a gRPC port. Anyone else is handed to `http`, which has guards of its own.
-    pub async fn admit_member(
+    pub(crate) async fn admit_member(
         &self,
         socket: TcpStream,
         peer: SocketAddr,

@@ -15,7 +15,7 @@ mod tls;
 
 pub use dialer::Dialer;
 pub use door::{Arrival, Door};
-pub use proof::is_wrong_secret;
+pub(crate) use proof::is_wrong_secret;
 pub use seats::{Seat, Seats, Visitor};
 pub use secret::Secret;
 pub use settings::TrustSettings;

@@ -114,7 +114,7 @@ fn mismatch() -> io::Error {
 }
 
 /// Whether a dial has failed because the two ends have different secrets.
-pub fn is_wrong_secret(error: &io::Error) -> bool {
+pub(crate) fn is_wrong_secret(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<Mismatch>())
 }
 

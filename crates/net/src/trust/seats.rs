@@ -1,8 +1,9 @@
 //! `maxclients`: how many clients a server takes, whichever of its ports they come to.
 //!
-//! A connection has a seat from the moment that it is accepted, so those that say nothing are bounded
-//! too. One that finds none waits on the *doorstep*, where a member can still prove itself. Members
-//! need no seat, and clients cannot take the last descriptors, so no crowd cuts a server off.
+//! A connection has a seat from the moment that it is accepted, so those that say nothing are
+//! bounded too. One that finds none waits on the *doorstep*, where a member can still prove itself.
+//! Members need no seat, and clients cannot take the last descriptors, so no crowd cuts a server
+//! off.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

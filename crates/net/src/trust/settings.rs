@@ -25,8 +25,8 @@ macro_rules! server_settings {
                 cluster_secret_file: Option<std::path::PathBuf> = "", fixed;
                 /// The secret itself, from a file of settings or a variable, and never from a flag.
                 cluster_secret: Option<$crate::trust::Secret> = "", fixed + Secret;
-                /// The port for TLS, or 0 for none. On a cluster member it takes the place of `port`,
-                /// and turns TLS on for every port and link.
+                /// The port for TLS, or 0 for none. On a cluster member it takes the place of
+                /// `port`, and turns TLS on for every port and link.
                 tls_port: u16 = "0", fixed;
                 /// This server's certificate, followed by any intermediate ones, in PEM format.
                 tls_cert_file: Option<std::path::PathBuf> = "", fixed;
@@ -58,8 +58,8 @@ macro_rules! server_settings {
 
         impl $name {
             pub fn logging(&self, role: &'static str) -> $crate::process::Logging {
-                let (level, format, port) = (self.loglevel, self.log_format, self.trust().member_port());
-                $crate::process::Logging { level, format, role, port }
+                let (level, format) = (self.loglevel, self.log_format);
+                $crate::process::Logging { level, format, role, port: self.trust().member_port() }
             }
 
             /// `host` is the one that it announces.

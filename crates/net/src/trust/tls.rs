@@ -40,7 +40,7 @@ crate::choice! {
 /// The files of a certificate chain and of its key.
 pub(super) type Identity<'a> = [&'a Path; 2];
 
-/// The dialling end of TLS. It checks that the server's certificate is for the host that was dialled.
+/// The dialling end of TLS. It checks that the server's certificate is for the dialled host.
 #[derive(Clone)]
 pub struct ClientTls(TlsConnector);
 
