@@ -12,6 +12,7 @@ mod hotkeys;
 mod info;
 mod init;
 mod lifeline;
+mod link;
 mod migrate;
 mod nodes;
 mod operator;
@@ -19,6 +20,7 @@ mod progress;
 #[cfg(test)]
 mod reference;
 mod sentinels;
+mod slot_map;
 mod status;
 mod up;
 

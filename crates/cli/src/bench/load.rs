@@ -49,8 +49,9 @@ impl Load {
             let mut session = target.open(server)?;
             // A server with too many clients accepts the connection, and refuses its first command.
             session.require(if resp3 { &["HELLO", "3"] } else { &["PING"] })?;
-            session.stream.socket().set_nonblocking(true)?;
-            let connection = Connection::new(session.stream, server.clone(), master);
+            let stream = session.into_stream();
+            stream.socket().set_nonblocking(true)?;
+            let connection = Connection::new(stream, server.clone(), master);
             workers[index * threads / connections].adopt(connection)?;
         }
         Ok(Load { workers })

@@ -1,30 +1,36 @@
-//! One command at a time over a blocking socket, for all that happens outside the timed loop.
+//! All that is said to a server outside the timed loop.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use skerry_net::stream::BlockingStream;
 use skerry_protocol::Address;
-use skerry_protocol::resp::{ReplyScanner, Value, encode_request};
+use skerry_protocol::resp::Value;
 
 use crate::connection::Pass;
 use crate::info::Info;
+use crate::link::Link;
 
 /// Far above the largest `CLUSTER SLOTS`.
 const MAX_REPLY: usize = 64 << 20;
 
 pub(super) struct Session {
-    pub(super) stream: BlockingStream,
+    link: Link,
     server: Address,
     timeout: Duration,
 }
 
 impl Session {
     pub(super) fn open(pass: &Pass, server: &Address, timeout: Duration) -> Result<Session> {
-        let stream = pass.open_blocking(server, timeout);
-        let stream = stream.with_context(|| format!("cannot connect to {server}"))?;
-        Ok(Session { stream, server: server.clone(), timeout })
+        let link = Link::open(pass, server, timeout);
+        let link = link.with_context(|| format!("cannot connect to {server}"))?;
+        Ok(Session { link: link.with_max_reply(MAX_REPLY), server: server.clone(), timeout })
+    }
+
+    /// The timed loop has a buffer of its own.
+    pub(super) fn into_stream(self) -> BlockingStream {
+        self.link.stream.into_inner()
     }
 
     /// Runs a command that has to succeed.
@@ -50,30 +56,16 @@ impl Session {
     /// `None` if the server closes the connection.
     fn call(&mut self, command: &[&str]) -> Result<Option<Value>> {
         let (server, name) = (self.server.clone(), command.join(" "));
-        self.exchange(command).or_else(|error| match error.downcast_ref().map(io::Error::kind) {
-            Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Ok(None),
+        let sent = self.link.send(command);
+        let reply = sent.and_then(|()| Ok(Some(Value::decode(self.link.receive_bytes()?)?)));
+        reply.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+            Some(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+                Ok(None)
+            }
             Some(ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 bail!("{server} did not answer {name} within {:?}", self.timeout)
             }
             _ => Err(error.context(format!("{name} to {server} failed"))),
         })
-    }
-
-    fn exchange(&mut self, command: &[&str]) -> Result<Option<Value>> {
-        let mut request = Vec::new();
-        encode_request(&mut request, command);
-        self.stream.send(&request)?;
-
-        let (mut reply, mut scanner, mut chunk) = (Vec::new(), ReplyScanner::default(), [0; 4096]);
-        while scanner.scan(&reply)?.is_none() {
-            ensure!(reply.len() < MAX_REPLY, "the reply is longer than {MAX_REPLY} bytes");
-            match self.stream.read(&mut chunk) {
-                Ok(0) => return Ok(None),
-                Ok(len) => reply.extend_from_slice(&chunk[..len]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(Some(Value::decode(&reply)?))
     }
 }

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use skerry_protocol::resp::Value;
-use skerry_protocol::{Address, Slot, SlotRange};
+use skerry_protocol::{Address, Slot};
 
 use super::session::Session;
 use crate::connection::Pass;
+use crate::slot_map;
 
 const REPLICA_POLL: Duration = Duration::from_millis(10);
 
@@ -74,7 +75,7 @@ impl Target {
     }
 
     fn add_cluster(&mut self, seed: &Address, slots: &Value) -> Result<()> {
-        let ranges = slot_ranges(seed, slots)
+        let ranges = slot_map::read(slots, seed)
             .with_context(|| format!("cannot understand the reply of {seed} to CLUSTER SLOTS"))?;
         let mut owners = vec![None; Slot::COUNT];
         let mut indexes = HashMap::new();
@@ -105,21 +106,6 @@ impl Target {
         self.masters.push(Master { address: address.clone(), replicas });
         Ok(())
     }
-}
-
-/// Each range in a reply to `CLUSTER SLOTS`, with its master.
-fn slot_ranges(seed: &Address, reply: &Value) -> Option<Vec<(SlotRange, Address)>> {
-    let slot = |value: &Value| Slot::try_from(value.as_integer()?).ok();
-    let ranges = reply.as_array()?.iter().map(|entry| {
-        let [first, last, master, ..] = entry.as_array()? else { return None };
-        let [host, port, ..] = master.as_array()? else { return None };
-        // A node that does not know its own host means the one at which it was reached.
-        let host = host.as_str().filter(|host| !host.is_empty()).unwrap_or(&seed.host);
-        let master = Address::new(host, port.as_integer()?.try_into().ok()?);
-        let range = SlotRange { first: slot(first)?, last: slot(last)? };
-        (range.first <= range.last).then_some((range, master))
-    });
-    ranges.collect()
 }
 
 /// Reads a line such as `ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.

@@ -17,11 +17,11 @@ use serde::Serialize;
 use skerry_net::process::sync_folder;
 
 use super::cut::{Cutter, Source};
-use super::link::{Unsettled, may_pass};
 use super::manifest::{self, Manifest, Part};
+use super::retries::{Retries, Unsettled, may_pass};
 use super::snapshot::{Hashed, Metered, Transfer, for_each_key};
 use super::target::Cluster;
-use super::{Interrupts, Retries, all_at_once, seconds_since, with_progress};
+use super::{Interrupts, all_at_once, seconds_since, with_progress};
 use crate::operator::OperatorArgs;
 
 #[derive(clap::Args)]

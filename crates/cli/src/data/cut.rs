@@ -13,8 +13,9 @@ use skerry_engine::across::{Claim, Envelope, LEASE, Mode, Order, Patience, Respo
 use skerry_protocol::Version;
 use skerry_protocol::resp::Protocol;
 
-use super::link::{Link, Refusal, Unsettled};
+use super::retries::Unsettled;
 use super::target::{Cluster, Master};
+use crate::link::{Link, Refusal};
 
 /// How long the first attempt may hold writes back. Each that fails doubles it, up to the longest,
 /// which is short enough that a lock needs no renewing.
@@ -74,7 +75,7 @@ impl Cutter<'_> {
 /// Returns a link on which the master needs only a cue to begin. Naming the slots leaves out the
 /// keys of any that are on their way in or out.
 fn take_turn(master: &Master) -> Result<Link> {
-    let (mut link, slots) = (Link::open(&master.address)?, master.slots.to_string());
+    let (mut link, slots) = (master.connect()?, master.slots.to_string());
     link.call(&["REPLCONF", "capa", "eof", "rdb-only", "1"])?;
     link.call(&["REPLCONF", "skerry-slots", &slots, "skerry-cue", "1"])?;
     link.send(&["SYNC"])?;
@@ -117,7 +118,7 @@ impl Lock<'_> {
         let request = Order::Lock { claim, patience: Patience::Wait, needs: &[], limit: 0 };
         let release = Order::Commit { work: &[], version: Version(0), participants: Vec::new() };
         let [request, release] = [request, release].map(|order| order.request(envelope));
-        Ok(Lock { master, link: Link::open(&master.address)?, request, release })
+        Ok(Lock { master, link: master.connect()?, request, release })
     }
 
     fn acquire(&mut self, deadline: Instant) -> Result<()> {

@@ -1,13 +1,12 @@
 //! The list of a backup's files. It is written last, so a folder that has one holds a whole backup.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use skerry_net::process::sync_folder;
+use skerry_net::process::{sync_folder, write_json};
 use skerry_protocol::{Slot, SlotSet};
 
 pub(super) const NAME: &str = "manifest.json";
@@ -40,14 +39,9 @@ struct Sealed<M> {
 impl Manifest {
     pub(super) fn write(&self, folder: &Path) -> Result<()> {
         let sealed = Sealed { version: VERSION, backup: self, sha256: self.checksum()? };
-        let draft = folder.join(NAME).with_extension("tmp");
-        let mut file = File::create(&draft)?;
-        file.write_all((serde_json::to_string_pretty(&sealed)? + "\n").as_bytes())?;
-        file.sync_all()?;
         // The files' names must be on disk before the one that vouches for them.
         sync_folder(folder)?;
-        fs::rename(draft, folder.join(NAME))?;
-        Ok(sync_folder(folder)?)
+        write_json(&folder.join(NAME), &sealed)
     }
 
     pub(super) fn read(folder: &Path) -> Result<Manifest> {

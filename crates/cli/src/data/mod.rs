@@ -7,9 +7,9 @@ pub(crate) mod backup;
 mod census;
 mod cut;
 pub(crate) mod import;
-mod link;
 mod manifest;
 pub(crate) mod restore;
+mod retries;
 mod snapshot;
 mod target;
 mod writer;
@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use skerry_store::Time;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
@@ -104,27 +104,6 @@ fn all_at_once<I: Send, T: Send>(
         let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
         threads.into_iter().map(|it| it.join().expect("a panic aborts")).collect()
     })
-}
-
-/// Paces the attempts at something that may work later, and ends them after [`PATIENCE`].
-#[derive(Default)]
-struct Retries {
-    since: Option<Instant>,
-    has_told: bool,
-}
-
-impl Retries {
-    fn wait(&mut self, setback: anyhow::Error) -> Result<()> {
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        if waited > PATIENCE {
-            return Err(setback).context(format!("gave up after {} seconds", PATIENCE.as_secs()));
-        }
-        if waited > Duration::from_secs(2) && !std::mem::replace(&mut self.has_told, true) {
-            eprintln!("still trying: {setback:#}");
-        }
-        thread::sleep((waited / 2).clamp(TICK / 10, TICK * 5));
-        Ok(())
-    }
 }
 
 fn now() -> Time {

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use skerry_rdb::{Cause, Entry, Extras, LoadError};
 use skerry_store::{Body, Content, Packing};
 
-use super::link::{Link, closed};
 use super::now;
+use crate::link::{Link, closed};
 
 /// The snapshot that a master is sending, and nothing after it.
 pub(super) struct Transfer<'a> {

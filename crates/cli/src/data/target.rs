@@ -10,8 +10,10 @@ use skerry_protocol::resp::Value;
 use skerry_protocol::{Address, Member, Shard, SlotSet, excerpt};
 use tokio::runtime::Handle;
 
-use super::link::{Link, may_pass};
-use super::{Retries, on_thread};
+use super::retries::{Retries, may_pass};
+use super::{PATIENCE, on_thread};
+use crate::credentials::as_member;
+use crate::link::Link;
 use crate::operator::OperatorArgs;
 
 /// Its methods block, and are not for the runtime's thread.
@@ -89,7 +91,7 @@ impl Cluster {
         loop {
             let masters = self.masters()?;
             let outcomes = masters.iter().map(|master| {
-                let outcome = Link::open(&master.address).and_then(|mut it| work(master, &mut it));
+                let outcome = master.connect().and_then(|mut it| work(master, &mut it));
                 outcome.with_context(|| master.to_string())
             });
             match outcomes.collect() {
@@ -179,6 +181,12 @@ impl Cluster {
             );
         }
         Ok(after.keys())
+    }
+}
+
+impl Master {
+    pub(super) fn connect(&self) -> Result<Link> {
+        Link::open(as_member(), &self.address, PATIENCE)
     }
 }
 

@@ -16,9 +16,9 @@ use skerry_protocol::resp::{ReplyScanner, encode_request};
 use skerry_protocol::{Member, Slot, excerpt};
 use skerry_store::{Body, Kind, Time};
 
-use super::Retries;
-use super::link::{Link, Refusal, may_pass};
+use super::retries::{Retries, may_pass};
 use super::target::{Cluster, Master};
+use crate::link::{Link, Refusal};
 
 const WAVE_BYTES_PER_SHARD: usize = 256 * 1024;
 
@@ -155,9 +155,9 @@ impl Writer {
     }
 
     fn link(&mut self, owner: usize) -> Result<&mut Link> {
-        let Master { member, address, .. } = &self.masters[owner];
+        let master @ Master { member, .. } = &self.masters[owner];
         if !self.links.contains_key(member) {
-            let mut link = Link::open(address)?;
+            let mut link = master.connect()?;
             // What an abandoned connection has yet to run must not run among its repeats.
             if let Some(old) = self.clients.get(member) {
                 link.call(&["CLIENT", "KILL", "ID", &old.to_string()])?;

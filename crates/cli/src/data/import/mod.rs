@@ -2,6 +2,7 @@
 
 mod change;
 mod follow;
+mod mirror;
 mod source;
 
 use std::io::{self, IsTerminal};
@@ -110,7 +111,8 @@ pub(crate) async fn run(args: ImportArgs) -> Result<()> {
         anyhow::Ok(Report { keys, changes, seconds, source_was_changing })
     };
     let report = finished.await.context(
-        "the import has stopped, and the cluster is not a whole copy (to start again, add --replace)",
+        "the import has stopped, and the cluster is not a whole copy \
+         (to start again, add --replace)",
     )?;
     args.operator.print(&report, |Report { keys, changes, seconds, source_was_changing }| {
         let [keys, changes] = [*keys, *changes].map(HumanCount);

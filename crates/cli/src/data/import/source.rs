@@ -7,11 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use skerry_net::trust::Dialer;
 use skerry_protocol::resp::Value;
-use skerry_protocol::{Address, Slot, SlotRange, SlotSet};
+use skerry_protocol::{Address, SlotRange, SlotSet};
 
 use crate::connection::Pass;
 use crate::credentials::client_tls;
-use crate::data::link::Link;
+use crate::data::PATIENCE;
+use crate::link::Link;
+use crate::slot_map;
 
 const DEFAULT_PORT: u16 = 6379;
 
@@ -46,8 +48,8 @@ pub(super) struct Origin {
 impl Source {
     pub(super) fn parse(url: &str, password: Option<&str>, tls: &SourceTlsArgs) -> Result<Source> {
         const FORM: &str = "the source must be given as redis[s]://[user:password@]host[:port]";
-        let SourceTlsArgs { source_ca_cert_file: ca, source_cert_file: cert, source_key_file: key } =
-            tls;
+        let (ca, cert, key) =
+            (&tls.source_ca_cert_file, &tls.source_cert_file, &tls.source_key_file);
         let (tls, rest) = match url.split_once("://") {
             Some(("rediss", rest)) => (Some(client_tls(ca, cert, key)?), rest),
             Some(("redis", rest)) if ca.is_none() && cert.is_none() => (None, rest),
@@ -73,7 +75,7 @@ impl Source {
     }
 
     pub(super) fn open(&self, address: &Address) -> Result<Link> {
-        Link::open_with(&self.pass, address).with_context(|| format!("cannot reach {address}"))
+        Link::open(&self.pass, address, PATIENCE).with_context(|| format!("cannot reach {address}"))
     }
 
     /// The masters, as the node at `address` knows them.
@@ -84,8 +86,8 @@ impl Source {
             return Ok(vec![Origin { address: address.clone(), slots: SlotSet::all() }]);
         }
         let mut masters = BTreeMap::<Address, Vec<SlotRange>>::new();
-        for range in link.call(&["CLUSTER", "SLOTS"])?.as_array().unwrap_or_default() {
-            let (master, range) = read_range(range, address).context("its slots are malformed")?;
+        let ranges = slot_map::read(&link.call(&["CLUSTER", "SLOTS"])?, address);
+        for (range, master) in ranges.context("its slots are malformed")? {
             masters.entry(master).or_default().push(range);
         }
         ensure!(!masters.is_empty(), "{address} is in a cluster that serves no slots");
@@ -93,15 +95,6 @@ impl Source {
             |(address, ranges): (_, Vec<_>)| Origin { address, slots: SlotSet::new(&ranges) };
         Ok(masters.into_iter().map(origin).collect())
     }
-}
-
-fn read_range(range: &Value, asked: &Address) -> Option<(Address, SlotRange)> {
-    let [first, last, master, ..] = range.as_array()? else { return None };
-    let [host, port, ..] = master.as_array()? else { return None };
-    let number = |value: &Value| u16::try_from(value.as_integer()?).ok();
-    let host = host.as_str().filter(|host| !host.is_empty()).unwrap_or(&asked.host);
-    let (first, last) = (Slot::wrapping(number(first)?), Slot::wrapping(number(last)?));
-    Some((Address::new(host, number(port)?), SlotRange { first, last }))
 }
 
 /// Where a master's replication stream ends.
