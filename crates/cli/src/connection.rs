@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use skerry_net::stream::{BlockingStream, Stream, exchange};
 use skerry_net::trust::Dialer;
 use skerry_protocol::Address;
@@ -55,6 +55,12 @@ impl Connection {
     /// Connects to a member of the cluster, as its operator.
     pub(crate) async fn open(server: &Address) -> Result<Connection> {
         as_member().open(server).await
+    }
+
+    /// The same, with a time limit and an error that names the server.
+    pub(crate) async fn open_within(server: &Address, patience: Duration) -> Result<Connection> {
+        let open = async { timeout(patience, Connection::open(server)).await? };
+        open.await.with_context(|| format!("cannot reach {server}"))
     }
 
     /// After a call that has failed or been abandoned, the connection is of no more use.

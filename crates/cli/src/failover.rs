@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
-use skerry_net::cluster::FailoverRequest;
-use skerry_protocol::{Address, Epoch};
+use skerry_net::cluster::{FailoverRequest, Sentinels, Status};
+use skerry_protocol::{Address, Epoch, Shard, Topology};
 use tokio::time::{sleep, timeout};
 
 use crate::operator::{self, OperatorArgs};
@@ -64,16 +64,7 @@ pub(crate) async fn run(args: FailoverArgs) -> Result<()> {
     if successor.is_some_and(|wanted| wanted != shard.master.node) {
         bail!("another failover came first, and made {master} the master");
     }
-    let serves = async {
-        while !sentinels.status().await.is_ok_and(|it| {
-            it.reports.get(&shard.master.node).is_some_and(|report| report.epoch >= shard.epoch)
-        }) {
-            sleep(POLL_INTERVAL).await;
-        }
-    };
-    timeout(SERVING_TIMEOUT, serves)
-        .await
-        .with_context(|| format!("{master} was promoted, but has not taken over"))?;
+    until_taken_over(&sentinels, &topology, shard, SERVING_TIMEOUT).await?;
     args.operator.print(
         &Report { shard: name.clone(), old_master, master, epoch: shard.epoch },
         |it| {
@@ -83,4 +74,23 @@ pub(crate) async fn run(args: FailoverArgs) -> Result<()> {
             )
         },
     )
+}
+
+/// Waits until the master that has just been given `shard` reports that it acts on it.
+pub(crate) async fn until_taken_over(
+    sentinels: &Sentinels,
+    topology: &Topology,
+    shard: &Shard,
+    patience: Duration,
+) -> Result<()> {
+    let master = &shard.master.node;
+    let leads = |it: Status| it.reports.get(master).is_some_and(|it| it.epoch >= shard.epoch);
+    let poll = async {
+        while !sentinels.status().await.is_ok_and(leads) {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    let address = &topology.nodes[master].address;
+    let led = timeout(patience, poll).await;
+    led.with_context(|| format!("{address} was promoted, but has not taken over"))
 }

@@ -105,3 +105,7 @@ pub(crate) fn require_quorum(status: &Status) -> Result<()> {
     ensure!(up > all / 2, "only {up} of the {all} sentinels answer, and a change needs a majority");
     Ok(())
 }
+
+pub(crate) fn list<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> String {
+    Vec::from_iter(addresses.into_iter().map(Address::to_string)).join(", ")
+}

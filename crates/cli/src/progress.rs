@@ -1,4 +1,4 @@
-//! Shows how long work is going: as a bar on a terminal, and as a line now and then elsewhere.
+//! Shows the progress of long work: as a bar on a terminal, and as a line now and then elsewhere.
 
 use std::time::{Duration, Instant};
 

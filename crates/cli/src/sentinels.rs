@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use skerry_protocol::{Address, Topology};
 
-use crate::operator::OperatorArgs;
+use crate::operator::{OperatorArgs, list};
 
 #[derive(clap::Args)]
 pub(crate) struct SentinelArgs {
@@ -41,8 +41,4 @@ fn report(operator: &OperatorArgs, Topology { sentinels, .. }: Topology) -> Resu
     operator.print(&Report { sentinels, tolerated_failures }, |it| {
         format!("the sentinels are {}; {} may fail", list(&it.sentinels), it.tolerated_failures)
     })
-}
-
-fn list(addresses: &[Address]) -> String {
-    addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
 }

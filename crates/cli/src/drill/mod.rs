@@ -179,7 +179,8 @@ impl Drill {
         let mut interruptions = self.interruptions.subscribe();
         tokio::select! {
             outcome = timeout(self.patience, step) => {
-                outcome.ok().with_context(|| format!("waited {:?} in vain until {what}", self.patience))
+                let patience = self.patience;
+                outcome.ok().with_context(|| format!("waited {patience:?} in vain until {what}"))
             }
             _ = interruptions.changed() => bail!("interrupted while waiting until {what}"),
         }

@@ -14,6 +14,7 @@ use super::report::{Round, Times};
 use super::victim::Victim;
 use super::{Drill, say};
 use crate::health::Health;
+use crate::operator;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -28,10 +29,7 @@ impl Plan {
     /// Fails if a healthy cluster could not be expected to survive the round. It changes nothing.
     pub(super) async fn make(drill: &Drill, status: &Status) -> Result<Plan> {
         let (topology, name) = (&status.topology, &drill.shard);
-        let Some(shard) = topology.shard(name) else {
-            let names: Vec<_> = topology.shards.iter().map(|shard| shard.name.as_str()).collect();
-            bail!("there is no shard named {name:?}, only {}", names.join(", "));
-        };
+        let shard = operator::shard(topology, name)?;
         ensure!(shard.slot_count() > 0, "{name} has no slots to write to");
         let mut heirs = shard.in_sync_replicas().filter_map(|it| status.reports.get(&it.node));
         ensure!(
@@ -127,9 +125,7 @@ impl Plan {
 
 pub(super) async fn healthy(drill: &Drill) -> Result<Status> {
     let status = drill.sentinels.status().await?;
-    let verdict = Health::examine(&status).await.verdict;
-    let obstacles = [verdict.problems, verdict.warnings].concat();
-    ensure!(obstacles.is_empty(), "{}", obstacles.join("; "));
+    Health::examine(&status).await.verdict.require_no_complaints()?;
     Ok(status)
 }
 

@@ -75,8 +75,7 @@ struct Holder<'a> {
 
 impl<'a> Holder<'a> {
     async fn prepare(address: &'a Address, name: &'a str) -> Result<Holder<'a>> {
-        let connection = timeout(PATIENCE, Connection::open(address)).await?;
-        let connection = connection.with_context(|| format!("cannot reach {address}"))?;
+        let connection = Connection::open_within(address, PATIENCE).await?;
         let mut holder = Holder { address, name, connection };
         holder.ask("PREPARE").await.map(|_| holder)
     }

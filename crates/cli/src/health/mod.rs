@@ -12,6 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use serde::Serialize;
 use skerry_net::cluster::{Event, SentinelStatus, Status, Transfer};
@@ -196,6 +197,13 @@ impl Verdict {
         self.healthy = false;
         self.remedies.insert(problem.clone(), remedy);
         self.problems.push(problem);
+    }
+
+    /// Fails with all the problems and warnings, if there are any.
+    pub(crate) fn require_no_complaints(&self) -> Result<()> {
+        let complaints = [&self.problems[..], &self.warnings].concat();
+        ensure!(complaints.is_empty(), "{}", complaints.join("; "));
+        Ok(())
     }
 
     fn warn(&mut self, warning: String, remedy: String) {

@@ -143,8 +143,7 @@ struct Node<'a> {
 
 impl<'a> Node<'a> {
     async fn open(shard: &'a Shard, address: &'a Address) -> Result<Node<'a>> {
-        let open = async { timeout(PATIENCE, Connection::open(address)).await? };
-        let connection = open.await.with_context(|| format!("cannot reach {address}"))?;
+        let connection = Connection::open_within(address, PATIENCE).await?;
         Ok(Node { shard, address, connection })
     }
 

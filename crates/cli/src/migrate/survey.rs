@@ -67,9 +67,7 @@ impl Survey {
 async fn open(topology: &Topology, shard: &Shard) -> Result<Connection> {
     let master = &topology.nodes[&shard.master.node].address;
     ensure!(topology.is_up(shard.master), "its master, {master}, is down");
-    timeout(PATIENCE, Connection::open(master))
-        .await?
-        .with_context(|| format!("cannot reach {master}"))
+    Connection::open_within(master, PATIENCE).await
 }
 
 async fn measure(
@@ -102,10 +100,45 @@ async fn measure(
 async fn room(topology: &Topology, shard: &Shard) -> Result<u64> {
     let info =
         timeout(PATIENCE, open(topology, shard).await?.require(&["INFO", "memory"])).await??;
-    let info = Info::read(&info);
+    reported_room(&Info::read(&info))
+}
+
+/// A missing figure would count as zero, and so make room where there may be none.
+fn reported_room(info: &Info) -> Result<u64> {
     for name in ["used_memory", "mem_not_counted_for_evict", "maxmemory"] {
         let figure = info.get(name).and_then(|it| it.parse::<u64>().ok());
         figure.with_context(|| format!("it reports no {name}"))?;
     }
     Ok(info.room())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIGURES: [&str; 3] =
+        ["used_memory:700", "mem_not_counted_for_evict:100", "maxmemory:1000"];
+
+    fn room_with(lines: &[&str]) -> Result<u64> {
+        reported_room(&Info::read(&Value::Bulk(lines.join("\r\n").into_bytes())))
+    }
+
+    #[test]
+    fn the_room_is_what_the_counted_memory_leaves_of_any_limit() {
+        assert_eq!(room_with(&FIGURES).unwrap(), 400);
+        assert_eq!(room_with(&[FIGURES[0], FIGURES[1], "maxmemory:0"]).unwrap(), u64::MAX);
+    }
+
+    #[test]
+    fn a_figure_that_is_omitted_or_garbled_is_not_taken_for_zero() {
+        for (index, figure) in FIGURES.iter().enumerate() {
+            let (name, _) = figure.split_once(':').unwrap();
+            for stand_in in ["", &format!("{name}:much")] {
+                let mut lines = FIGURES;
+                lines[index] = stand_in;
+                let error = room_with(&lines).unwrap_err();
+                assert_eq!(error.to_string(), format!("it reports no {name}"));
+            }
+        }
+    }
 }

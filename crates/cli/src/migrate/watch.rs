@@ -29,7 +29,8 @@ pub(super) async fn until_done(sentinels: &Sentinels, reports: &mut [Report]) ->
                 let slots: Vec<_> = under_way.map(|it| it.planned.slots.to_string()).collect();
                 bail!(
                     "interrupted, but slots {} are still being moved\n\
-                     Follow that with `skerry migrate status`, or stop it with `skerry migrate cancel`.",
+                     Follow that with `skerry migrate status`, \
+                     or stop it with `skerry migrate cancel`.",
                     slots.join(", ")
                 );
             }
@@ -42,8 +43,12 @@ pub(super) async fn until_done(sentinels: &Sentinels, reports: &mut [Report]) ->
                 }
             }
             status = status => match status {
-                Ok(status) => progress.show("moving", reports.iter().map(|it| keys_sent(it, &status)).sum()),
-                Err(error) if told.insert(error.to_string()) => progress.note(&format!("waiting: {error}")),
+                Ok(status) => {
+                    progress.show("moving", reports.iter().map(|it| keys_sent(it, &status)).sum());
+                }
+                Err(error) if told.insert(error.to_string()) => {
+                    progress.note(&format!("waiting: {error}"));
+                }
                 Err(_) => {}
             },
         }

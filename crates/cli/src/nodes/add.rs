@@ -8,9 +8,9 @@ use skerry_net::cluster::{RosterChange, Sentinels, Status};
 use skerry_protocol::{Address, Epoch, Member, Shard, Topology};
 use tokio::time::timeout;
 
-use super::{list, status_when, unless_interrupted};
+use super::{status_when, unless_interrupted};
 use crate::health::probe;
-use crate::operator::{self, OperatorArgs, node_at};
+use crate::operator::{self, OperatorArgs, list, node_at};
 use crate::progress::{Progress, Unit};
 
 /// For a node that has only just been started.

@@ -12,7 +12,6 @@ use anyhow::{Result, bail};
 pub(crate) use remove::{RemoveArgs, remove};
 use skerry_net::cluster::{Sentinels, Status};
 use skerry_net::process::stop_requested;
-use skerry_protocol::Address;
 use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -37,8 +36,4 @@ async fn unless_interrupted<T>(
         outcome = work => outcome,
         () = stop_requested() => bail!("interrupted: {aftermath}"),
     }
-}
-
-fn list<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> String {
-    Vec::from_iter(addresses.into_iter().map(Address::to_string)).join(", ")
 }

@@ -8,9 +8,10 @@ use skerry_net::cluster::{FailoverRequest, RosterChange, Sentinels, Status};
 use skerry_protocol::{Address, NodeId, Shard, SlotSet};
 use tokio::time::timeout;
 
-use super::{list, status_when, unless_interrupted};
+use super::{status_when, unless_interrupted};
+use crate::failover::until_taken_over;
 use crate::migrate::{self, Manner, Measure, Survey};
-use crate::operator::{self, OperatorArgs, node_at};
+use crate::operator::{self, OperatorArgs, list, node_at};
 
 /// For a master to act on a change.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -108,12 +109,9 @@ impl Removal<'_> {
         let (name, epoch) = (shard.name.clone(), shard.epoch);
         let request = FailoverRequest { shard: name, epoch, successor: None, force: false };
         let topology = self.sentinels.fail_over(request).await?;
-        let master = operator::shard(&topology, &shard.name)?.master.node;
-        let address = topology.nodes[&master].address.clone();
-        let leads = |it: &Status| it.reports.get(&master).is_some_and(|it| it.epoch > epoch);
-        let led = timeout(PATIENCE, status_when(self.sentinels, leads)).await;
-        led.with_context(|| format!("{address} was promoted, but has not taken over"))?;
-        Ok(address)
+        let shard = operator::shard(&topology, &shard.name)?;
+        until_taken_over(self.sentinels, &topology, shard, PATIENCE).await?;
+        Ok(topology.nodes[&shard.master.node].address.clone())
     }
 
     async fn of_shard(&self, shard: &Shard) -> Result<Report> {

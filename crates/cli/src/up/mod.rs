@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, future};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use launch::{DECIDED_BY_UP, Launch, ScriptArgs};
 use layout::{Layout, LayoutArgs, Role, Seat};
 use skerry_net::cluster::Sentinels;
@@ -162,9 +162,7 @@ impl LocalCluster {
             sentinels.init(self.layout.shape().plan(init::spares(&status))?).await?;
         }
         let health = Health::examine(&status).await;
-        let obstacles = [&health.verdict.problems[..], &health.verdict.warnings].concat();
-        ensure!(obstacles.is_empty(), "{}", obstacles.join("; "));
-
+        health.verdict.require_no_complaints()?;
         let proxy = self.launch.address(&self.layout.proxy());
         for shard in &status.topology.shards {
             probe::read(&proxy, shard).await.context("the proxy")?;
