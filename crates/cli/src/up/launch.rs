@@ -17,8 +17,10 @@ use skerry_sentinel::{Script, SentinelSettings};
 use super::layout::{Layout, Role, Seat};
 use crate::credentials::{DEFAULT_FOLDER, SECRET_FILE};
 
-/// Settings of a node that follow from the layout, or from being run by `up`.
-pub(super) const DECIDED_BY_UP: [&str; 9] = [
+/// Settings that follow from the layout, or from being run by `up`.
+pub(super) const DECIDED_BY_UP: [&str; 11] = [
+    "cluster",
+    "mode",
     "http-port",
     "tls-port",
     "sentinels",
@@ -73,21 +75,14 @@ impl Launch {
     pub(super) fn new(flags: &[(String, String)], scripts: ScriptArgs) -> Result<Launch> {
         let mut assignments = Assignment::outside_files(flags)?;
         assignments.retain(|assignment| !FLAGS_OF_UP.contains(&assignment.name.as_str()));
+        let (for_proxy, assignments): (Vec<_>, Vec<_>) =
+            assignments.into_iter().partition(|assignment| is_only_for_proxy(&assignment.name));
         let mut node: NodeSettings = settings::resolve(&assignments)?;
         // Each member would look for it in a folder of its own.
         node.aclfile = node.aclfile.map(path::absolute).transpose()?;
-        let mut given = BTreeMap::new();
-        for Assignment { name, value, origin, .. } in assignments {
-            let setting = NodeSettings::find(&name);
-            let name = setting.map_or(name, |setting| setting.name());
-            ensure!(
-                !DECIDED_BY_UP.contains(&name.as_str()),
-                "`{name}` {origin} cannot be passed to the nodes: `skerry up` decides it"
-            );
-            // This one cannot be read back.
-            let as_typed = (name == "cluster-secret").then_some(value);
-            given.extend(setting.map(|it| (name, as_typed.unwrap_or_else(|| (it.get)(&node)))));
-        }
+        let mut given = to_pass_on(assignments, &node, "the nodes")?;
+        let proxy: ProxySettings = settings::resolve(&for_proxy)?;
+        given.extend(to_pass_on(for_proxy, &proxy, "the proxy")?);
         // Any sentinel will do to have the settings checked as a member's.
         node.sentinels = vec![Address::new(LOOPBACK.to_string(), 1)];
         node.validate()?;
@@ -180,11 +175,13 @@ impl Launch {
         self.given.iter().filter(move |(name, _)| {
             let is_common = FOR_EVERY_ROLE.iter().any(|start| name.starts_with(start));
             match role {
-                Role::Node => true,
+                Role::Node => !is_only_for_proxy(name),
                 Role::Sentinel if is_common => SentinelSettings::find(name).is_some(),
                 Role::Proxy if is_common => ProxySettings::find(name).is_some(),
                 Role::Sentinel => FOR_SENTINELS_TOO.contains(&name.as_str()),
-                Role::Proxy => FOR_THE_PROXY_TOO.contains(&name.as_str()),
+                Role::Proxy => {
+                    FOR_THE_PROXY_TOO.contains(&name.as_str()) || is_only_for_proxy(name)
+                }
             }
         })
     }
@@ -224,8 +221,70 @@ impl Launch {
     }
 }
 
+/// Each setting that `assignments` name, with the value that it has come to in `settings`.
+fn to_pass_on<S: Settings>(
+    assignments: Vec<Assignment>,
+    settings: &S,
+    recipient: &str,
+) -> Result<BTreeMap<String, String>> {
+    let mut given = BTreeMap::new();
+    for Assignment { name, value, origin, .. } in assignments {
+        let setting = S::find(&name);
+        let name = setting.map_or(name, |setting| setting.name());
+        ensure!(
+            !DECIDED_BY_UP.contains(&name.as_str()),
+            "`{name}` {origin} cannot be passed to {recipient}: `skerry up` decides it"
+        );
+        // This one cannot be read back.
+        let as_typed = (name == "cluster-secret").then_some(value);
+        given.extend(setting.map(|it| (name, as_typed.unwrap_or_else(|| (it.get)(settings)))));
+    }
+    Ok(given)
+}
+
+pub(super) fn is_only_for_proxy(name: &str) -> bool {
+    NodeSettings::find(name).is_none() && ProxySettings::find(name).is_some()
+}
+
 /// The lines that define users hold their passwords, or hashes of them.
 fn is_secret(name: &str) -> bool {
     NodeSettings::find(name)
         .is_some_and(|setting| matches!(setting.quirk, Some(Quirk::Secret | Quirk::Lines)))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::{Cli, Command};
+
+    fn launch(flags: &str) -> Result<Launch> {
+        let cli = Cli::try_parse_from(["skerry", "up"].into_iter().chain(flags.split(' ')))?;
+        let Command::Up(args) = cli.command else { panic!() };
+        Launch::new(&args.setting_flags(), args.scripts)
+    }
+
+    #[test]
+    fn a_setting_that_only_a_proxy_has_goes_only_to_the_proxy() {
+        let launch = launch("--shard-timeout 9 --maxclients 7").unwrap();
+        let value = |role, name: &str| {
+            launch.given_to(role).find(|it| it.0 == name).map(|it| it.1.as_str())
+        };
+        let values = |name| [Role::Proxy, Role::Node, Role::Sentinel].map(|role| value(role, name));
+        assert_eq!(values("shard-timeout"), [Some("9"), None, None]);
+        assert_eq!(values("maxclients"), [None, Some("7"), None]);
+    }
+
+    #[test]
+    fn a_setting_of_the_proxy_is_checked_before_anything_starts() {
+        for (flags, reason) in [
+            ("--shard-timeout soon", "invalid value"),
+            ("--mode redirect", "`skerry up` decides it"),
+            ("--cluster other:1", "`skerry up` decides it"),
+        ] {
+            let error = launch(flags).err().unwrap().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
 }

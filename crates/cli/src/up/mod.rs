@@ -15,11 +15,12 @@ use std::time::{Duration, Instant};
 use std::{env, future};
 
 use anyhow::{Context, Result};
-use launch::{DECIDED_BY_UP, Launch, ScriptArgs};
+use launch::{DECIDED_BY_UP, Launch, ScriptArgs, is_only_for_proxy};
 use layout::{Layout, LayoutArgs, Role, Seat};
 use skerry_net::cluster::Sentinels;
 use skerry_net::process::{DataFolder, stop_requested};
 use skerry_node::NodeSettings;
+use skerry_proxy::ProxySettings;
 use supervisor::{Job, Supervisor};
 
 use crate::credentials::{self, DEFAULT_FOLDER, as_member};
@@ -36,8 +37,9 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[command(mut_args = hide_if_decided_by_up)]
 #[command(
-    after_help = "Settings are passed to every node. Those of passwords and TLS go to every \
-    process, and TLS is on if it is given --tls-cert-file.\n\n\
+    after_help = "Settings are passed to every node, or to the proxy if only a proxy has them. \
+    Those of passwords and TLS go to every process, and TLS is on if it is given \
+    --tls-cert-file.\n\n\
     Examples:\n  \
     skerry up\n  \
     skerry up --dir cache --shards 4 --maxmemory 1gb --maxmemory-policy allkeys-lru\n  \
@@ -53,6 +55,16 @@ pub(crate) struct UpArgs {
     scripts: ScriptArgs,
     #[command(flatten)]
     settings: SettingFlags<NodeSettings>,
+    #[command(flatten)]
+    proxy_settings: SettingFlags<ProxySettings>,
+}
+
+impl UpArgs {
+    /// A setting that both roles have is one flag, which both tables have read.
+    fn setting_flags(&self) -> Vec<(String, String)> {
+        let of_proxy = self.proxy_settings.given.iter().filter(|(name, _)| is_only_for_proxy(name));
+        self.settings.given.iter().chain(of_proxy).cloned().collect()
+    }
 }
 
 fn hide_if_decided_by_up(flag: clap::Arg) -> clap::Arg {
@@ -123,7 +135,7 @@ struct LocalCluster {
 impl LocalCluster {
     /// Checks all that can be checked before a process starts or the folder is tied to a layout.
     fn prepare(args: &UpArgs) -> Result<LocalCluster> {
-        let mut launch = Launch::new(&args.settings.given, args.scripts.clone())?;
+        let mut launch = Launch::new(&args.setting_flags(), args.scripts.clone())?;
         launch.warnings().for_each(say);
         let folder = DataFolder::open(&args.dir)?;
         let stored = folder.read_json(LAYOUT_FILE)?;
