@@ -49,7 +49,8 @@ pub enum Change {
         gone: NodeId,
         heir: NodeId,
     },
-    /// Starts a shard again from the longest log, after every member of its in-sync set has restarted.
+    /// Starts a shard again from the longest log, after every member of its in-sync set has
+    /// restarted.
     Recover(Succession),
     /// Starts a shard again, empty, after every member of a set that keeps no files has restarted.
     StartAfresh(Succession),
@@ -209,8 +210,8 @@ fn promote(topology: &mut Topology, succession: &Succession) -> bool {
     true
 }
 
-/// The longest log may not be synced yet. So the other suspects stay in the set, and would have to be
-/// heard again, until the new master drops them.
+/// The longest log may not be synced yet. So the other suspects stay in the set, and would have to
+/// be heard again, until the new master drops them.
 fn recover(topology: &mut Topology, succession: &Succession) -> bool {
     let Some(shard) = unchanged_shard(topology, succession) else { return false };
     let successor = succession.successor;
@@ -226,17 +227,13 @@ fn recover(topology: &mut Topology, succession: &Succession) -> bool {
 
 /// Makes the successor's log the shard's, whatever others hold.
 fn restart(topology: &mut Topology, succession: &Succession) -> bool {
-    let (successor, Some(nodes)) = (
-        succession.successor,
-        unchanged_shard(topology, succession).map(|it| it.nodes().collect::<Vec<_>>()),
-    ) else {
-        return false;
-    };
-    let gone = nodes.iter().copied().find(|&node| heir_of(topology, node) == Some(successor.node));
-    if !nodes.contains(&successor.node) && gone.is_none() {
+    let successor = succession.successor;
+    let is_replaced = |&node: &NodeId| heir_of(topology, node) == Some(successor.node);
+    let gone = topology.shard(&succession.shard).and_then(|it| it.nodes().find(is_replaced));
+    let Some(shard) = unchanged_shard(topology, succession) else { return false };
+    if gone.is_none() && shard.nodes().all(|node| node != successor.node) {
         return false;
     }
-    let shard = unchanged_shard(topology, succession).expect("it has just been found");
     begin_epoch(shard, successor);
     shard.in_sync = [successor].into();
     shard.in_sync_version = shard.in_sync_version.next();

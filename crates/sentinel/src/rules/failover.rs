@@ -120,11 +120,16 @@ pub fn successor(topology: &Topology, shard: &Shard, answers: &Answers) -> Resul
     }
 }
 
-/// Of members that are all safe, the first by priority. Among equals, the one furthest ahead lets the
-/// others resume without a full sync.
+/// Of members that are all safe, the first by priority. Among equals, the one furthest ahead lets
+/// the others resume without a full sync.
 pub(super) fn best<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<Member> {
     let rank = |it: &&NodeReport| (it.priority.wrapping_sub(1), Reverse((it.log_epoch, it.offset)));
     reports.min_by_key(rank).map(|report| report.member)
+}
+
+/// The first of those whose logs go furthest.
+pub(super) fn longest<'a>(reports: impl Iterator<Item = &'a NodeReport>) -> Option<Member> {
+    reports.min_by_key(|it| Reverse((it.log_epoch, it.offset))).map(|report| report.member)
 }
 
 /// After the whole set has restarted, any one of them may have lost the end of its log. So all must
@@ -140,13 +145,14 @@ fn recover(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Chan
     let has_log = members.any(|report| report.log_epoch > Epoch(0));
     // A longer log outside the set has all that theirs have. Of equals, the last master goes on.
     let logs = shard.nodes().filter_map(report_of).filter(|_| has_log);
-    match logs.min_by_key(|report| Reverse((report.log_epoch, report.offset))) {
-        Some(longest) => Ok(Change::Recover(Succession::new(shard, longest.member))),
+    match longest(logs) {
+        Some(longest) => Ok(Change::Recover(Succession::new(shard, longest))),
         None => start_afresh(topology, shard, answers),
     }
 }
 
-/// A set that keeps no files has nothing to wait for. But replicas copy their master, so an empty one is named only if no node has anything to lose.
+/// A set that keeps no files has nothing to wait for. But replicas copy their master, so an empty
+/// one is named only if no node has anything to lose.
 fn start_afresh(topology: &Topology, shard: &Shard, answers: &Answers) -> Result<Change, Wait> {
     let mut successor = None;
     for member in runs(topology, shard) {
