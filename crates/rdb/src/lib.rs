@@ -21,4 +21,5 @@ pub use payload::{
     PayloadError, dump, dump_libraries, dump_portable, is_portable, restore, restore_libraries,
 };
 pub use read::{Entry, Extras, load, read_aux, scan, tenure};
+pub use types::LATEST_FIELD_DEADLINE;
 pub use write::Writer;

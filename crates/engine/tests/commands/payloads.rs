@@ -39,6 +39,18 @@ fn a_relative_lifetime_is_logged_as_a_deadline() {
 }
 
 #[test]
+fn a_field_is_restored_with_no_later_deadline_than_the_log_can_state() {
+    // From Valkey: a field that expires at 2^47.
+    let payload = r#""\x16\x01\x01\x61\x01\x31\x00\x00\x00\x00\x00\x80\x00\x00\x50\x00\x64\x75\x40\xbd\xce\x96\xef\x5c""#;
+    check(&format!(
+        r#"
+        RESTORE h 0 {payload} => OK
+        HPEXPIRETIME h FIELDS 1 a => [70368744177663]
+        "#
+    ));
+}
+
+#[test]
 fn a_bad_restore_changes_nothing() {
     check(&format!(
         r#"

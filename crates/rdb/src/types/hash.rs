@@ -24,8 +24,9 @@ pub(super) const EXPIRING: u8 = 24;
 /// In Redis's: the earliest deadline, then a listpack of field, value, and deadline or zero.
 pub(super) const EXPIRING_LISTPACK: u8 = 25;
 
-/// The latest deadline that Redis loads, in the year 10889. Valkey allows later ones.
-const LATEST: i64 = (1 << 48) - 1;
+/// The latest that Redis's commands give a field, in the year 4199. A later one, which Valkey
+/// allows, is brought forward to it, since `HPEXPIREAT` is how it would be logged or migrated.
+pub const LATEST_FIELD_DEADLINE: Time = Time((1 << 46) - 1);
 const DAMAGED: Cause = Cause::Damaged("a hash");
 
 pub(super) fn writer(body: Body<'_>, flavor: Flavor) -> (u8, WriteValue) {
@@ -133,6 +134,6 @@ fn from_entries(entries: &[Entry<'_>], width: usize, packing: &Packing) -> Resul
 fn checked(deadline: Option<i64>) -> Result<Option<Time>, Cause> {
     match deadline {
         Some(..0) => Err(DAMAGED),
-        _ => Ok(deadline.map(|at| Time(at.min(LATEST)))),
+        _ => Ok(deadline.map(|at| Time(at).min(LATEST_FIELD_DEADLINE))),
     }
 }

@@ -7,6 +7,7 @@ mod set;
 mod sorted_set;
 mod stream;
 
+pub use hash::LATEST_FIELD_DEADLINE;
 use skerry_store::{Body, Kind, Object, Packing};
 
 use crate::input::Input;

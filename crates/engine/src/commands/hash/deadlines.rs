@@ -91,7 +91,7 @@ impl Fate {
 
 pub(super) fn expire(cx: &mut Context<'_>, req: &Request<'_>, when: When) -> Outcome {
     let Expire { deadline, conditions, fields } =
-        after_type_check(Expire::parse(req, when, cx.db.now()), cx.db, req)?;
+        after_type_check(Expire::parse(req, when, cx.db), cx.db, req)?;
     let fate = Fate::at(cx.db, deadline);
     fate.deal(cx, req.key(1), arguments(req, fields), |reply, old| {
         let code = match old {
@@ -136,7 +136,7 @@ pub(super) fn get_del(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 
 pub(super) fn get_ex(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let Options { lifetime, fields, .. } =
-        after_type_check(Options::parse(req, false, cx.db.now()), cx.db, req)?;
+        after_type_check(Options::parse(req, false, cx.db), cx.db, req)?;
     match lifetime.unwrap_or(Lifetime::Keep) {
         Lifetime::Until(deadline) => get_and(Fate::at(cx.db, deadline), cx, req, fields),
         Lifetime::Forever => get_and(Fate::Persist, cx, req, fields),
@@ -145,7 +145,7 @@ pub(super) fn get_ex(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
 }
 
 pub(super) fn set_ex(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
-    let Options { lifetime, must_exist, fields: span } = Options::parse(req, true, cx.db.now())?;
+    let Options { lifetime, must_exist, fields: span } = Options::parse(req, true, cx.db)?;
     let (key, pairs) = (req.key(1), req.pairs_from(span.start).take(span.len() / 2));
     let fields = pairs.clone().map(|(field, _)| field);
     let deadline = if let Some(Lifetime::Until(at)) = lifetime { Some(at) } else { None };

@@ -6,14 +6,12 @@ use std::ops::Range;
 
 use skerry_protocol::number::parse_integer;
 use skerry_protocol::{CommandError, excerpt};
+use skerry_rdb::LATEST_FIELD_DEADLINE;
 use skerry_store::Time;
 
 use crate::commands::expiry::{Conditions, When, invalid_time};
 use crate::parse::{integer, keyword};
-use crate::{Outcome, Request};
-
-/// The latest deadline that Redis lets a field have, in the year 4199.
-const LATEST: Time = Time((1 << 46) - 1);
+use crate::{Dataset, Outcome, Request};
 
 const NO_FIELDS: &str = "ERR missing FIELDS argument";
 const FIELDS_TWICE: &str = "ERR FIELDS keyword specified multiple times";
@@ -38,8 +36,8 @@ pub(super) struct Expire {
 }
 
 impl Expire {
-    pub(super) fn parse(req: &Request<'_>, when: When, now: Time) -> Outcome<Expire> {
-        let deadline = deadline(req, when, &req[2], now)?;
+    pub(super) fn parse(req: &Request<'_>, when: When, db: &Dataset) -> Outcome<Expire> {
+        let deadline = deadline(req, when, &req[2], db)?;
         let (mut fields, mut condition, mut is_contradicted) = (None, None::<&[u8]>, false);
         let mut at = 3;
         while let Some(option) = req.get(at) {
@@ -88,7 +86,7 @@ pub(super) enum Lifetime {
 }
 
 impl Options {
-    pub(super) fn parse(req: &Request<'_>, has_values: bool, now: Time) -> Outcome<Options> {
+    pub(super) fn parse(req: &Request<'_>, has_values: bool, db: &Dataset) -> Outcome<Options> {
         let (untimed_name, untimed) =
             if has_values { ("KEEPTTL", Lifetime::Keep) } else { ("PERSIST", Lifetime::Forever) };
         let (mut it, mut at) = (Options::default(), 2);
@@ -104,7 +102,7 @@ impl Options {
                 it.lifetime = Some(untimed);
                 if let Some(when) = when {
                     let amount = req.get(at).ok_or("ERR missing expire time")?;
-                    it.lifetime = Some(Lifetime::Until(deadline(req, when, amount, now)?));
+                    it.lifetime = Some(Lifetime::Until(deadline(req, when, amount, db)?));
                     at += 1;
                 }
                 continue;
@@ -143,12 +141,15 @@ fn counted(
     if end > req.len() { Err("ERR wrong number of arguments".into()) } else { Ok(at + 1..end) }
 }
 
-fn deadline(req: &Request<'_>, when: When, amount: &[u8], now: Time) -> Outcome<Time> {
-    match integer(amount)? {
-        ..0 => Err("ERR invalid expire time, must be >= 0".into()),
-        amount => {
-            when.deadline(amount, now).filter(|&at| at <= LATEST).ok_or_else(|| invalid_time(req))
-        }
+fn deadline(req: &Request<'_>, when: When, amount: &[u8], db: &Dataset) -> Outcome<Time> {
+    let amount @ 0.. = integer(amount)? else {
+        return Err("ERR invalid expire time, must be >= 0".into());
+    };
+    match when.deadline(amount, db.now()) {
+        // A Valkey master allows later ones, and what it has done is not its replica's to refuse.
+        Some(at) if db.is_verbatim() => Ok(at.min(LATEST_FIELD_DEADLINE)),
+        Some(at) if at <= LATEST_FIELD_DEADLINE => Ok(at),
+        _ => Err(invalid_time(req)),
     }
 }
 
