@@ -57,6 +57,11 @@ impl Changes {
         }
     }
 
+    /// The bytes that wait to be announced.
+    pub(crate) fn size(&self) -> usize {
+        self.keys.len() + size_of_val(&*self.queue)
+    }
+
     pub(crate) fn clear(&mut self) {
         self.keys.clear();
         self.queue.clear();

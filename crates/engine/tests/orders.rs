@@ -134,6 +134,22 @@ fn a_transaction_that_has_waited_on_two_connections_is_granted_once() {
     assert_eq!(engine.services.transaction_counts().map(|(_, count)| count), [0; 3]);
 }
 
+#[test]
+fn a_script_that_would_hold_back_too_many_messages_is_undone() {
+    let mut engine = master();
+    let limits = &mut engine.services.limits;
+    (limits.transaction_len, limits.script_memory) = (4096, 64 << 20);
+    let (client, mut work) = (connect(&mut engine, 1), Vec::new());
+    let script = "redis.call('SET', 'k', 1) for i = 1, 1000 do redis.call('PUBLISH', 'c', i) end";
+    encode_request(&mut work, &["EVAL", script, "0"]);
+    let run = Order::Run { claim: Claim::new(Mode::Write, []), work: &work, may_block: false };
+    let envelope = Envelope { id: TxId(1), shard: "s", protocol: Protocol::Resp2 };
+
+    let reply = send(&mut engine, client, &run.request(envelope));
+    assert_eq!(Response::read(&reply), Response::Strayed);
+    assert_eq!(send(&mut engine, client, b"EXISTS k\r\n"), b":0\r\n");
+}
+
 struct NoProcess;
 
 impl Host for NoProcess {

@@ -80,7 +80,8 @@ pub enum Response<'a> {
     Taken,
     /// A watched key has changed.
     Touched,
-    /// A script has reached for something that is not here, and all its work has been undone.
+    /// A script has reached for something that is not here, or has too much to announce. All its
+    /// work has been undone.
     Strayed,
     TooLarge,
     /// Nothing was done, and another node or another time may do better.

@@ -96,7 +96,7 @@ impl Context<'_> {
         match &mut self.db.reach {
             Reach::Slot | Reach::Shard(None) => return Ok(false),
             Reach::Shard(Some(undo)) => {
-                undo.messages.push(request.args.to_owned());
+                undo.hold_message(request);
                 self.reply.count(self.services.subscriptions.audience(is_sharded, channel));
             }
             Reach::Scratch(known) => {
@@ -119,7 +119,9 @@ impl Context<'_> {
             || sort_leaves_slot(command, request.args)
             || !command.key_positions(request.args).all(is_here);
         let Reach::Shard(Some(undo)) = &mut self.db.reach else { return Ok(()) };
-        undo.has_strayed |= strays;
+        // What is held back grows for as long as a script runs. A scratch engine has bounds for that.
+        let held_back = undo.message_bytes + self.db.changes.size();
+        undo.has_strayed |= strays || held_back > services.limits.transaction_len;
         if undo.has_strayed { Err(STRAYED) } else { Ok(()) }
     }
 

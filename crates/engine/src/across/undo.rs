@@ -25,7 +25,8 @@ pub(crate) struct Undo {
     steps: Vec<(Vec<u8>, Former)>,
     /// The keys that have been saved whole, so that what comes after does not matter.
     saved: HashSet<Vec<u8>>,
-    pub(super) messages: Vec<OwnedArgs>,
+    messages: Vec<OwnedArgs>,
+    pub(super) message_bytes: usize,
     pub(super) has_strayed: bool,
 }
 
@@ -44,6 +45,13 @@ pub(super) struct Saved {
     pub(super) value: Object,
     pub(super) deadline: Option<Time>,
     pub(super) access: Access,
+}
+
+impl Undo {
+    pub(super) fn hold_message(&mut self, request: &Request<'_>) {
+        self.message_bytes += size_of::<OwnedArgs>() + request.resp().len();
+        self.messages.push(request.args.to_owned());
+    }
 }
 
 impl Saved {
@@ -88,6 +96,7 @@ impl Dataset {
             steps: Vec::new(),
             saved: HashSet::default(),
             messages: Vec::new(),
+            message_bytes: 0,
             has_strayed: false,
         }
     }
