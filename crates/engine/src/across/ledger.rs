@@ -17,7 +17,7 @@ use skerry_store::{Layout, Time};
 
 use super::locks::Lock;
 use super::order::{read_slots, write_slots};
-use super::participant::visit_work;
+use super::work::Work;
 use super::{Across, Claim, Envelope, Mode, Order, Response, TxId};
 use crate::{ClientId, Engine, Outcome};
 
@@ -228,7 +228,7 @@ fn check_intents(texts: &[u8]) -> Option<()> {
     let (records, mut locked) = (Requests::of(texts.to_vec()).ok()?, BTreeSet::new());
     records.iter().filter(|words| &words[0] == b"intent").try_for_each(|words| {
         read_slots(words.get(5)?).all(|slot| locked.insert(slot)).then_some(())?;
-        visit_work(words.get(6)?, Layout::BySlot, |_| {})
+        Work::read(words.get(6)?, Layout::BySlot, |it| it.command.flags).map(drop)
     })
 }
 

@@ -19,6 +19,7 @@ mod reach;
 mod scratch;
 mod split;
 mod undo;
+mod work;
 
 use std::time::Duration;
 

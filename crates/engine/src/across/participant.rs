@@ -3,16 +3,16 @@
 use skerry_protocol::command::{AcrossCommand, Flags};
 use skerry_protocol::resp::Protocol;
 use skerry_protocol::{CommandError, Version};
-use skerry_store::{Layout, Time};
+use skerry_store::Time;
 
 use super::ledger::{Record, end_of};
 use super::locks::{Lock, Turn};
+use super::work::Work;
 use super::{Claim, Envelope, Order, Patience, Reach, Response, TxId};
-use crate::commands::bounds_effects;
 use crate::eviction::Room;
 use crate::memory::OUT_OF_MEMORY;
 use crate::session::Caller;
-use crate::{Batch, Context, Duty, Host, Outcome, RESERVED_CHANNEL, Request};
+use crate::{Context, Duty, Host, Outcome, RESERVED_CHANNEL, Request};
 
 const MALFORMED: CommandError = CommandError::new("ERR the order is malformed");
 /// For an order whose lock has lapsed, or was another master's.
@@ -65,15 +65,6 @@ struct Step<'a, 'c> {
 /// `None` if the reply has been written.
 type Status = Outcome<Option<Response<'static>>>;
 
-/// Requests that have been found valid.
-struct Work<'a> {
-    bytes: &'a [u8],
-    len: usize,
-    /// All that any of them has.
-    flags: Flags,
-    has_script: bool,
-}
-
 impl Step<'_, '_> {
     fn lock(&mut self, claim: Claim, patience: Patience, needs: &[u8], limit: usize) -> Status {
         if let Some(setback) = self.acquire(claim, patience)? {
@@ -101,17 +92,17 @@ impl Step<'_, '_> {
         }
         let work = self.admit(work)?;
         let caller = if may_block { Caller::Client } else { Caller::Transaction };
-        Ok((!self.perform(&work, caller)).then_some(Response::Strayed))
+        Ok((!self.perform(work, caller)).then_some(Response::Strayed))
     }
 
     fn prepare(&mut self, work: &[u8], version: Version, decider: &str) -> Status {
         self.held()?;
-        let work = self.admit(work)?.bytes.to_vec();
+        self.admit(work)?;
         self.require_log()?;
         let (id, across) = (self.id, &mut self.cx.services.across);
         let lock = across.locks.take(id).expect("it is held");
         across.locks.grant(id, Lock { owner: None, ..lock });
-        self.open(Record::Intent { version, decider: decider.to_owned(), work });
+        self.open(Record::Intent { version, decider: decider.to_owned(), work: work.to_vec() });
         Ok(Some(Response::Done))
     }
 
@@ -121,7 +112,7 @@ impl Step<'_, '_> {
             self.require_log()?;
         }
         self.cx.services.across.locks.take(self.id);
-        self.as_of(since, |step| step.perform(&work, Caller::Transaction));
+        self.as_of(since, |step| step.perform(work, Caller::Transaction));
         if !participants.is_empty() {
             let participants = participants.iter().map(|&name| name.to_owned()).collect();
             self.open(Record::Decision { version, participants });
@@ -141,7 +132,7 @@ impl Step<'_, '_> {
             unreachable!("an intent has a lock");
         };
         let work = self.survey(&work).expect("it was found valid when it was prepared");
-        self.as_of(lock.since, |step| step.perform(&work, Caller::Transaction));
+        self.as_of(lock.since, |step| step.perform(work, Caller::Transaction));
         self.log(&end_of(self.id));
         Ok(None)
     }
@@ -210,7 +201,7 @@ impl Step<'_, '_> {
     }
 
     /// Makes sure that the work could run now, as `EXEC` does.
-    fn admit<'w>(&mut self, bytes: &'w [u8]) -> Outcome<Work<'w>> {
+    fn admit(&mut self, bytes: &[u8]) -> Outcome<Work> {
         let work = self.survey(bytes).ok_or(MALFORMED)?;
         self.cx.services.pass(work.flags)?;
         if work.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE) {
@@ -230,25 +221,18 @@ impl Step<'_, '_> {
         }
     }
 
-    fn survey<'w>(&mut self, bytes: &'w [u8]) -> Option<Work<'w>> {
-        let mut work = Work { bytes, len: 0, flags: Flags::empty(), has_script: false };
-        visit_work(bytes, self.cx.db.keyspace.layout(), |request| {
-            work.flags |= self.cx.services.flags_of(request);
-            work.has_script |= request.command.runs_script();
-            work.len += usize::from(bounds_effects(request.command).is_none());
-        })?;
-        Some(work)
+    fn survey(&mut self, bytes: &[u8]) -> Option<Work> {
+        Work::read(bytes, self.cx.db.keyspace.layout(), |it| self.cx.services.flags_of(it))
     }
 
     /// Writes an array of the work's replies. Returns `false`, having done nothing, if it strays.
-    fn perform(&mut self, work: &Work<'_>, caller: Caller) -> bool {
+    fn perform(&mut self, mut work: Work, caller: Caller) -> bool {
         let cx = &mut *self.cx;
-        let mut batch = batch_of(work.bytes, cx.db.keyspace.layout());
         let (start, protocol) = (cx.reply.bytes.len(), cx.reply.protocol);
         cx.db.reach = Reach::Shard(work.has_script.then(|| cx.db.begin_undo().into()));
         cx.reply.protocol = self.protocol;
-        cx.reply.array(work.len);
-        cx.run_queued(&mut batch, caller, self.host);
+        cx.reply.array(work.replies);
+        cx.run_queued(&mut work.batch, caller, self.host);
         cx.reply.protocol = protocol;
         let Reach::Shard(Some(undo)) = std::mem::take(&mut cx.db.reach) else { return true };
         let is_kept = cx.end_undo(*undo, self.host);
@@ -275,27 +259,4 @@ impl Step<'_, '_> {
     fn log(&mut self, text: &[u8]) {
         self.cx.db.log(&[b"PUBLISH", RESERVED_CHANNEL, text]);
     }
-}
-
-/// Shows each request of some work to `visit`. `None` if one could not run in a transaction.
-pub(super) fn visit_work(
-    bytes: &[u8],
-    layout: Layout,
-    mut visit: impl FnMut(&Request<'_>),
-) -> Option<()> {
-    let mut batch = batch_of(bytes, layout);
-    while batch.requests.buffered() > 0 {
-        batch.fill().ok().filter(|()| !batch.is_empty())?;
-        for index in 0..batch.len() {
-            visit(&batch.request(index).filter(|it| !it.command.has(Flags::NO_MULTI))?);
-        }
-        batch.consume(batch.len());
-    }
-    Some(())
-}
-
-fn batch_of(bytes: &[u8], layout: Layout) -> Batch {
-    let mut batch = Batch::for_log(layout);
-    batch.requests.buffer().extend_from_slice(bytes);
-    batch
 }

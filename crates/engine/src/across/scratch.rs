@@ -77,7 +77,12 @@ pub(crate) struct Known {
     /// It has every key that matches one of these.
     patterns: Vec<Vec<u8>>,
     audiences: BTreeMap<Need, usize>,
-    /// The rest is about one run.
+    run: Run,
+}
+
+/// What lasts for only one run.
+#[derive(Debug, Default)]
+struct Run {
     has_flushed: bool,
     lacking: RefCell<BTreeSet<Need>>,
     room: usize,
@@ -152,8 +157,8 @@ impl Scratch {
         // So that a request which would block says so.
         session.is_proxy = true;
 
-        self.known.room = rehearsal.room;
-        self.known.deadline = (services.clock)() + services.limits.busy_after;
+        let deadline = (services.clock)() + services.limits.busy_after;
+        self.known.run = Run { room: rehearsal.room, deadline, ..Run::default() };
         db.reach = Reach::Scratch(std::mem::take(&mut self.known));
         let (mut room, reply) =
             (services.limits.transaction_len, &mut Reply::new(rehearsal.protocol));
@@ -171,9 +176,8 @@ impl Scratch {
             unreachable!("it was set")
         };
         self.known = known;
-        self.known.has_flushed = false;
-        let shortfall = self.known.shortfall.take();
-        match self.known.lacking.take() {
+        let Run { lacking, shortfall, .. } = std::mem::take(&mut self.known.run);
+        match lacking.into_inner() {
             lacking if !lacking.is_empty() => Err(Shortfall::Needs(Vec::from_iter(lacking))),
             _ => shortfall.map_or(played.ok_or(Shortfall::TooMuchWork), Err),
         }
@@ -221,35 +225,35 @@ impl Context<'_> {
 
 impl Known {
     pub(super) fn is_lacking(&self) -> bool {
-        !self.lacking.borrow().is_empty()
+        !self.run.lacking.borrow().is_empty()
     }
 
     pub(super) fn must_stop(&mut self, now: Duration) -> bool {
-        if now > self.deadline {
-            self.shortfall.get_or_insert(Shortfall::TooSlow);
+        if now > self.run.deadline {
+            self.run.shortfall.get_or_insert(Shortfall::TooSlow);
         }
-        self.shortfall.is_some()
+        self.run.shortfall.is_some()
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.shortfall.is_some()
+        self.run.shortfall.is_some()
     }
 
-    pub(super) fn grow(&mut self, bytes: usize) {
-        match self.room.checked_sub(bytes) {
-            Some(room) => self.room = room,
-            None => self.shortfall = Some(Shortfall::TooLarge),
+    fn grow(&mut self, bytes: usize) {
+        match self.run.room.checked_sub(bytes) {
+            Some(room) => self.run.room = room,
+            None => self.run.shortfall = Some(Shortfall::TooLarge),
         }
     }
 
     /// Notes whatever a request that is about to run needs, and has not been fetched.
-    pub(super) fn require(&mut self, request: &Request<'_>) {
+    fn require(&mut self, request: &Request<'_>) {
         let (command, args) = (request.command, request.args);
         command.key_positions(args).for_each(|at| self.require_key(&args[at]));
         let pattern = match command.id {
-            _ if !command.is_about_every_key() || self.has_flushed => return,
+            _ if !command.is_about_every_key() || self.run.has_flushed => return,
             _ if command.is_flush() => {
-                self.has_flushed = args.len() <= 2 && args.from(1).all(is_flush_mode);
+                self.run.has_flushed = args.len() <= 2 && args.from(1).all(is_flush_mode);
                 // Nothing matches but the empty name. It is for the locks.
                 b""
             }
@@ -262,20 +266,20 @@ impl Known {
             _ => b"*",
         };
         if !self.patterns.iter().any(|it| it == pattern) {
-            self.lacking.get_mut().insert(Need::Matching(pattern.to_vec()));
+            self.run.lacking.get_mut().insert(Need::Matching(pattern.to_vec()));
         }
     }
 
     pub(super) fn require_key(&self, key: &[u8]) {
         let is_matched = || self.patterns.iter().any(|pattern| glob::matches(pattern, key));
-        if !(self.has_flushed || self.keys.contains(key) || is_matched()) {
-            self.lacking.borrow_mut().insert(Need::Key(key.to_vec(), Extent::Whole));
+        if !(self.run.has_flushed || self.keys.contains(key) || is_matched()) {
+            self.run.lacking.borrow_mut().insert(Need::Key(key.to_vec(), Extent::Whole));
         }
     }
 
     pub(super) fn audience(&mut self, need: Need) -> usize {
         self.audiences.get(&need).copied().unwrap_or_else(|| {
-            self.lacking.get_mut().insert(need);
+            self.run.lacking.get_mut().insert(need);
             0
         })
     }
