@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use skerry_net::cluster::FailoverRequest;
 use skerry_net::process::beat;
 use skerry_protocol::{Epoch, NodeId};
@@ -37,14 +37,14 @@ pub(crate) async fn drain(node: Arc<Node>, epoch: Epoch) -> Result<()> {
         holder.lock().await.change_holds(|holds| holds.handovers -= 1);
     });
     // A commit also shows that the lease of the master before this one is over.
-    node.log.committed(position).await.map_err(|why| anyhow!(why))?;
+    node.log.committed(position).await?;
     let position = {
         let core = &mut *node.lock().await;
         ensure!(core.server.position.reign == position.reign, "its role has changed");
         replication::release_leases(&node, core);
         core.server.position
     };
-    node.log.committed(position).await.map_err(|why| anyhow!(why))
+    Ok(node.log.committed(position).await?)
 }
 
 /// Has the sentinels end the epoch that this node is in, and waits until it has heard so itself.

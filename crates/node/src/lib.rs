@@ -5,11 +5,9 @@
 
 mod aof;
 mod busy;
-mod client_limits;
 mod clock;
 mod commands;
 mod connection;
-mod directives;
 mod handover;
 mod housekeeping;
 mod libraries;

@@ -24,7 +24,7 @@ impl Log {
     pub(super) fn spill(&self, buffer: &mut Vec<u8>) -> io::Result<bool> {
         let (from, until, last, history) = {
             let state = self.state();
-            let wished = Offset(state.backlog.end().0.saturating_sub(state.policy.backlog_size));
+            let wished = state.wished_start();
             let needed = state.first_unarchived().filter(|&needed| is_due(needed, wished));
             let Some(from) = needed.filter(|_| state.disk.is_none()) else { return Ok(false) };
             (from, Offset(from.0 + LEAST), state.archive.last().cloned(), state.history.id)

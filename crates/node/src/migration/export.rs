@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::MutexGuard;
 use skerry_engine::{Batch, Exporter};
 use skerry_net::cluster::{AttemptOutcome, MigrationChange, Transfer};
@@ -127,7 +127,7 @@ impl<'a> Export<'a> {
             self.forward(&mut tail, end.offset, &mut link).await?;
             link.ask(&["PING", SEAL]).await?;
             // This also shows that no earlier master is still reading the slots on a lease.
-            self.node.log.committed(end).await.map_err(|why| anyhow!(why))
+            Ok(self.node.log.committed(end).await?)
         };
         timeout(HELD_PATIENCE, seal).await.context("the last of it took too long")?
     }

@@ -89,7 +89,7 @@ impl<'a> Import<'a> {
                 let end = self.apply(&batch, count).await?;
                 let lead = bytes_of_lead(batch.requests.received(count).len(), started.elapsed());
                 let offset = Offset(end.offset.0.saturating_sub(lead));
-                self.committed(Position { offset, ..end }).await?;
+                self.node.log.committed(Position { offset, ..end }).await?;
                 if let Some(question) = question {
                     self.answer(question).await?;
                     send(stream, b"+OK\r\n").await?;
@@ -166,7 +166,7 @@ impl<'a> Import<'a> {
                     core.server.moving.holding = Some(self.attempt);
                     core.server.position
                 };
-                self.committed(end).await?;
+                self.node.log.committed(end).await?;
                 // Even with `replica-ack async`, since a successor would serve half of a slot.
                 let log = &self.node.log;
                 let is_held =
@@ -185,9 +185,5 @@ impl<'a> Import<'a> {
             }
             _ => bail!("the source asked something unknown"),
         }
-    }
-
-    async fn committed(&self, position: Position) -> Result<()> {
-        self.node.log.committed(position).await.map_err(|why| anyhow!(why))
     }
 }

@@ -1,4 +1,4 @@
-//! Hashes. [`crate::field_expiry`] says what becomes of fields that are past their deadline.
+//! Hashes. `dataset::field_expiry` says what becomes of fields that are past their deadline.
 
 mod deadlines;
 mod options;

@@ -8,9 +8,8 @@ use skerry_protocol::resp::encode_request;
 use skerry_store::hash::HashMut;
 use skerry_store::{Found, Keep, Key, Time};
 
-use crate::Dataset;
+use super::{Authority, Dataset};
 use crate::changes::Event;
-use crate::dataset::Authority;
 
 impl Dataset {
     /// A field whose deadline has passed by this time is to be treated as gone.
@@ -41,7 +40,7 @@ impl Dataset {
 
     /// Removes some expired fields of a hash that a sweep has returned, and takes their number off
     /// `budget`. With no budget left it is still edited, which puts it back on the schedule.
-    pub(crate) fn sweep_fields(&mut self, found: Found<'_>, budget: &mut usize) {
+    pub(super) fn sweep_fields(&mut self, found: Found<'_>, budget: &mut usize) {
         self.remove_expired(found, |hash, now| {
             let fields = if *budget > 0 { hash.sweep(now) } else { Vec::new() };
             *budget = budget.saturating_sub(fields.len());

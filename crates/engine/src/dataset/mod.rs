@@ -3,19 +3,19 @@
 //! A command that changes a key says so with [`Dataset::changed`]. It is then logged as it was
 //! sent, unless it has logged other commands in its place with [`Dataset::log`].
 
+mod edit;
+mod field_expiry;
+mod removal;
+
+use skerry_protocol::CommandError;
 use skerry_protocol::resp::{Args, encode_request};
-use skerry_protocol::{CommandError, Slot};
 use skerry_store::{
-    Access, Body, Content, Counting, Db, Found, Hash, Keep, Key, Keyspace, Kind, Object, Order,
-    Packing, Record, Time,
+    Access, Body, Counting, Db, Found, Hash, Key, Keyspace, Kind, Order, Record, Time,
 };
 
 use crate::across::Reach;
 use crate::changes::{Changes, Event};
 use crate::{Effects, KeyStats, MemoryLimit, Outcome, Request};
-
-/// A sweep that has removed this many hash fields leaves the remaining hashes to the next one.
-const FIELDS_PER_SWEEP: usize = 512;
 
 #[derive(Debug)]
 pub struct Dataset {
@@ -242,7 +242,7 @@ impl Dataset {
     }
 
     #[inline(always)]
-    pub(crate) fn read_as(&mut self, key: Key<'_>, kind: Kind) -> Outcome<Option<Record<'_>>> {
+    fn read_as(&mut self, key: Key<'_>, kind: Kind) -> Outcome<Option<Record<'_>>> {
         match self.read(key) {
             Some(record) if record.kind() != kind => Err(CommandError::WRONG_TYPE),
             record => Ok(record),
@@ -269,79 +269,6 @@ impl Dataset {
         live.into_iter().map(|key| Some(self.raw().find(key?)?.1)).collect()
     }
 
-    /// Changes a collection, if the key exists, and deletes the key if that leaves it empty.
-    #[inline]
-    pub(crate) fn modify<R>(
-        &mut self,
-        key: Key<'_>,
-        kind: Kind,
-        modify: impl FnOnce(&mut Object, &Packing) -> R,
-    ) -> Outcome<Option<R>> {
-        Ok(self.find_as(key, kind)?.map(|found| self.modify_found(found, modify)))
-    }
-
-    /// The same, but a missing key starts out as [`Object::empty`], and stays missing if it is left
-    /// empty.
-    #[inline]
-    pub(crate) fn modify_or_create<R>(
-        &mut self,
-        key: Key<'_>,
-        kind: Kind,
-        modify: impl FnOnce(&mut Object, &Packing) -> R,
-    ) -> Outcome<R> {
-        let found = self.find_as(key, kind)?;
-        Ok(self.modify_or_create_found(key, found, kind, modify))
-    }
-
-    /// `found` is what looking the key up has just returned.
-    #[inline]
-    pub(crate) fn modify_or_create_found<R>(
-        &mut self,
-        key: Key<'_>,
-        found: Option<Found<'_>>,
-        kind: Kind,
-        modify: impl FnOnce(&mut Object, &Packing) -> R,
-    ) -> R {
-        if let Some(found) = found {
-            return self.modify_found(found, modify);
-        }
-        let mut object = Object::empty();
-        let result = modify(&mut object, &self.keyspace.packing);
-        if !object.is_spent() {
-            self.put(key, None, kind, Content::Object(object), None);
-        }
-        result
-    }
-
-    #[inline]
-    pub(crate) fn modify_found<R>(
-        &mut self,
-        found: Found<'_>,
-        modify: impl FnOnce(&mut Object, &Packing) -> R,
-    ) -> R {
-        let (packing, mut is_spent) = (self.keyspace.packing, false);
-        let result = self.edit(found, |object| {
-            let result = modify(object, &packing);
-            is_spent = object.is_spent();
-            (result, if is_spent { Keep::No } else { Keep::Yes })
-        });
-        self.has_emptied = is_spent;
-        result
-    }
-
-    /// Stores the collection that a command has computed in place of whatever the key holds, and
-    /// declares the change. An empty one deletes the key.
-    pub(crate) fn store_result(&mut self, key: Key<'_>, kind: Kind, result: Object, event: Event) {
-        let old = self.find(key);
-        if !result.is_spent() {
-            self.put(key, old, kind, Content::Object(result), None);
-            self.changed(key, event);
-        } else if let Some(found) = old {
-            self.remove(found);
-            self.changed(key, Event::Generic("del"));
-        }
-    }
-
     /// Calls `work` for each of these keys of a request, with its index, while looking ahead.
     #[inline]
     pub(crate) fn for_each_key(
@@ -359,71 +286,6 @@ impl Dataset {
         hashes.clear();
         hashes.shrink_to(4096);
         self.spare_hashes = hashes;
-    }
-
-    /// Stores a value. `old` is what looking the key up has just returned.
-    #[inline(always)]
-    pub(crate) fn put(
-        &mut self,
-        key: Key<'_>,
-        old: Option<Found<'_>>,
-        kind: Kind,
-        content: Content<'_>,
-        deadline: Option<Time>,
-    ) {
-        if old.is_none() {
-            self.changes.push(self.selected, key.bytes(), Event::New);
-        }
-        let access = self.next_access(old);
-        self.raw_mut().put(key, old, kind, content, deadline, access);
-    }
-
-    /// The same for a whole key that is renamed, copied or restored. It is announced as new even if
-    /// it takes the place of another.
-    pub(crate) fn put_whole(
-        &mut self,
-        key: Key<'_>,
-        old: Option<Found<'_>>,
-        kind: Kind,
-        value: Object,
-        deadline: Option<Time>,
-    ) {
-        if old.is_some() {
-            self.changes.push(self.selected, key.bytes(), Event::New);
-        }
-        self.put(key, old, kind, Content::Object(value), deadline);
-    }
-
-    /// Changes a value in place.
-    #[inline]
-    pub(crate) fn edit<R>(
-        &mut self,
-        found: Found<'_>,
-        edit: impl FnOnce(&mut Object) -> (R, Keep),
-    ) -> R {
-        let access = self.next_access(Some(found));
-        self.raw_mut().edit(found, access, edit)
-    }
-
-    pub(crate) fn set_deadline(&mut self, found: Found<'_>, deadline: Option<Time>) {
-        let access = self.next_access(Some(found));
-        self.raw_mut().set_deadline(found, deadline, access);
-    }
-
-    /// Gives a key the history of use that it had elsewhere.
-    pub(crate) fn set_access(&mut self, key: Key<'_>, access: Access) {
-        if let Some((found, _)) = self.raw().find(key) {
-            self.raw_mut().touch(found, access);
-        }
-    }
-
-    pub(crate) fn remove(&mut self, found: Found<'_>) {
-        self.raw_mut().remove(found);
-    }
-
-    /// Removes a key and returns its value.
-    pub(crate) fn take(&mut self, found: Found<'_>) -> Object {
-        self.raw_mut().take(found)
     }
 
     /// Declares that the running command has changed a key. If that left a collection empty, the
@@ -458,40 +320,6 @@ impl Dataset {
         self.record(|log| encode_request(log, args));
     }
 
-    /// Removes the keys of one segment whose deadlines have passed, from the database where that is
-    /// most overdue, but for slots that are exempt. Returns whether there was any such segment.
-    pub(crate) fn sweep(&mut self, is_exempt: impl Fn(Slot) -> bool) -> bool {
-        let dbs = self.keyspace.dbs().iter().zip(0..);
-        let due =
-            dbs.filter_map(|(db, index)| Some((db.most_overdue(self.now, &is_exempt)?, index)));
-        let Some(((_, slot), db)) = due.min() else { return false };
-        self.selected = db;
-        let mut budget = FIELDS_PER_SWEEP;
-        for name in self.keyspace[db].sweep_slot(slot, self.now) {
-            // A key that is still there is a hash with fields that are due.
-            if let Some(found) = self.find(self.key(&name)) {
-                self.sweep_fields(found, &mut budget);
-            }
-            self.effects.end_group();
-        }
-        true
-    }
-
-    /// Removes a key for want of memory. Returns its [`Record::shareable_memory`].
-    pub(crate) fn evict(&mut self, name: &[u8]) -> usize {
-        let Some((found, record)) = self.raw().find(self.key(name)) else { return 0 };
-        let (shareable, has_expired) = (record.shareable_memory(), self.is_over(record.deadline()));
-        self.raw_mut().evict(found);
-        let (count, event) = match has_expired {
-            true => (&mut self.stats.expired, Event::Expired),
-            false => (&mut self.stats.evicted, Event::Evicted),
-        };
-        *count += 1;
-        self.declare_removal(name, event);
-        self.effects.end_group();
-        shareable
-    }
-
     #[inline(always)]
     fn find_counted<'k>(&mut self, key: Key<'k>) -> Option<Found<'k>> {
         let found = self.find(key);
@@ -502,21 +330,6 @@ impl Dataset {
             self.changes.push(self.selected, key.bytes(), Event::Miss);
         }
         found
-    }
-
-    #[cold]
-    fn expire(&mut self, key: Key<'_>) {
-        if let (Authority::Master, Some((found, _))) = (self.authority, self.raw().find(key)) {
-            self.remove(found);
-            self.stats.expired += 1;
-            self.declare_removal(key.bytes(), Event::Expired);
-        }
-    }
-
-    /// For a removal that no command has asked for.
-    fn declare_removal(&mut self, key: &[u8], event: Event) {
-        self.changes.push(self.selected, key, event);
-        self.record(|log| encode_request(log, &[b"DEL", key]));
     }
 
     #[inline]

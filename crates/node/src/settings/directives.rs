@@ -4,7 +4,7 @@
 
 use skerry_net::settings::{Absent, Dialect};
 
-pub(crate) const REDIS_CONF: Dialect = Dialect { absent: ABSENT };
+pub(super) const REDIS_CONF: Dialect = Dialect { absent: ABSENT };
 
 /// Each row is some names, the values that are harmless, and what is said of any other value.
 #[rustfmt::skip]
