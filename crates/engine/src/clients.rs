@@ -117,8 +117,8 @@ impl Clients {
         self.clients[id.index].session.as_mut().expect("its commands are not running")
     }
 
-    /// How long a client, whose commands are not running, has sent nothing. Part of a request counts,
-    /// and so does one that waits behind a commit.
+    /// How long a client, whose commands are not running, has sent nothing. Part of a request
+    /// counts, and so does one that waits behind a commit.
     pub(crate) fn silence(&mut self, id: ClientId, now: Time) -> Duration {
         let has_spoken = self.clients[id.index].doorbell.take_has_spoken();
         let last_active = &mut self.session_mut(id).last_active;

@@ -17,8 +17,8 @@ use skerry_store::{Kind, Record, Time};
 use crate::{Dataset, Engine, RESERVED_CHANNEL, Services};
 
 impl Engine {
-    /// Has a snapshot begin at the mark of this name, or with `None`, at no mark. The caller sees to
-    /// it that no other begins meanwhile.
+    /// Has a snapshot begin at the mark of this name, or with `None`, at no mark. The caller sees
+    /// to it that no other begins meanwhile.
     pub fn await_mark(&mut self, name: Option<&[u8]>) {
         self.services.awaited_mark = name.map(|name| [b"mark ", name].concat());
     }

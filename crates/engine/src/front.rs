@@ -1,8 +1,8 @@
 //! An engine with no data, as the front of a proxy.
 //!
 //! It does for the proxy's clients all that is about their connections: handshakes, `CLIENT`,
-//! subscriptions, tracking and the queueing of transactions. So they behave as on a node, by the same
-//! code. The proxy takes out, at a [`Desk`], the requests that have to run where the data is.
+//! subscriptions, tracking and the queueing of transactions. So they behave as on a node, by the
+//! same code. The proxy takes out, at a [`Desk`], the requests that have to run where the data is.
 
 use skerry_access::Login;
 use skerry_protocol::SlotSet;
@@ -45,8 +45,8 @@ impl Engine {
         engine
     }
 
-    /// Lends `work` the desk. `traffic` is the bytes that the client has sent and been sent since its
-    /// last visit.
+    /// Lends `work` the desk. `traffic` is the bytes that the client has sent and been sent since
+    /// its last visit.
     pub fn at_desk<R>(
         &mut self,
         client: ClientId,
@@ -128,8 +128,8 @@ impl Engine {
 }
 
 impl Desk<'_> {
-    /// Collects the client's mail, and ends its wait if that is over. No reply may be on its way, or
-    /// an invalidation could get ahead of the value that it is about.
+    /// Collects the client's mail, and ends its wait if that is over. No reply may be on its way,
+    /// or an invalidation could get ahead of the value that it is about.
     #[inline]
     pub fn resume(&mut self) -> Flow {
         self.cx.resume(self.host);
@@ -145,7 +145,7 @@ impl Desk<'_> {
         self.cx.reply
     }
 
-    /// The command of the request at `index`, if that would now run: not be refused, queued or held.
+    /// The command of the request at `index`, unless that would be refused, queued or held.
     #[inline]
     pub fn runnable(&self, batch: &Batch, index: usize) -> Option<&'static Command> {
         let (cx, request) = (&self.cx, batch.request(index)?);

@@ -1,8 +1,8 @@
 //! Finds the busiest keys and the largest, on request and under any eviction policy.
 //!
 //! Uses are counted in a Misra-Gries summary. When it is full, a new key is not admitted, and costs
-//! every key in it one unit of credit. So a key that gets over one use in [`CAPACITY`] is sure to be
-//! there at the end, and its count is short by no more than that share of all uses.
+//! every key in it one unit of credit. So a key that gets over one use in [`CAPACITY`] is sure to
+//! be there at the end, and its count is short by no more than that share of all uses.
 
 use std::cmp::Reverse;
 
@@ -96,7 +96,8 @@ pub(crate) fn start_sampling(cx: &mut Context<'_>) -> Outcome {
     Ok(())
 }
 
-/// Replies with the number of uses, `[key, db, reads, writes]` for keys, and `[slot, uses]` for slots.
+/// Replies with the number of uses, `[key, db, reads, writes]` for keys, and `[slot, uses]` for
+/// slots.
 pub(crate) fn hottest(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     let most = count(&req[1])?;
     let Some(Monitor::Keys(sampler)) = cx.services.monitors.remove(&cx.session.id) else {

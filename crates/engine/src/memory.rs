@@ -55,8 +55,8 @@ impl Context<'_> {
         self.services.make_room(self.db, incoming, may_grow)
     }
 
-    /// Answers a request. If it leaves a value that is larger than the limit, that is the next to be
-    /// evicted: otherwise every other key would go first, in vain.
+    /// Answers a request. If it leaves a value that is larger than the limit, that is the next to
+    /// be evicted: otherwise every other key would go first, in vain.
     pub(crate) fn answer_within_limit(&mut self, request: &Request<'_>, host: &mut dyn Host) {
         self.answer(request, host);
         let MemoryLimit { bytes: limit @ 1.., policy: Some(policy), .. } =

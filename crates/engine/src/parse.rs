@@ -44,7 +44,7 @@ pub fn double(arg: &[u8]) -> Result<f64, CommandError> {
 }
 
 /// When a wait of this many seconds ends. Zero means never.
-pub fn timeout_seconds(arg: &[u8], now: Time) -> Result<Time, CommandError> {
+pub(crate) fn timeout_seconds(arg: &[u8], now: Time) -> Result<Time, CommandError> {
     let seconds = parse_double(arg).ok_or("ERR timeout is not a float or out of range")?;
     wait_end((seconds * 1000.0).ceil() as i64, now)
 }
@@ -62,9 +62,10 @@ fn wait_end(millis: i64, now: Time) -> Result<Time, CommandError> {
     }
 }
 
-/// The indexes from `start` to `stop` of a sequence, both included. Negative ones count from its end.
+/// The indexes from `start` to `stop` of a sequence, both included. Negative ones count from its
+/// end.
 #[inline]
-pub fn index_range(start: i64, stop: i64, len: usize) -> Range<usize> {
+pub(crate) fn index_range(start: i64, stop: i64, len: usize) -> Range<usize> {
     let from_start = |index: i64| if index < 0 { index.saturating_add(len as i64) } else { index };
     let end = from_start(stop).saturating_add(1).clamp(0, len as i64) as usize;
     end.min(from_start(start).max(0) as usize)..end

@@ -1,9 +1,9 @@
 //! What a node does for the proxies before it.
 //!
-//! A proxy's connection is shared by its clients, so nothing on it waits or keeps one client's state.
-//! The proxy says whose each request is. A command that would block says what it would wait for, and
-//! the proxy tries it again when told that a key has changed. Such [`Notice`]s come between replies,
-//! as RESP3 pushes whatever the protocol.
+//! A proxy's connection is shared by its clients, so nothing on it waits or keeps one client's
+//! state. The proxy says whose each request is. A command that would block says what it would wait
+//! for, and the proxy tries it again when told that a key has changed. Such [`Notice`]s come
+//! between replies, as RESP3 pushes whatever the protocol.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -124,7 +124,8 @@ fn adopt(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
     Ok(())
 }
 
-/// Whether a reply is a node's word that it has not run a request, and that another try may do better.
+/// Whether a reply is a node's word that it has not run a request, and that another try may do
+/// better.
 #[inline]
 pub fn is_refusal(reply: &[u8]) -> bool {
     reply.strip_prefix(b"-").and_then(|error| error.strip_suffix(b"\r\n"))

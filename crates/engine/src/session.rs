@@ -46,7 +46,7 @@ pub struct Session {
     pub(crate) is_tracking: bool,
     /// It is a proxy's, and shared by that proxy's clients.
     pub(crate) is_proxy: bool,
-    /// Whose its writes are, and whose its watches. Unless it is a proxy's, both are its own number.
+    /// Whose its writes are, and whose its watches: its own number, unless it is a proxy's.
     pub(crate) author: u64,
     pub(crate) watcher: u64,
     /// How many watches a proxy believes that the watcher has here.

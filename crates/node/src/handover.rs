@@ -76,7 +76,7 @@ pub(crate) async fn step_down(node: &Node, why: &str) {
 /// Treats a disk that takes no writes, or an engine that makes no progress, as a death. It is for a
 /// thread that never takes the engine.
 pub(crate) async fn watch_health(node: &Node, stall_timeout: Duration) -> Result<()> {
-    // Counted in beats, since time for which the whole process was frozen is not the engine's fault.
+    // Counted in beats, since a freeze of the whole process is not the engine's fault.
     let (mut stalled_for, mut had_fault) = (Duration::ZERO, false);
     loop {
         beat(HEALTH_PERIOD).await;

@@ -1,6 +1,7 @@
 //! A master's dealings with the catalog, about function libraries.
 //!
-//! While a change of its own is on its way there, the catalog is out of date and nothing is adopted.
+//! While a change of its own is on its way there, the catalog is out of date and nothing is
+//! adopted.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! What a node's tasks share.
 //!
-//! There are two locks. The [`Core`] holds the engine, and may be held for as long as a command
-//! takes. The [`Log`] has its own, which is only ever held briefly, and is taken second.
+//! The [`Core`] holds the engine, and its lock may be held for as long as a command takes. The
+//! [`Log`] has locks of its own, which are taken after it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -12,8 +12,7 @@ use skerry_access::Access;
 use skerry_engine::{Duty, Engine, Hold, ScriptWatch};
 use skerry_net::cluster::Sentinels;
 use skerry_net::metrics::LatencyMeter;
-use skerry_net::trust::Dialer;
-use skerry_net::trust::Seats;
+use skerry_net::trust::{Dialer, Seats};
 use skerry_protocol::resp::RequestLimits;
 use skerry_protocol::{Address, Epoch, Incarnation, Member, Offset, Topology};
 use skerry_store::{Bin, Keyspace, Layout, Time};

@@ -2,8 +2,8 @@
 
 use crc_fast::{CrcAlgorithm, Digest};
 
-/// Whose format a snapshot is in. The two agree up to version 11, and since then refuse each other's
-/// files and give some bytes different meanings.
+/// Whose format a snapshot is in. The two agree up to version 11, and since then refuse each
+/// other's files and give some bytes different meanings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flavor {
     #[default]

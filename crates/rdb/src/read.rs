@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use skerry_protocol::Tenure;
-use skerry_protocol::excerpt;
 use skerry_protocol::number::parse_integer;
+use skerry_protocol::{Tenure, excerpt};
 use skerry_store::{Access, Content, DbBuilder, Duplicate, Keyspace, Kind, Packing, Time};
 
-use crate::format::TENURE;
-use crate::format::opcode;
+use crate::format::{TENURE, opcode};
 use crate::input::Input;
 use crate::{Cause, Flavor, LoadError, module, types};
 
@@ -62,7 +60,7 @@ pub fn load(source: impl Read, keyspace: &mut Keyspace, now: Time) -> Result<Ext
     Ok(extras)
 }
 
-/// Hands each key of a snapshot to `visit`, and keeps none. The checksum is verified only at the end.
+/// Hands each key of a snapshot to `visit`, and keeps none. The checksum is verified last.
 pub fn scan(
     mut source: impl Read,
     databases: usize,

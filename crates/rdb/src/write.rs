@@ -13,12 +13,13 @@ pub struct Writer<'a> {
     out: Output<'a>,
     flavor: Flavor,
     db: Option<usize>,
-    /// For each database that is yet to be opened: how many keys it has, and how many with deadlines.
+    /// For each database not yet opened: how many keys it has, and how many with deadlines.
     sizes: Vec<Option<[usize; 2]>>,
 }
 
 impl<'a> Writer<'a> {
-    /// Starts a file for the snapshot that is about to begin: `keyspace` must not change in between.
+    /// Starts a file for the snapshot that is about to begin: `keyspace` must not change in
+    /// between.
     ///
     /// `aux` holds named facts about the file, which a reader may ignore. `flavor` matters only if
     /// some hash has a field with a deadline.

@@ -223,7 +223,7 @@ pub(super) fn end_of(id: TxId) -> Vec<u8> {
     text
 }
 
-/// `None` unless each intent has its slots to itself and work that can run, as when it was prepared.
+/// `None` unless each intent has its slots to itself, and work that can run.
 fn check_intents(texts: &[u8]) -> Option<()> {
     let (records, mut locked) = (Requests::of(texts.to_vec()).ok()?, BTreeSet::new());
     records.iter().filter(|words| &words[0] == b"intent").try_for_each(|words| {

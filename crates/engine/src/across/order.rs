@@ -15,7 +15,7 @@ pub struct TxId(pub u128);
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     pub id: TxId,
-    /// An address may have passed to another shard, whose ignorance must not be taken for an answer.
+    /// An address may have passed to another shard, whose ignorance is no answer.
     pub shard: &'a str,
     /// That of the replies to the work.
     pub protocol: Protocol,

@@ -119,7 +119,7 @@ impl Context<'_> {
             || sort_leaves_slot(command, request.args)
             || !command.key_positions(request.args).all(is_here);
         let Reach::Shard(Some(undo)) = &mut self.db.reach else { return Ok(()) };
-        // What is held back grows for as long as a script runs. A scratch engine has bounds for that.
+        // What is held back grows while a script runs, and only a scratch engine bounds that.
         let held_back = undo.message_bytes + self.db.changes.size();
         undo.has_strayed |= strays || held_back > services.limits.transaction_len;
         if undo.has_strayed { Err(STRAYED) } else { Ok(()) }

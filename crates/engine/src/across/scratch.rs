@@ -1,8 +1,8 @@
 //! An engine in a proxy, on which requests that span shards run against copies of their keys.
 //!
 //! What counts is their replies and their effects. A run that touches something which has not been
-//! fetched goes on as if that did not exist, to find out what else it lacks, and is then played again
-//! from the start: at the same time and with the same luck, so that it takes the same course.
+//! fetched goes on as if that did not exist, to find out what else it lacks, and is then played
+//! again from the start: at the same time and with the same luck, so that it takes the same course.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

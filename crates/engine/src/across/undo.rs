@@ -1,8 +1,8 @@
 //! Takes back the work of a script that turns out to need other shards.
 //!
 //! Each key is copied before its first change. The copy of a large collection shares its chunks, so
-//! it costs a directory. Of a large string, only what is overwritten is kept. Changes are announced,
-//! and messages published, only once the work stands.
+//! it costs a directory. Of a large string, only what is overwritten is kept. Changes are
+//! announced, and messages published, only once the work stands.
 
 use std::ops::Range;
 

@@ -66,9 +66,7 @@ impl Context<'_> {
             .then_some(())
             .ok_or("ERR This instance has cluster support disabled".into())
     }
-}
 
-impl Context<'_> {
     pub(crate) fn greeting(&self, client_id: u64) -> Greeting {
         Greeting {
             client_id,

@@ -8,6 +8,7 @@ use skerry_store::hash::HashRef;
 use skerry_store::{Access, Body, Kind, Time};
 
 use super::expiry::{When, invalid_time};
+use super::hash::Fate;
 use super::key::delete_as_del;
 use crate::changes::Event;
 use crate::parse::{integer, keyword, operand};
@@ -66,10 +67,8 @@ pub(super) fn restore(cx: &mut Context<'_>, req: &Request<'_>) -> Outcome {
         logged[3] = portable.as_ref().map_or(logged[3], |it| &it.payload);
         cx.db.log(&logged);
     }
-    for (Time(deadline), fields) in portable.into_iter().flat_map(|it| it.expiring) {
-        let (deadline, count) = (deadline.to_string(), fields.len().to_string());
-        let head = [b"HPEXPIREAT", key.bytes(), deadline.as_bytes(), b"FIELDS", count.as_bytes()];
-        cx.db.log(&Vec::from_iter(head.into_iter().chain(fields.iter().map(Vec::as_slice))));
+    for (deadline, fields) in portable.into_iter().flat_map(|it| it.expiring) {
+        Fate::Expire(deadline).log(cx.db, key, &Vec::from_iter(fields.iter().map(Vec::as_slice)));
     }
     Ok(())
 }

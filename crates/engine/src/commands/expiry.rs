@@ -46,7 +46,7 @@ impl When {
     }
 
     /// A deadline in these terms, rounded to the nearest unit.
-    pub(super) fn express(self, deadline: Time, now: Time) -> i64 {
+    fn express(self, deadline: Time, now: Time) -> i64 {
         let millis = deadline.0.saturating_sub(self.origin(now)).max(0);
         millis.saturating_add(self.unit() / 2) / self.unit()
     }

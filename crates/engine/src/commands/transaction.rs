@@ -141,7 +141,7 @@ impl Context<'_> {
             self.db.within(*db, |db| db.find(db.key(key)));
         }
         self.services.announce_changes(self.db, Some(self.session.author));
-        // Watches that a proxy has lost, with a connection or with a master, may have missed a change.
+        // A watch that was lost with a proxy's link, or with a master, may have missed a change.
         let (watches, watcher) = (&self.services.watches, self.session.watcher);
         watches.is_touched(watcher) || watches.keys_of(watcher).len() < self.session.watched
     }
@@ -164,7 +164,8 @@ impl Context<'_> {
                 if let Err(error) = allowed.and_then(|()| self.call(&request, host)) {
                     self.fail(&error);
                 }
-                // It has run all the same, and a reply no longer than the error is as cheap to keep.
+                // It has run all the same, and a reply no longer than the error is as cheap to
+                // keep.
                 if start > limit && self.reply.bytes.len() > start + REPLY_TOO_LONG.len() {
                     self.reply.bytes.truncate(start);
                     self.reply.error(REPLY_TOO_LONG);

@@ -1,4 +1,4 @@
-//! The keyspace as a command sees it: one selected database, at one instant, with expired keys gone.
+//! The keyspace as a command sees it: one database, at one instant, with expired keys gone.
 //!
 //! A command that changes a key says so with [`Dataset::changed`]. It is then logged as it was
 //! sent, unless it has logged other commands in its place with [`Dataset::log`].

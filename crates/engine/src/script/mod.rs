@@ -56,8 +56,9 @@ pub(crate) struct Scripts {
 struct Interpreter(Option<Rc<Vm>>);
 
 // SAFETY: Luau keeps nothing by thread, so only the counts of its handles need guarding. Between
-// commands every handle is in here: programs keep registry keys, which are `Send`, and whatever else
-// holds one lives within a call that has the engine's `&mut`. So all of them change threads together.
+// commands every handle is in here: programs keep registry keys, which are `Send`, and whatever
+// else holds one lives within a call that has the engine's `&mut`. So all of them change threads
+// together.
 #[allow(unsafe_code, reason = "mlua's own locking was a fifth of a short script's time")]
 unsafe impl Send for Interpreter {}
 

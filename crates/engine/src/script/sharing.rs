@@ -73,8 +73,8 @@ impl Engine {
     }
 
     /// Brings a master's libraries into line with `agreed`, and logs that. Returns those that
-    /// `agreed` does not know, and why any of its own could not be loaded, or else `None` if nothing
-    /// may be logged now.
+    /// `agreed` does not know, and why any of its own could not be loaded, or else `None` if
+    /// nothing may be logged now.
     pub fn adopt_libraries(
         &mut self,
         agreed: &LibraryChanges,

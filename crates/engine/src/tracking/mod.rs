@@ -246,8 +246,8 @@ impl Services {
     pub(crate) fn tell_readers(&mut self, key: &[u8], author: Option<u64>) {
         for number in self.tracking.readers.take(key) {
             let Some(tracker) = self.tracking.trackers.get(&number) else { continue };
-            // A proxy's client that is not told of its own write may have read the key since, for all
-            // that the proxy can tell. So the key stays tracked, on the node and in the proxy.
+            // A proxy's client that is not told of its own write may have read the key since, for
+            // all that the proxy can tell. So the key stays tracked, on the node and in the proxy.
             let stays = match tracker.mode {
                 Mode::Proxy => author.is_some_and(|author| Sender::AUTHORS.contains(&author)),
                 _ => tracker.knows_of(author) && self.tracking.changed.is_some(),

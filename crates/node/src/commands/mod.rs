@@ -19,7 +19,7 @@ use skerry_net::cluster::describe;
 use skerry_net::info::answer_alike;
 use skerry_protocol::command::ServerCommand;
 use skerry_protocol::resp::Args;
-use skerry_protocol::{Address, Attempt, CommandError, Side, Slot};
+use skerry_protocol::{Address, Attempt, CommandError, Member, Side, Slot};
 
 pub(crate) use digest::Digesting;
 pub(crate) use users::Sharing;
@@ -62,6 +62,12 @@ impl Call<'_> {
         self.server.topology.address_from(self.side, address)
     }
 
+    /// Who the client has said it is, if that is a member of this node's cluster.
+    fn member(&self) -> Option<Member> {
+        let credentials = self.hello.credentials?;
+        (credentials.cluster == self.server.topology.cluster).then_some(credentials.member)
+    }
+
     /// Ends the batch, so that the errand comes before the connection's next request.
     fn leave(&mut self, cx: &mut Context<'_>, errand: Errand) {
         self.errand = Some(errand);
@@ -102,9 +108,8 @@ impl Call<'_> {
             PSync | Sync => replication::sync(self, cx, args)?,
             Digest => digest::run(self, cx, args)?,
             Import => {
-                let sender =
-                    self.hello.credentials.filter(|it| it.cluster == self.server.topology.cluster);
-                sender.ok_or("ERR only a member of this node's cluster may hand slots to it")?;
+                self.member()
+                    .ok_or("ERR only a member of this node's cluster may hand slots to it")?;
                 let (migration, number) = (count(&args[1])? as u64, count(&args[2])? as u32);
                 self.leave(cx, Errand::Import(Attempt { migration, number }));
             }

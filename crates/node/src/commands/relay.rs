@@ -8,8 +8,7 @@ use super::Call;
 
 pub(super) fn receive(call: &Call<'_>, cx: &mut Context<'_>, args: Args<'_>) -> Outcome {
     let number = count(&args[1])? as u64;
-    let sender = call.hello.credentials.filter(|it| it.cluster == call.server.topology.cluster);
-    let Some(is_new) = sender.and_then(|it| call.node.relay.receive(it.member, number)) else {
+    let Some(is_new) = call.member().and_then(|it| call.node.relay.receive(it, number)) else {
         // Were a later message accepted, this one would be taken for a repeat when it came again.
         cx.session.flow = Flow::Close;
         return Err("ERR only a member of this node's cluster may relay messages".into());

@@ -1,8 +1,8 @@
 //! A node's files: the snapshot, the append-only file, and what Redis has left.
 //!
 //! One rule keeps them from contradicting each other. While there is an append-only file it is the
-//! truth, whatever `appendonly` says, and it is removed only once a snapshot holds all that it does.
-//! A file that it does not know to be older stops the start.
+//! truth, whatever `appendonly` says, and it is removed only once a snapshot holds all that it
+//! does. A file that it does not know to be older stops the start.
 
 mod chain;
 mod chores;

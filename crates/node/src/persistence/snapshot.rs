@@ -51,7 +51,8 @@ impl<'a> Snapshot<'a> {
         Snapshot::begin_of(node, core, files, sink, flavor, None)
     }
 
-    /// With `wanted`, a shard's snapshot holds only those of the slots that it owns, and says which.
+    /// With `wanted`, a shard's snapshot holds only those of the slots that it owns, and says
+    /// which.
     pub(crate) fn begin_of(
         node: &Node,
         core: &mut Core,

@@ -2,8 +2,9 @@
 //!
 //! The node on which a message is published sends it straight to each of them, once it is
 //! committed: a master to the nodes outside its shard, and any other node to all. Nobody passes a
-//! relayed message on, or logs it, so it reaches each node by one path, in the order of publication.
-//! Messages are numbered, so a link that breaks can repeat those in doubt without doubling any.
+//! relayed message on, or logs it, so it reaches each node by one path, in the order of
+//! publication. Messages are numbered, so a link that breaks can repeat those in doubt without
+//! doubling any.
 //!
 //! A publisher never waits for another node. One that stays out of reach, or falls too far behind,
 //! misses messages.

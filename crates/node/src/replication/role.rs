@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use skerry_engine::{Bar, Duty};
-use skerry_protocol::SlotSet;
 use skerry_protocol::command::Flags;
-use skerry_protocol::{Address, Epoch, ReplicationId, Shard};
+use skerry_protocol::{Address, Epoch, ReplicationId, Shard, SlotSet};
 
 use super::follow::{self, MasterLink};
 use super::{Credentials, record};

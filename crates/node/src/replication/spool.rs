@@ -1,8 +1,8 @@
 //! A snapshot on its way to a replica, or to the shard that slots are moving to.
 //!
-//! While the replica reads about as fast as a disk would, it gets the snapshot straight from memory.
-//! Otherwise the rest is written to a nameless file, and sent from there. So a slow replica does not
-//! prolong the time for which writes must save their old values.
+//! While the replica reads about as fast as a disk would, it gets the snapshot straight from
+//! memory. Otherwise the rest is written to a nameless file, and sent from there. So a slow replica
+//! does not prolong the time for which writes must save their old values.
 
 use std::fs::File;
 use std::io::{self, Write};

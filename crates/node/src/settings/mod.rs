@@ -32,10 +32,11 @@ skerry_net::server_settings! {
         /// The password of the user `default`. On a cluster member, `CONFIG SET` changes it for the
         /// whole cluster.
         requirepass: Option<String> = "", live + Secret;
-        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in TOML
-        /// give an array.
+        /// A user's name and rules, as `ACL SETUSER` takes them. Repeat it for each user, or in
+        /// TOML give an array.
         user: UserLines = "", fixed + Lines;
-        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data folder.
+        /// A file of `user` lines, for `ACL LOAD` and `ACL SAVE`. A relative path is in the data
+        /// folder.
         aclfile: Option<PathBuf> = "", fixed;
         /// How many entries `ACL LOG` keeps.
         acllog_max_len: usize = "128", live;
@@ -62,15 +63,16 @@ skerry_net::server_settings! {
         cluster_enabled: bool = "no", fixed;
         /// The client addresses of the cluster's sentinels. With none, the node is standalone.
         sentinels: Vec<Address> = "", fixed;
-        /// The host at which others reach this cluster member. By default, the first `bind` address.
+        /// The host at which others reach this cluster member. By default, the first `bind`
+        /// address.
         announce_host: Option<String> = "", fixed;
         /// Where clients outside this member's network reach it. It listens on that port too, and
         /// gives the clients there external addresses.
         external_address: Option<Address> = "", fixed;
         /// How long a master waits for a silent replica before it asks to go on without it.
         down_after_milliseconds: Millis = "500", live;
-        /// Whether a master's replies wait for its in-sync replicas. With `async` they do not, as in
-        /// Redis: a failover may then lose writes, and a deposed master may serve stale reads.
+        /// Whether a master's replies wait for its in-sync replicas. With `async` they do not, as
+        /// in Redis: a failover may then lose writes, and a deposed master may serve stale reads.
         replica_ack: ReplicaAck = "in-sync", live;
         /// Of the in-sync replicas, the one with the lowest number is promoted. With 0, never.
         replica_priority: u32 = "100", live, aliases ["slave-priority"];
@@ -81,7 +83,8 @@ skerry_net::server_settings! {
         /// A standalone master counts the replicas that it has heard from within this many seconds.
         /// 0 turns `min-replicas-to-write` off.
         min_replicas_max_lag: Seconds = "10", live, aliases ["min-slaves-max-lag"];
-        /// After how many seconds in one command or script a master hands its shard over. 0 for never.
+        /// After how many seconds in one command or script a master hands its shard over. 0 for
+        /// never.
         engine_stall_timeout: Seconds = "60", fixed;
         /// The master that a standalone node follows.
         replicaof: Option<Address> = "", fixed, aliases ["slaveof"];
@@ -105,11 +108,11 @@ skerry_net::server_settings! {
         client_query_buffer_limit: ByteSize = "1gb", live;
         /// The most clients that may be connected at once. Members do not count.
         maxclients: NonZeroUsize = "65536", live;
-        /// After how many seconds of silence a client is closed, unless it is blocked or subscribed.
-        /// 0 for never.
+        /// After how many seconds of silence a client is closed, unless it is blocked or
+        /// subscribed. 0 for never.
         timeout: Seconds = "0", live;
-        /// How much output may wait for one client: at once, and for so many seconds. 0 for no limit.
-        /// The `replica` class has no effect, since `repl-backlog-limit` bounds replicas.
+        /// How much output may wait for one client: at once, and for so many seconds. 0 for no
+        /// limit. The `replica` class has no effect, since `repl-backlog-limit` bounds replicas.
         client_output_buffer_limit: OutputLimits = "normal 0 0 0 replica 0 0 0 pubsub 64mb 0 0", live;
         /// The most memory for the buffers of all clients, in bytes or as a share of `maxmemory`.
         /// Past it, the largest are closed. 0 for no limit.
@@ -171,8 +174,8 @@ skerry_net::server_settings! {
         save: SaveRules = "3600 1 300 100 60 10000", live + Repeated;
         /// The snapshot's name in the data folder.
         dbfilename: FileName = "dump.rdb", fixed;
-        /// Which server must be able to load a snapshot that has hash fields with deadlines. Both load
-        /// any other.
+        /// Which server must be able to load a snapshot that has hash fields with deadlines. Both
+        /// load any other.
         rdb_flavor: RdbFlavor = "redis", live;
         /// Whether writes are refused while snapshots fail, if `appendonly` is off and there are
         /// `save` rules.

@@ -79,12 +79,6 @@ pub(crate) struct Builder {
     count: u16,
 }
 
-impl Default for Builder {
-    fn default() -> Builder {
-        Builder::new()
-    }
-}
-
 impl Builder {
     pub(crate) fn new() -> Builder {
         Builder { bytes: vec![0; HEADER], count: 0 }

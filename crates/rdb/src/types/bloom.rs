@@ -1,8 +1,8 @@
-//! Bloom filters, as the value of a module named `skerry-bf`. Redis does not load one, but tools that
-//! read snapshots can skip it, since each field is tagged.
+//! Bloom filters, as the value of a module named `skerry-bf`. Redis does not load one, but tools
+//! that read snapshots can skip it, since each field is tagged.
 //!
-//! Version 1 has the first layer's capacity and probes, the expansion, the number of items, and then
-//! the bits of each layer as one string.
+//! Version 1 has the first layer's capacity and probes, the expansion, the number of items, and
+//! then the bits of each layer as one string.
 
 use skerry_store::{Bloom, BloomPlan, Body, Form, Object};
 

@@ -21,7 +21,7 @@ const NO_DEADLINE: i64 = -1;
 
 /// What a command does to the fields that it names.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Expire(Time),
     Persist,
     Remove,
@@ -72,7 +72,7 @@ impl Fate {
         }
     }
 
-    pub(super) fn log(self, db: &mut Dataset, key: Key<'_>, fields: &[&[u8]]) {
+    pub(crate) fn log(self, db: &mut Dataset, key: Key<'_>, fields: &[&[u8]]) {
         if !db.effects.is_recording() {
             return;
         }

@@ -5,6 +5,7 @@ mod options;
 mod read;
 mod write;
 
+pub(super) use deadlines::Fate;
 use skerry_protocol::command::HashCommand;
 
 use super::expiry::When;

@@ -179,8 +179,8 @@ impl Terms {
                 _ => return Err(unknown().into()),
             }
         }
-        // A time in the future comes from a client's clock, which is no reason to refuse it, or from
-        // a master's, which is the one that counts.
+        // A time in the future comes from a client's clock, which is no reason to refuse it, or
+        // from a master's, which is the one that counts.
         let is_credible = time >= 0 && (time <= now.0 || is_verbatim);
         let delivered = if is_credible { Time(time) } else { now };
         let deliveries = (deliveries >= 0).then_some(deliveries);

@@ -1,7 +1,8 @@
 //! What one command does to a group on behalf of one consumer.
 //!
 //! That depends on the clock, so the command is never logged. Its effects are: an `XCLAIM` for each
-//! entry handed out, an `XACK` for each that was found gone, and an `XGROUP SETID` if the group moved.
+//! entry handed out, an `XACK` for each that was found gone, and an `XGROUP SETID` if the group
+//! moved.
 
 use skerry_store::stream::{ConsumerId, Group, Pending, Position, StreamId};
 use skerry_store::{Key, Time};

@@ -1,4 +1,4 @@
-//! `math.random`, from POSIX's 48-bit generator, so that a seed gives the numbers it gives in Redis.
+//! `math.random`, from POSIX's 48-bit generator, so that a seed gives what it does in Redis.
 
 use mlua::{Lua, Result};
 
