@@ -15,7 +15,7 @@ pub struct TxId(pub u128);
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     pub id: TxId,
-    /// An address may have passed to another shard, whose ignorance must not be taken for an answer.
+    /// An address may have passed to another shard, whose ignorance is no answer.
     pub shard: &'a str,
     /// That of the replies to the work.
     pub protocol: Protocol,
@@ -80,7 +80,8 @@ pub enum Response<'a> {
     Taken,
     /// A watched key has changed.
     Touched,
-    /// A script has reached for something that is not here, and all its work has been undone.
+    /// A script has reached for something that is not here, or has too much to announce. All its
+    /// work has been undone.
     Strayed,
     TooLarge,
     /// Nothing was done, and another node or another time may do better.

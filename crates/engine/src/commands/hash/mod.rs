@@ -1,10 +1,11 @@
-//! Hashes. [`crate::field_expiry`] says what becomes of fields that are past their deadline.
+//! Hashes. `dataset::field_expiry` says what becomes of fields that are past their deadline.
 
 mod deadlines;
 mod options;
 mod read;
 mod write;
 
+pub(super) use deadlines::Fate;
 use skerry_protocol::command::HashCommand;
 
 use super::expiry::When;
