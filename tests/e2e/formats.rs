@@ -1,7 +1,7 @@
 //! Every release opens the files that earlier ones stored, of which `tests/formats` has a set.
 //!
-//! A set is never made again, and what is expected of it never changes. A new format gets a new set:
-//! `NEW_FORMATS=v2 cargo test --workspace --test e2e make_a_new_set -- --ignored`
+//! A set is never made again, and what is expected of it never changes. A new format gets a new
+//! set: `NEW_FORMATS=v2 cargo test --workspace --test e2e make_a_new_set -- --ignored`
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -15,8 +15,8 @@ use crate::harness::{
     wait_until,
 };
 
-/// The commands that make a value, those that read it, and their replies. `@` is its key, and `LONG`
-/// is too long to be packed. The deadlines are in the year 2286.
+/// The commands that make a value, those that read it, and their replies. `@` is its key, and
+/// `LONG` is too long to be packed. The deadlines are in the year 2286.
 const VALUES: [(&str, &str, &str); 17] = [
     ("SET @ hello PXAT 9999999999999", "GET @; PEXPIRETIME @", "hello; 9999999999999"),
     ("SET @ -70000; INCR @", "GET @; TTL @", "-69999; -1"),
@@ -62,8 +62,8 @@ const SENTINEL: u16 = 9990;
 const MASTERS: [u16; 2] = [9991, 9992];
 const TURN: u16 = 9993;
 
-/// The ids of open transactions, with a key that the first shard has written and one that the second
-/// intends to. One is in the snapshots, and one in the logs.
+/// The ids of open transactions, with a key that the first shard has written and one that the
+/// second intends to. One is in the snapshots, and one in the logs.
 const TRANSACTIONS: [(u128, &str, &str); 2] = [(1, "b", "a"), (2, "c", "d")];
 
 #[test]

@@ -7,8 +7,8 @@ use crate::harness::{Client, Cluster, Signal, Writers, address, assert_contains,
 
 const OK: &str = "+OK\r\n";
 
-/// Counts up on whichever node is the master, while `fail_over` runs. Every reply is either the next
-/// number or a redirection.
+/// Counts up on whichever node is the master, while `fail_over` runs. Every reply is either the
+/// next number or a redirection.
 fn count_through(cluster: &Cluster, fail_over: impl FnOnce()) {
     let (mut client, is_over) = (Client::connect(cluster.shard(0)[0]), AtomicBool::new(false));
     client.call(&["DEL", "count"]);

@@ -1,6 +1,7 @@
 //! What shards do with the locks and intents of a transaction whose proxy goes no further.
 //!
-//! The keys `b` and `c` are in different slots of the first of two shards, and `a` is in the second.
+//! The keys `b` and `c` are in different slots of the first of two shards, and `a` is in the
+//! second.
 
 use std::fs;
 

@@ -130,7 +130,8 @@ fn a_client_cannot_choose_a_file_or_a_program_or_debug() {
     assert!(!fs::exists(&target).unwrap());
 }
 
-/// Sends `body` by HTTP in several ways, and requires that it be answered with nothing but a refusal.
+/// Sends `body` by HTTP in several ways, and requires that it be answered with nothing but a
+/// refusal.
 fn post(port: u16, body: &str) {
     for head in
         ["POST / HTTP/1.1\r\nHost: x", "PUT /a HTTP/1.0", "SET /a HTTP/1.1", "GET / HTTP/1.1"]

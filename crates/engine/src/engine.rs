@@ -185,8 +185,8 @@ impl Engine {
         applied
     }
 
-    /// Removes some of what has expired: a few microseconds of work, earliest first. Returns whether
-    /// it is worth calling again at once.
+    /// Removes some of what has expired: a few microseconds of work, earliest first. Returns
+    /// whether it is worth calling again at once.
     pub fn expire_some(&mut self) -> bool {
         self.begin(0);
         let is_locked = |slot| self.services.across.locks.is_locked(slot);

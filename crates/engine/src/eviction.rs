@@ -1,8 +1,9 @@
 //! Getting back under the memory limit, without stalling clients or evicting more than it takes.
 //!
-//! A command first evicts until it fits, which usually takes a key or two. If a slice of time is not
-//! enough, as when the limit has been lowered, the usage that it reached becomes a *ceiling*. Writes
-//! then only have to stay under that, while the host's idle calls bring it down to the limit.
+//! A command first evicts until it fits, which usually takes a key or two. If a slice of time is
+//! not enough, as when the limit has been lowered, the usage that it reached becomes a *ceiling*.
+//! Writes then only have to stay under that, while the host's idle calls bring it down to the
+//! limit.
 //!
 //! An evicted value may be freed late, by another thread or by a snapshot that still needs it. Its
 //! size is then *credited* for a while, so that other keys are not evicted in its place.

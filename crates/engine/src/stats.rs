@@ -122,7 +122,8 @@ impl Stats {
     }
 }
 
-/// Counts and times commands without reading the clock for each, which would cost a tenth of a `GET`.
+/// Counts and times commands without reading the clock for each, which would cost a tenth of a
+/// `GET`.
 ///
 /// Commands that cannot be slow are counted at the next reading, and share equally the time since
 /// the last.

@@ -37,8 +37,8 @@ const THREAD_CACHES: usize = 4 << 20;
 /// Asking for them takes tens of microseconds, so it is done once for this much input, and by the
 /// housekeeping.
 const INPUT_BETWEEN_REVIEWS: u64 = 4 << 20;
-/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit or of
-/// the memory in use. With no limit, they may be half of that while it is changing.
+/// Values are compacted when the gaps between them are over this, and a sixteenth of the limit or
+/// of the memory in use. With no limit, they may be half of that while it is changing.
 const TOLERATED_GAPS: usize = 2 << 20;
 /// Memory in use has settled when it has not moved by that much for this long.
 const SETTLING: Duration = Duration::from_millis(200);
@@ -116,12 +116,10 @@ pub(crate) struct Reviews {
 enum Compaction {
     #[default]
     NotNeeded,
-    Since(Instant),
+    /// One pass leaves gaps where it has moved the most, so more follow while they pay.
+    Running { since: Instant, gaps_before: usize },
     /// It rests for as long as it took, and until there are more gaps than it could not close.
-    Over {
-        rest_until: Instant,
-        gaps_left: usize,
-    },
+    Over { rest_until: Instant, gaps_left: usize },
 }
 
 impl Server {
@@ -171,8 +169,15 @@ impl Compaction {
         let (is_worthwhile, has_rested) = match self {
             _ if services.is_grooming() => return false,
             Compaction::NotNeeded => (gaps > tolerated, true),
-            Compaction::Since(start) => {
-                *self = Compaction::Over { rest_until: now + (now - *start), gaps_left: gaps };
+            Compaction::Running { gaps_before, .. }
+                if (tolerated / 4..*gaps_before / 4 * 3).contains(&gaps) =>
+            {
+                *gaps_before = gaps;
+                services.compact();
+                return false;
+            }
+            Compaction::Running { since, .. } => {
+                *self = Compaction::Over { rest_until: now + (now - *since), gaps_left: gaps };
                 return true;
             }
             Compaction::Over { rest_until, gaps_left } => {
@@ -181,7 +186,7 @@ impl Compaction {
             }
         };
         if is_worthwhile && has_rested {
-            *self = Compaction::Since(now);
+            *self = Compaction::Running { since: now, gaps_before: gaps };
             services.compact();
         }
         !is_worthwhile
@@ -222,7 +227,7 @@ impl Heap {
 
 /// Returns free pages to the system now. Left alone, the allocator takes ten seconds, in which they
 /// grew to half of the limit.
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "the safe bindings cannot make a request that has no value")]
 pub(crate) fn purge() {
     // The arena numbered 4096 stands for all of them.
     let (name, null) = (c"arena.4096.purge", std::ptr::null_mut());

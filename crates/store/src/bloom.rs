@@ -198,7 +198,8 @@ impl Layer {
         if !(1..=max_bytes as u128 / 8).contains(&words) || probes > MAX_PROBES {
             return None;
         }
-        // Until they are written, the whole chunks are all one, so even a huge layer is quick to make.
+        // Until they are written, the whole chunks are all one, so even a huge layer is quick to
+        // make.
         let bytes = words as usize * 8;
         let zeros = |len: usize| std::iter::repeat_n(0, len).collect::<Arc<[u8]>>();
         let mut chunks = vec![zeros(bytes.min(CHUNK)); bytes.div_ceil(CHUNK)];

@@ -1,8 +1,9 @@
 //! The cursors of `SCAN` and its kin, and the numbers that clients hold them as.
 //!
 //! Keys are ordered by a hash that is seeded per process, so a position means nothing to the node
-//! that has taken over after a failover or a migration. A number therefore bears a mark of the seed.
-//! With another's mark it goes back to the start of its table, which repeats keys and misses none.
+//! that has taken over after a failover or a migration. A number therefore bears a mark of the
+//! seed. With another's mark it goes back to the start of its table, which repeats keys and misses
+//! none.
 //!
 //! ```text
 //! mark: 17 bits | table: 14 | position: 22

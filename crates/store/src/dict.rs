@@ -71,7 +71,8 @@ impl Dict {
         })
     }
 
-    /// Shows `decide` the member's entry, and stores the value and deadline that it returns, if any.
+    /// Shows `decide` the member's entry, and stores the value and deadline that it returns, if
+    /// any.
     #[inline]
     pub fn update<V: AsRef<[u8]>>(
         &mut self,

@@ -8,15 +8,16 @@ pub struct Grooming {
     db: usize,
     cursor: Cursor,
     compacts: bool,
-    /// The databases and keys of the last segment's large collections, which take steps of their own.
+    /// The databases and keys of the last segment's large collections, which take steps of their
+    /// own.
     large: Vec<(usize, Vec<u8>)>,
     /// How far the last of those has got.
     place: u64,
 }
 
 impl Grooming {
-    /// A pass that also moves records and values to new memory. The allocator fills its oldest pages
-    /// first, so this frees those that a few survivors were holding.
+    /// A pass that also moves records and values to new memory. The allocator fills its oldest
+    /// pages first, so this frees those that a few survivors were holding.
     pub fn compacting() -> Grooming {
         Grooming { compacts: true, ..Grooming::default() }
     }

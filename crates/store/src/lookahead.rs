@@ -13,7 +13,8 @@ use crate::prefetch::{LINE, prefetch, prefetch_lines};
 use crate::table::Segment;
 use crate::{Body, Db, Hash};
 
-/// Enough keys to overlap, and few enough that their pages are still in the nearest TLB at their turn.
+/// Enough keys to overlap, and few enough that their pages are still in the nearest TLB at their
+/// turn.
 const WINDOW: usize = 16;
 /// Of a longer value, the processor fetches the rest by itself.
 const FIRST_LINES: usize = 16;

@@ -24,8 +24,9 @@ pub(crate) struct Sampler {
 }
 
 impl Db {
-    /// Visits a few keys, or by chance none, for each of up to [`MAX_DRAWS`] draws. Each key is about
-    /// as likely as another. The draws go a step at a time together, so their cache misses overlap.
+    /// Visits a few keys, or by chance none, for each of up to [`MAX_DRAWS`] draws. Each key is
+    /// about as likely as another. The draws go a step at a time together, so their cache misses
+    /// overlap.
     pub(crate) fn sample(&mut self, rng: &mut Rng, draws: usize, visit: impl FnMut(Record<'_>)) {
         if self.tables.len() > 1 && self.sampler.samples_left == 0 {
             let census = self.visible_tables().scan(0, |passed, (index, table)| {

@@ -69,7 +69,8 @@ impl Disk {
         fs::write(self.ledger.path().join("fault"), kind).unwrap();
     }
 
-    /// Leaves of the folder what a power cut might: what was synced, and by chance some of the rest.
+    /// Leaves of the folder what a power cut might: what was synced, and by chance some of the
+    /// rest.
     pub(crate) fn cut_power(&mut self, rng: &mut fastrand::Rng) {
         let Entry::Folder(entries) =
             self.survivor(self.folder.metadata().unwrap().ino(), &self.folder, rng)

@@ -1,8 +1,8 @@
 //! Decides whether the history of one key is linearizable.
 //!
-//! It walks through the calls and returns in order of time, and keeps every state that the key could
-//! be in. At a return, each state is advanced by whatever calls are pending, in every order, until
-//! the returning one has taken effect. If no state can be, the history is not linearizable.
+//! It walks through the calls and returns in order of time, and keeps every state that the key
+//! could be in. At a return, each state is advanced by whatever calls are pending, in every order,
+//! until the returning one has taken effect. If no state can be, the history is not linearizable.
 //!
 //! A call with no reply stays pending for ever, and may take effect once or never. Such calls are
 //! common under faults, and three rules keep them from doubling the search each:

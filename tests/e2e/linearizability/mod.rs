@@ -1,6 +1,8 @@
-//! Whatever happens to its processes, a shard behaves as one server that runs one command at a time.
+//! Whatever happens to its processes, a shard behaves as one server that runs one command at a
+//! time.
 //!
-//! The seed fixes the faults and each client's choices, though not their timing. `SEED` sets another.
+//! The seed fixes the faults and each client's choices, though not their timing. `SEED` sets
+//! another.
 
 mod checker;
 mod planted;

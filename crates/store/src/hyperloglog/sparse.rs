@@ -74,8 +74,8 @@ pub(super) fn for_each_run(
     if first == REGISTERS { Ok(()) } else { Err(Corrupt) }
 }
 
-/// Raises a register of a whole string to `rank`, and returns whether it was lower. Does nothing and
-/// returns `None` if the rank is too high for this form, or the string would grow past `limit`.
+/// Raises a register of a whole string to `rank`, and returns whether it was lower. Does nothing
+/// and returns `None` if the rank is too high for this form, or the string would grow past `limit`.
 pub(super) fn raise(
     string: &mut Vec<u8>,
     index: usize,

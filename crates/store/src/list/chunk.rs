@@ -44,7 +44,8 @@ impl Chunk {
         2 * size_of::<usize>() + size_of::<Vec<u8>>() + self.buffer.capacity()
     }
 
-    /// Adds an element unless the chunk is full. If it must grow, it takes up to `spare` bytes more.
+    /// Adds an element unless the chunk is full. If it must grow, it takes up to `spare` bytes
+    /// more.
     #[inline]
     pub(super) fn push(&mut self, end: End, element: &[u8], limit: Limit, spare: usize) -> bool {
         let size = run::size(element);

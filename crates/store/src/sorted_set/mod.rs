@@ -213,8 +213,8 @@ pub fn build(entries: Vec<Entry<'_>>, packing: &Packing) -> Object {
     assemble(entries, Some(packing)).expect(DISTINCT)
 }
 
-/// The same for a set that has been stored or sent, which must keep its scores to the bit. `None` if
-/// a member comes twice.
+/// The same for a set that has been stored or sent, which must keep its scores to the bit. `None`
+/// if a member comes twice.
 pub fn load(entries: Vec<Entry<'_>>, packing: &Packing) -> Option<Object> {
     let has_negative_zero = entries.iter().any(|(_, score)| score.to_bits() == (-0f64).to_bits());
     assemble(entries, (!has_negative_zero).then_some(packing))

@@ -26,8 +26,8 @@ pub(super) struct Tree {
 
 #[derive(Clone, Debug)]
 struct Subtree {
-    /// With `floor_member`, an entry that is above all those of the previous sibling, and above none
-    /// of these. It may have left the set. That of a first child means nothing.
+    /// With `floor_member`, an entry that is above all those of the previous sibling, and above
+    /// none of these. It may have left the set. That of a first child means nothing.
     floor_score: f64,
     floor_member: Arc<[u8]>,
     len: usize,

@@ -272,7 +272,8 @@ impl Segment {
         }
     }
 
-    /// Moves to new memory, with no room to spare. Returns the old, which is only fit to be dropped.
+    /// Moves to new memory, with no room to spare. Returns the old, which is only fit to be
+    /// dropped.
     pub(crate) fn relocate(&mut self) -> impl Send + use<> {
         let copy = |object: &mut Object| object.small_copy().unwrap_or_else(|| mem::take(object));
         let objects = self.objects.iter_mut().map(copy).collect();

@@ -1,30 +1,32 @@
 //! A client's connection: read a batch, run it, wait for the log to commit, write the replies.
 
+mod errands;
+
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use skerry_engine::{ClientId, ClientKind, Doorbell, Flow, Message, Missed, Standing};
+use skerry_engine::{ClientId, ClientKind, Flow, Message, Missed, Standing};
 use skerry_net::trust::{Arrival, Door};
+use skerry_protocol::Side;
 use skerry_protocol::command::Flags;
 use skerry_protocol::resp::RequestLimits;
-use skerry_protocol::{CommandError, Side};
 use skerry_store::{Layout, Time};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::commands::{Call, Errand, Wanted};
+use crate::commands::{Call, Errand};
 use crate::libraries::Precedence;
 use crate::log::Position;
 use crate::node::{Node, now};
 use crate::replication::{self, ReplicaHello};
 use crate::rules::Lease;
 use crate::wire::{Event, Wire};
-use crate::{busy, libraries, migration, persistence};
+use crate::{busy, libraries, persistence};
 
 /// How long a client that is being hung up on has to take its last replies.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(10);
@@ -135,13 +137,6 @@ impl Executed {
             sharing: None,
         }
     }
-}
-
-enum Awaited<T> {
-    Done(T),
-    TimeUp,
-    /// The client has left, or has been killed.
-    Gone,
 }
 
 impl Connection {
@@ -300,7 +295,8 @@ impl Connection {
     }
 
     /// If this fails the commands have run, but a successor or the disk may not have them. Hanging
-    /// up is then the only answer that neither promises that it does nor invites running them again.
+    /// up is then the only answer that neither promises that it does nor invites running them
+    /// again.
     async fn commit(&mut self, position: Position, flow: Flow) -> io::Result<()> {
         let (input_limit, is_blocked) = (self.input_limit(), matches!(flow, Flow::Block(_)));
         tokio::select! {
@@ -316,96 +312,6 @@ impl Connection {
             () = log.caught_up() => Ok(()),
             error = self.wire.abandoned(input_limit, false) => Err(error),
         }
-    }
-
-    async fn run_errand(
-        &mut self,
-        errand: Errand,
-        position: Position,
-        flow: Flow,
-    ) -> io::Result<Flow> {
-        match errand {
-            Errand::Follow(_) | Errand::Tend => Ok(flow),
-            Errand::Wait { wanted, deadline } => self.wait(wanted, position, deadline).await,
-            Errand::Await { done, failure } => {
-                match self.await_answer(done, Time::NEVER).await? {
-                    Awaited::Done(Ok(Ok(()))) => self.wire.reply.ok(),
-                    Awaited::Done(Ok(Err(why))) => {
-                        self.wire.reply.error(format!("{failure} {why}"))
-                    }
-                    _ => return Ok(Flow::Close),
-                }
-                Ok(Flow::Continue)
-            }
-            Errand::ShareUsers(sharing) => {
-                sharing.run(&self.node, &mut self.wire.reply).await;
-                // The engine has yet to learn that the wait is over.
-                self.wire.bell.ring();
-                Ok(Flow::Continue)
-            }
-            Errand::Import(attempt) => {
-                self.wire.flush().await?;
-                migration::import(&self.node, &mut self.wire.stream, self.client, attempt).await;
-                Err(io::ErrorKind::ConnectionAborted.into())
-            }
-            Errand::Feed(request) => {
-                self.wire.flush().await?;
-                replication::feed(&self.node, &mut self.wire, &self.hello, request).await;
-                Err(io::ErrorKind::ConnectionAborted.into())
-            }
-        }
-    }
-
-    /// `WAIT` and `WAITAOF`.
-    async fn wait(&mut self, wanted: Wanted, target: Position, deadline: Time) -> io::Result<Flow> {
-        let (node, offset) = (self.node.clone(), target.offset);
-        if !wanted.is_met(&node.log, offset) {
-            wanted.hasten(&node, &mut *node.lock().await, offset);
-        }
-        let is_met = async {
-            tokio::select! {
-                biased;
-                () = node.log.reign_over(target.reign) => false,
-                () = node.log.progressed(|| wanted.is_met(&node.log, offset)) => true,
-            }
-        };
-        match self.await_answer(is_met, deadline).await? {
-            Awaited::Done(true) | Awaited::TimeUp => {
-                wanted.reply(&node.log, offset, &mut self.wire.reply)
-            }
-            Awaited::Done(false) => {
-                self.wire.reply.error(CommandError::ROLE_CHANGED.as_str());
-                return Ok(Flow::Close);
-            }
-            Awaited::Gone => return Ok(Flow::Close),
-        }
-        Ok(Flow::Continue)
-    }
-
-    /// Keeps the client waiting, and sends it its earlier replies meanwhile.
-    async fn await_answer<T>(
-        &mut self,
-        work: impl Future<Output = T>,
-        deadline: Time,
-    ) -> io::Result<Awaited<T>> {
-        let mut work = pin!(work);
-        let awaited = loop {
-            tokio::select! {
-                biased;
-                answer = &mut work => break Awaited::Done(answer),
-                event = self.stay_blocked(deadline) => {
-                    if event? == Event::End || !self.node.lock().await.engine.services.clients.is_alive(self.client) {
-                        break Awaited::Gone;
-                    }
-                    if deadline <= now() {
-                        break Awaited::TimeUp;
-                    }
-                }
-            }
-        };
-        // The engine has yet to learn that the wait is over, and may have mail.
-        self.wire.bell.ring();
-        Ok(awaited)
     }
 
     /// A proxy has limits of its own, and closing its link would harm all who share it.
