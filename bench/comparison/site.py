@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,7 +54,10 @@ class Site:
     PORTS = 200
     """How many ports a site has, from `port` on. `skerry up` spreads over 104."""
 
-    def __init__(self, programs: Programs, port: int, core: int | None) -> None:
+    def __init__(
+        self, programs: Programs, port: int, core: int | None, keeps_evidence: bool = False
+    ) -> None:
+        self.keeps_evidence = keeps_evidence
         self.programs = programs
         self.port = port
         self.core = core
@@ -63,7 +67,7 @@ class Site:
     def __enter__(self) -> "Site":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         with uninterrupted():
             for process in self.processes:
                 process.popen.terminate()
@@ -73,7 +77,10 @@ class Site:
                 except subprocess.TimeoutExpired:
                     process.popen.kill()
                     process.popen.wait()
-            shutil.rmtree(self.folder, ignore_errors=True)
+            if self.keeps_evidence and isinstance(error, Exception):
+                print(f"the logs and data are kept in {self.folder}", file=sys.stderr)
+            else:
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     def serve(self, port: int, command: Command) -> Process:
         """Starts a server in a folder of its own, and waits until it listens on `port`."""
@@ -128,16 +135,32 @@ def uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def connect(port: int, timeout: float | None) -> socket.socket:
+    connection = socket.socket()
+    # Otherwise no server could listen on this end's port, until a minute after it is closed.
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.settimeout(timeout)
+    try:
+        connection.connect((HOST, port))
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
 def listens(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex((HOST, port)) == 0
+    try:
+        connect(port, timeout=1).close()
+    except OSError:
+        return False
+    return True
 
 
 def output_of(
     command: Command, timeout: float | None = START_SECONDS, core: int | None = None
 ) -> str:
-    """Runs a command to its end, and fails if it does."""
+    """Runs a command to its end, and fails if it does. Progress on standard error is left out."""
     words = [str(word) for word in command]
     pin = None if core is None else partial(os.sched_setaffinity, 0, {core})
     try:
@@ -152,8 +175,8 @@ def output_of(
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(f"cannot run {words[0]}: {error}") from error
     if done.returncode != 0:
-        raise Failure(f"`{' '.join(words)}` failed:\n{(done.stderr or done.stdout).strip()}")
-    return done.stdout + done.stderr
+        raise Failure(f"`{' '.join(words)}` failed:\n{(done.stdout + done.stderr).strip()}")
+    return done.stdout or done.stderr
 
 
 def version_of(program: Path) -> str:
