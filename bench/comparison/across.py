@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from statistics import median
 
 from .deployments import skerry_whole
-from .measure import Contestant, Figures
+from .generator import Figures
 from .options import Options
-from .scenarios import ACROSS, SKERRY
+from .scenarios import ACROSS
 from .site import Site
+from .sizes import custom
 from .table import markdown
 
 TITLE = "Across shards: the proxy before three masters and three replicas"
@@ -33,8 +34,7 @@ class Workload:
 
     def load(self, placement: str) -> list[str]:
         """The arguments of `skerry bench`."""
-        templates = [f"--command={it}" for it in self.commands]
-        templates += [f"--preload={it}" for it in self.preload]
+        templates = custom(self.commands, self.preload)
         placed = [it.replace("@", PLACEMENTS[placement]) for it in templates]
         return [*placed, f"--prefix={self.name}:", *self.flags]
 
@@ -110,12 +110,12 @@ def measure(options: Options) -> Runs:
     chosen = [it for it in WORKLOADS if not options.workloads or it.name in options.workloads]
     runs: Runs = defaultdict(list)
     with Site(options.programs, options.port, options.server_core) as site:
-        cluster = Contestant(SKERRY, site, skerry_whole(site))
+        cluster = skerry_whole(site)
 
         def run(workload: Workload, placement: str, connections: int, *flags: str) -> Figures:
             load = [*workload.load(placement), f"--connections={connections}", *flags]
             what = f"{workload.name:<6} {placement:<8} connections {connections:<2}"
-            return cluster.endure(what, load, options)
+            return options.generator.run(what, site, cluster, load)
 
         for number in range(1, options.rounds + 1):
             print(f"{ACROSS}: round {number} of {options.rounds}", file=sys.stderr)

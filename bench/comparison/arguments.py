@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from .site import Programs
@@ -44,6 +44,14 @@ def programs_of(args: argparse.Namespace, node_args: Sequence[str] = ()) -> Prog
         if name.endswith("_bin")
     }
     return Programs(args.skerry.resolve(), node_args, folders)
+
+
+def refuse_unknown(
+    parser: argparse.ArgumentParser, given: Sequence[str], known: Collection[str]
+) -> None:
+    """In place of `choices`, which refuses an empty list of positional arguments."""
+    if unknown := [name for name in given if name not in known]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
 
 
 def first_port(text: str) -> int:

@@ -1,18 +1,26 @@
 """The course of a comparison, and its exit status."""
 
 import os
-import resource
 import subprocess
 import sys
 from statistics import geometric_mean
 
-from . import Failure, across
-from .deployments import Absent
+from . import Failure, across, matrix, threads
+from .arguments import REPOSITORY
+from .deployments import NODES, SKERRY, Absent
 from .exits import exit_status
 from .measure import measure
-from .options import REPOSITORY, Options, parse
-from .scenarios import ACROSS, SCENARIOS, SKERRY
+from .options import Options, parse
+from .scenarios import ACROSS, MATRIX, SCENARIOS, THREADS
+from .site import allow_most_files
 from .table import Table
+
+# Each with the servers of which it needs at least one.
+REPORTS = {
+    ACROSS: (across.report, [SKERRY]),
+    THREADS: (threads.report, list(NODES)),
+    MATRIX: (matrix.report, list(NODES)),
+}
 
 
 def main() -> int:
@@ -33,21 +41,23 @@ def prepare(options: Options) -> None:
     for core in (options.server_core, options.load_core):
         if core not in allowed:
             raise Failure(f"core {core} is not one of the cores available here: {sorted(allowed)}")
-    # twemproxy takes only as many clients as the limit that it inherits allows.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_most_files()
     if options.build and subprocess.call(["cargo", "build", "--release"], cwd=REPOSITORY) != 0:
         raise Failure("the build failed")
-    if not options.generator.is_file():
-        raise Failure(f"{options.generator} does not exist: pass --build, or --skerry FILE")
+    if not options.generator.program.is_file():
+        raise Failure(f"{options.generator.program} does not exist: pass --build, or --skerry FILE")
 
 
 def compare(options: Options) -> bool:
     """Prints a table for each scenario, and says whether any target was missed."""
     chosen = [each for each in SCENARIOS if each.name in options.scenarios]
-    scenarios = [each for each in chosen if options.servers_of(each)]
-    is_across = ACROSS in options.scenarios and SKERRY in (options.servers or [SKERRY])
-    if not scenarios and not is_across:
+    scenarios = [each for each in chosen if options.among(each.servers)]
+    reports = [
+        report
+        for name, (report, servers) in REPORTS.items()
+        if name in options.scenarios and options.among(dict.fromkeys(servers))
+    ]
+    if not scenarios and not reports:
         raise Failure("none of these servers takes part in these scenarios")
 
     missed = False
@@ -66,6 +76,6 @@ def compare(options: Options) -> bool:
             verdict = "met" if mean >= target else "**missed**"
             print(f"The geometric mean is {mean:.2f}x. Its target of {target:g}x is {verdict}.\n")
             missed |= mean < target
-    if is_across:
-        print(across.report(options), flush=True)
+    for report in reports:
+        print(report(options), flush=True)
     return missed

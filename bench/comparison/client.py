@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import Failure
-from .site import connect
+from .certificates import Certificates
+from .site import HOST, connect
 
 Request = Sequence[bytes | str | int]
 
@@ -18,9 +19,13 @@ class Error:
 
 
 class Client:
-    def __init__(self, port: int, timeout: float | None = None) -> None:
+    def __init__(
+        self, port: int, timeout: float | None = None, tls: Certificates | None = None
+    ) -> None:
         self.port = port
         self.socket = connect(port, timeout)
+        if tls:
+            self.socket = tls.context.wrap_socket(self.socket, server_hostname=HOST)
         self.replies = self.socket.makefile("rb")
 
     def __enter__(self) -> "Client":

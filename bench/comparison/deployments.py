@@ -1,13 +1,16 @@
 """How each server is started. Settings stay at their defaults, apart from persistence."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import Failure
-from .site import HOST, Site, output_of, version_of
+from .certificates import Certificates
+from .client import Client
+from .site import HOST, Command, Site, output_of, version_of
+from .up import Up
 
+SKERRY = "skerry"
 SHARDS = 3
 NO_PERSISTENCE = ("--save", "", "--appendonly", "no")
 LOG_ONLY = ("--appendonly", "yes")
@@ -19,9 +22,27 @@ class Deployment:
     port: int
     pids: Sequence[int] = ()
     """The processes whose CPU time counts. Without any, the server's `INFO` is asked."""
+    tls: Certificates | None = None
+    masters: int = 1
+    """How many ports, from `port` on, are those of masters at the start."""
+    proxy: "Deployment | None" = None
+    """The same servers, reached through their proxy and counting it too."""
+
+    @property
+    def master_ports(self) -> range:
+        return range(self.port, self.port + self.masters)
+
+    def flush(self) -> None:
+        for port in self.master_ports:
+            with Client(port, tls=self.tls) as client:
+                client.ask("FLUSHALL", "SYNC")
 
 
 Starter = Callable[[Site], Deployment]
+
+
+def listening(port: int, tls: Certificates | None) -> Command:
+    return ("--port", 0, "--tls-port", port, *tls.flags) if tls else ("--port", port)
 
 
 class Absent(Failure):
@@ -35,31 +56,61 @@ class Peer:
     name: str
     release: str
 
-    def node(self, site: Site) -> Deployment:
-        self.serve(site, site.port)
-        return Deployment(self.label(site), site.port)
+    def node(
+        self, site: Site, settings: Sequence[str] = (), tls: Certificates | None = None
+    ) -> Deployment:
+        self.serve(site, site.port, settings, tls)
+        return Deployment(self.label(site), site.port, tls=tls)
 
-    def cluster(self, site: Site, files: Sequence[str] = LOG_ONLY) -> Deployment:
-        ports = range(site.port, site.port + 2 * SHARDS)
-        # The delay only puts off the first sync, which is over before anything is measured.
+    def cluster(
+        self, site: Site, files: Sequence[str] = LOG_ONLY, tls: Certificates | None = None
+    ) -> Deployment:
+        deployment = self.members(site, files, tls)
+        self.form(site, tls)
+        return deployment
+
+    def members(
+        self, site: Site, files: Sequence[str] = LOG_ONLY, tls: Certificates | None = None
+    ) -> Deployment:
+        """The nodes of a cluster that has yet to be formed."""
+        pids = [self.member(site, port, files, tls) for port in self.ports(site)]
+        return Deployment(self.label(site), site.port, pids, tls, SHARDS)
+
+    def member(
+        self,
+        site: Site,
+        port: int,
+        files: Sequence[str] = LOG_ONLY,
+        tls: Certificates | None = None,
+    ) -> int:
+        # The delay would only put off each sync.
         settings = ("--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0", *files)
-        pids = [self.serve(site, port, *settings) for port in ports]
-        cli = self.program(site, "cli")
-        nodes = [f"{HOST}:{port}" for port in ports]
-        output_of([cli, "--cluster", "create", *nodes, "--cluster-replicas", 1, "--cluster-yes"])
+        links = ("--tls-cluster", "yes", "--tls-replication", "yes") if tls else ()
+        return self.serve(site, port, (*settings, *links), tls)
 
-        def ready(port: int) -> bool:
-            ask = (cli, "-h", HOST, "-p", port)
-            replication = output_of([*ask, "INFO", "replication"])
-            linked = "state=online" in replication or "master_link_status:up" in replication
-            return linked and "cluster_state:ok" in output_of([*ask, "CLUSTER", "INFO"])
+    def form(self, site: Site, tls: Certificates | None = None) -> None:
+        cli = (self.program(site, "cli"), *(tls.cli_flags if tls else ()))
+        nodes = [f"{HOST}:{port}" for port in self.ports(site)]
+        output_of([*cli, "--cluster", "create", *nodes, "--cluster-replicas", 1, "--cluster-yes"])
+        for port in self.ports(site):
+            self.wait_for_member(site, port, tls)
 
-        for port in ports:
-            site.wait_until(f"{self.name} on port {port} is in its cluster", partial(ready, port))
-        return Deployment(self.label(site), site.port, pids)
+    def wait_for_member(self, site: Site, port: int, tls: Certificates | None = None) -> None:
+        def ready() -> bool:
+            replication = client.ask("INFO", "replication")
+            linked = b"state=online" in replication or b"master_link_status:up" in replication
+            return linked and b"cluster_state:ok" in client.ask("CLUSTER", "INFO")
 
-    def serve(self, site: Site, port: int, *settings: str) -> int:
-        command = (self.program(site, "server"), "--bind", HOST, "--port", port)
+        with Client(port, tls=tls) as client:
+            site.wait_until(f"{self.name} on port {port} is in its cluster", ready)
+
+    def ports(self, site: Site) -> range:
+        return range(site.port, site.port + 2 * SHARDS)
+
+    def serve(
+        self, site: Site, port: int, settings: Sequence[str] = (), tls: Certificates | None = None
+    ) -> int:
+        command = (self.program(site, "server"), "--bind", HOST, *listening(port, tls))
         return site.serve(port, [*command, *NO_PERSISTENCE, *settings]).popen.pid
 
     def label(self, site: Site) -> str:
@@ -95,43 +146,43 @@ def twemproxy(site: Site) -> Deployment:
     return Deployment(f"twemproxy {version_of(program)}", site.port, [proxy.popen.pid])
 
 
-def skerry_node(site: Site) -> Deployment:
-    command = (site.programs.skerry, "node", "--port", site.port, "--dir", site.folder / "data")
-    site.serve(site.port, [*command, *NO_PERSISTENCE, *site.programs.node_args])
-    return Deployment("Skerry", site.port)
+def skerry_node(
+    site: Site, settings: Sequence[str] = (), tls: Certificates | None = None
+) -> Deployment:
+    command = (
+        site.programs.skerry,
+        "node",
+        *listening(site.port, tls),
+        "--dir",
+        site.folder / "data",
+    )
+    site.serve(site.port, [*command, *NO_PERSISTENCE, *settings, *site.programs.node_args])
+    return Deployment("Skerry", site.port, tls=tls)
 
 
-def skerry_cluster(site: Site) -> Deployment:
+def skerry_cluster(site: Site, tls: Certificates | None = None) -> Deployment:
+    up = Up(site, "--shards", SHARDS, *(tls.flags if tls else ()))
     # The sentinels count, since the peers' nodes pay for their own failure detection.
-    folder = skerry_up(site, replicas=1)
-    return Deployment("Skerry", site.port + 1, pids(folder, "node-*") + pids(folder, "sentinel-*"))
+    members = [*up.pids("node-*").values(), *up.pids("sentinel-*").values()]
+    return Deployment(
+        "Skerry", site.port + 1, members, tls, SHARDS, replace(through_proxy(up), tls=tls)
+    )
 
 
 def skerry_proxy(site: Site) -> Deployment:
     # Like those behind twemproxy, its masters keep no files.
-    folder = skerry_up(site, replicas=0, files=NO_PERSISTENCE)
-    return Deployment("Skerry", site.port, pids(folder, "proxy"))
+    return through_proxy(Up(site, "--shards", SHARDS, "--replicas", 0, *NO_PERSISTENCE), "proxy")
 
 
 def skerry_whole(site: Site) -> Deployment:
     """A cluster at its defaults, through its proxy, and counting all its processes."""
-    folder = skerry_up(site, replicas=1)
-    members = [pid for kind in ("proxy", "node-*", "sentinel-*") for pid in pids(folder, kind)]
-    return Deployment("Skerry", site.port, members)
+    return through_proxy(Up(site, "--shards", SHARDS))
 
 
-def skerry_up(site: Site, replicas: int, files: Sequence[str] = ()) -> Path:
-    """Starts a cluster, with its proxy on the site's first port, and returns its folder."""
-    folder = site.folder / "data"
-    command = (site.programs.skerry, "up", "--dir", folder, "--port", site.port)
-    shape = ("--shards", SHARDS, "--replicas", replicas)
-    up = site.serve(site.port, [*command, *shape, *files, *site.programs.node_args])
-    site.wait_until("`skerry up` is ready", lambda: "\nready" in "\n" + up.output())
-    return folder
+def through_proxy(up: Up, counted: str = "*") -> Deployment:
+    return Deployment("Skerry", up.site.port, list(up.pids(counted).values()))
 
 
-def pids(folder: Path, members: str) -> list[int]:
-    found = [int(file.read_text()) for file in folder.glob(f"{members}.pid")]
-    if not found:
-        raise Failure(f"`skerry up` wrote no {members}.pid in {folder}")
-    return found
+Starters = Mapping[str, Callable[..., Deployment]]
+NODES: Starters = {"redis": REDIS.node, "valkey": VALKEY.node, SKERRY: skerry_node}
+CLUSTERS: Starters = {"redis": REDIS.cluster, "valkey": VALKEY.cluster, SKERRY: skerry_cluster}

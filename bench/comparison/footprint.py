@@ -1,18 +1,16 @@
 """Measures what each type costs in memory. In bench/, run `python3 -m comparison.footprint`."""
 
-import argparse
 import os
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
+from .arguments import parser_for, programs_of
 from .deployments import REDIS, VALKEY, skerry_node
 from .exits import exit_status
 from .memory import SETTLING_SECONDS, Server, encode, launch
-from .options import REPOSITORY
-from .site import Programs, Site
+from .site import Site
 from .table import markdown
 
 BATCH = 1000
@@ -80,17 +78,12 @@ def overhead(server: Server, shape: Shape, batches: list[bytes], settle: float) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python3 -m comparison.footprint", description=__doc__)
+    parser = parser_for("python3 -m comparison.footprint", __doc__)
     add = parser.add_argument
     add("--items", type=int, default=3_000_000)
     add("--settle", type=float, default=SETTLING_SECONDS, metavar="SECONDS")
-    add("--skerry", type=Path, default=REPOSITORY / "target/release/skerry", metavar="FILE")
-    add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
-    add("--valkey-bin", type=Path, default=os.environ.get("VALKEY_BIN"), metavar="DIR")
-    add("--port", type=int, default=21000)
     args = parser.parse_args()
-    folders = {"redis": args.redis_bin, "valkey": args.valkey_bin}
-    programs, core = Programs(args.skerry.resolve(), [], folders), min(os.sched_getaffinity(0))
+    programs, core = programs_of(args), min(os.sched_getaffinity(0))
 
     rows, costs = [], {}
     for shape in SHAPES:

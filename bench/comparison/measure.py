@@ -4,18 +4,17 @@ A machine's speed drifts, so servers take turns within each case, and each round
 different one. Only figures from the same comparison can be set against each other.
 """
 
-import json
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
-from . import Failure
-from .deployments import Deployment
+from .deployments import Deployment, Starter
+from .generator import Figures
 from .options import Options
 from .scenarios import Case, Scenario
-from .site import HOST, Site, output_of
+from .site import Site
 
 
 @dataclass(frozen=True)
@@ -27,80 +26,56 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Figures:
-    """What one run has measured."""
-
-    per_second: float
-    per_cpu_second: float
-    median_latency_us: float
-
-
 class Contestant:
     """A running deployment, which remembers the workloads whose keys it holds."""
 
-    def __init__(self, name: str, site: Site, deployment: Deployment) -> None:
-        self.name = name
-        self.site = site
-        self.deployment = deployment
-        self.loaded: set[str] = set()
+    name: str
+    site: Site
+    deployment: Deployment
+    loaded: set[str] = field(default_factory=set)
 
-    def run(self, case: Case, options: Options) -> float:
-        load = [case.workload, f"--pipeline={case.pipeline}"]
+    def run(self, case: Case, options: Options, *flags: str) -> Figures:
+        load = [*(case.load or [case.workload]), f"--pipeline={case.pipeline}", *flags]
         if case.connections:
             load.append(f"--connections={case.connections}")
         if case.workload in self.loaded:
             load.append("--no-preload")
         self.loaded.add(case.workload)
-        what = f"{self.name:<9} {case.title:<6} pipeline {case.pipeline:<3}"
-        return self.endure(what, load, options).per_cpu_second
+        what = f"{self.name:<9} {case.title:<12} pipeline {case.pipeline:<3}"
+        return options.generator.run(what, self.site, self.deployment, load)
 
-    def endure(self, what: str, load: Sequence[str], options: Options) -> Figures:
-        """Runs `skerry bench` with the arguments `load`."""
-        report = json.loads(self.bench(load, options))
-        # A miss is cheaper than a hit, so a server that lost keys would look faster.
-        if report["misses"]:
-            raise Failure(f"{what.strip()}: {report['misses']} requests found no key")
-        if not (cpu := report["server_cpu"]):
-            raise Failure(f"{what.strip()}: no CPU time was reported")
-        rate = float(cpu["operations_per_second"])
-        print(
-            f"{what} {rate / 1e6:6.3f} M/CPU-s {report['operations_per_second'] / 1e6:6.3f} M/s"
-            f"  p99 {report['latency_us']['p99']:6.0f} µs"
-            f"  busy: server {cpu['seconds'] / report['seconds']:4.0%},"
-            f" load {report['generator_cpu_seconds'] / report['seconds']:4.0%}",
-            file=sys.stderr,
-        )
-        return Figures(report["operations_per_second"], rate, report["latency_us"]["p50"])
 
-    def bench(self, load: Sequence[str], options: Options) -> str:
-        command = [str(options.generator), "bench", *load, "--json", "--spin"]
-        command += [f"--cluster={HOST}:{self.deployment.port}"]
-        command += [f"--duration={options.duration}", *options.bench_args]
-        command += [f"--pid={pid}" for pid in self.deployment.pids]
-        try:
-            return output_of(command, timeout=None, core=options.load_core)
-        except Failure:
-            # If the server has died, its last words explain more than the generator's.
-            self.site.check_alive()
-            raise
+@contextmanager
+def started(
+    servers: Mapping[str, Starter], options: Options, core: int | None
+) -> Iterator[list[Contestant]]:
+    with ExitStack() as sites:
+        contestants = []
+        for index, (name, start) in enumerate(servers.items()):
+            port = options.port + index * Site.PORTS
+            site = sites.enter_context(Site(options.programs, port, core))
+            contestants.append(Contestant(name, site, start(site)))
+        yield contestants
+
+
+def rounds(
+    what: str, contestants: Sequence[Contestant], options: Options
+) -> Iterator[list[Contestant]]:
+    """The order of the turns in each round."""
+    for number in range(options.rounds):
+        print(f"{what}: round {number + 1} of {options.rounds}", file=sys.stderr)
+        first = number % len(contestants)
+        yield [*contestants[first:], *contestants[:first]]
 
 
 def measure(scenario: Scenario, options: Options) -> Results:
-    with ExitStack() as sites:
-        contestants = []
-        for index, name in enumerate(options.servers_of(scenario)):
-            port = options.port + index * Site.PORTS
-            site = sites.enter_context(Site(options.programs, port, options.server_core))
-            contestants.append(Contestant(name, site, scenario.servers[name](site)))
-
+    with started(options.among(scenario.servers), options, options.server_core) as contestants:
         results = Results(
             labels={each.name: each.deployment.label for each in contestants},
-            rates={case: defaultdict(list) for case in options.cases_of(scenario)},
+            rates={case: defaultdict(list) for case in options.among_cases(scenario.cases)},
         )
-        for number in range(1, options.rounds + 1):
-            print(f"{scenario.name}: round {number} of {options.rounds}", file=sys.stderr)
+        for turns in rounds(scenario.name, contestants, options):
             for case, rates in results.rates.items():
-                for contestant in contestants:
-                    rates[contestant.name].append(contestant.run(case, options))
-            contestants.append(contestants.pop(0))
+                for contestant in turns:
+                    rates[contestant.name].append(contestant.run(case, options).per_cpu_second)
         return results

@@ -1,6 +1,5 @@
 """Measures Skerry beside Redis at a memory limit. In bench/, run `python3 -m comparison.memory`."""
 
-import argparse
 import itertools
 import os
 import random
@@ -12,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import Failure
+from .arguments import parser_for, programs_of
 from .deployments import REDIS, Starter, skerry_node
 from .exits import exit_status
-from .options import REPOSITORY
-from .site import HOST, Programs, Site
+from .site import HOST, Site
 from .table import markdown
 
 MIB = 1 << 20
@@ -157,14 +156,11 @@ def compare(parts: Sequence[str], new_site: Callable[[], Site]) -> None:
 
 def main() -> None:
     parts = ["hits", "churn", "lower"]
-    parser = argparse.ArgumentParser(prog="python3 -m comparison.memory", description=__doc__)
+    parser = parser_for("python3 -m comparison.memory", __doc__, ["redis"])
     add = parser.add_argument
     add("--only", choices=parts, help="run one part")
-    add("--skerry", type=Path, default=REPOSITORY / "target/release/skerry", metavar="FILE")
-    add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
-    add("--port", type=int, default=21000)
     args = parser.parse_args()
-    programs = Programs(args.skerry.resolve(), [], {"redis": args.redis_bin})
+    programs = programs_of(args)
     core = min(os.sched_getaffinity(0))
     compare([args.only] if args.only else parts, lambda: Site(programs, args.port, core))
 

@@ -1,20 +1,18 @@
 """Times slot migration beside Redis. In bench/, run `python3 -m comparison.migration`."""
 
 import argparse
-import os
 import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 from . import Failure
+from .arguments import parser_for, programs_of
 from .deployments import NO_PERSISTENCE, REDIS, skerry_cluster
 from .exits import exit_status
-from .options import REPOSITORY
-from .site import HOST, Programs, Site, output_of
+from .site import HOST, Site, output_of
 from .table import markdown
 
 FIRST, LAST = 1, 5460
@@ -133,17 +131,14 @@ def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python3 -m comparison.migration", description=__doc__)
+    parser = parser_for("python3 -m comparison.migration", __doc__, ["redis"])
     add = parser.add_argument
     add("--servers", nargs="+", choices=["redis", "skerry"], default=["redis", "skerry"])
     add("--keys", type=int, default=667_000, help="about how many strings move")
     add("--hash", type=int, metavar="FIELDS", help="move one hash instead")
     add("--rounds", type=int, default=5)
-    add("--skerry", type=Path, default=REPOSITORY / "target/release/skerry", metavar="FILE")
-    add("--redis-bin", type=Path, default=os.environ.get("REDIS_BIN"), metavar="DIR")
-    add("--port", type=int, default=21000)
     args = parser.parse_args()
-    programs = Programs(args.skerry.resolve(), NO_PERSISTENCE, {"redis": args.redis_bin})
+    programs = programs_of(args, NO_PERSISTENCE)
     rows = []
     for make in args.servers:
         with Site(programs, args.port, core=None) as site:

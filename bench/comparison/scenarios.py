@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from . import deployments
-from .deployments import Starter
+from . import deployments, sizes
+from .deployments import CLUSTERS, NODES, SKERRY, Starter
 
-SKERRY = "skerry"
-ACROSS = "across"
-"""The scenario that sets Skerry against itself, and so has a module and a table of its own."""
+# The scenarios whose tables have other shapes, and so have modules of their own.
+ACROSS, THREADS, MATRIX = "across", "threads", "matrix"
 
 
 @dataclass(frozen=True)
@@ -16,12 +15,14 @@ class Case:
     """One row of a table."""
 
     workload: str
-    """A preset of `skerry bench`."""
+    """A preset of `skerry bench`, or else a name for `load`."""
     pipeline: int
     target: float | None = None
     """The least ratio of Skerry to the better peer."""
     connections: int | None = None
     """How many the load has, if not the generator's usual number."""
+    load: tuple[str, ...] = ()
+    """The arguments of `skerry bench`, if they are more than a preset."""
 
     @property
     def title(self) -> str:
@@ -41,11 +42,6 @@ class Scenario:
     """The least geometric mean of the ratios."""
 
 
-ONE_NODE = {
-    "redis": deployments.REDIS.node,
-    "valkey": deployments.VALKEY.node,
-    SKERRY: deployments.skerry_node,
-}
 TYPES = ("hash", "list", "set", "zset", "stream", "bitmap", "hll", "geo")
 TYPE_WORKLOADS = (
     "mixed",
@@ -58,7 +54,7 @@ SCENARIOS = (
     Scenario(
         name="node",
         title="One node, no persistence",
-        servers=ONE_NODE,
+        servers=NODES,
         cases=(
             Case("get", 1, target=1.1),
             Case("set", 1, target=1.1),
@@ -71,19 +67,21 @@ SCENARIOS = (
     Scenario(
         name="types",
         title="Each data type on one node, no persistence",
-        servers=ONE_NODE,
+        servers=NODES,
         # The peers have Bloom filters only as a module.
         cases=[Case(workload, 32, target=1.2) for workload in TYPE_WORKLOADS],
         mean_target=2,
     ),
     Scenario(
+        name="sizes",
+        title="Other sizes and commands on one node, no persistence",
+        servers=NODES,
+        cases=[Case(name, 8, load=load) for name, load in sizes.LOADS.items()],
+    ),
+    Scenario(
         name="cluster",
         title="Three masters and three replicas, with append-only files",
-        servers={
-            "redis": deployments.REDIS.cluster,
-            "valkey": deployments.VALKEY.cluster,
-            SKERRY: deployments.skerry_cluster,
-        },
+        servers=CLUSTERS,
         cases=(
             Case("set", 1, target=1),
             Case("set", 16, target=2.5),

@@ -5,6 +5,7 @@ Every process is started through a `Site`, which stops it again however the comp
 
 import os
 import re
+import resource
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ HOST = "127.0.0.1"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 START_SECONDS = 30
 STOP_SECONDS = 10
+POLL_SECONDS = 0.02
 
 Command = Sequence[str | int | Path]
 
@@ -51,7 +53,7 @@ class Process:
 
 
 class Site:
-    PORTS = 200
+    PORTS = 150
     """How many ports a site has, from `port` on. `skerry up` spreads over 104."""
 
     def __init__(
@@ -116,7 +118,7 @@ class Site:
             self.check_alive()
             if time.monotonic() > deadline:
                 raise Failure(f"waited {START_SECONDS} s in vain until {what}")
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
 
     def check_alive(self) -> None:
         for process in self.processes:
@@ -133,6 +135,12 @@ def uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def allow_most_files() -> None:
+    """For thousands of connections. twemproxy takes only as many as the limit that it inherits."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
 def connect(port: int, timeout: float | None) -> socket.socket:

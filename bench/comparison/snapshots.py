@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import median
 
 from . import Failure
+from .arguments import parser_for, programs_of
 from .deployments import NO_PERSISTENCE, REDIS, VALKEY
 from .exits import exit_status
-from .options import REPOSITORY
-from .site import HOST, Programs, Site, output_of
+from .site import HOST, Site, output_of
 from .table import markdown
 
 PEERS = {"redis": REDIS, "valkey": VALKEY}
@@ -220,7 +220,7 @@ def row(name: str, figures: dict[str, list[float]], makes: list[str]) -> list[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python3 -m comparison.snapshots", description=__doc__)
+    parser = parser_for("python3 -m comparison.snapshots", __doc__)
     add, makes = parser.add_argument, [*PEERS, "skerry"]
     add("part", choices=["files", "writes", "collections"])
     add("--servers", nargs="+", choices=makes, default=makes)
@@ -229,17 +229,10 @@ def main() -> None:
     add("--kinds", nargs="+", choices=COLLECTIONS, help="only these of `collections`")
     add("--rounds", type=int, default=3)
     add("--duration", type=float, default=10, help="seconds of writes, which must outlast a save")
-    add("--skerry", type=Path, default=REPOSITORY / "target/release/skerry", metavar="FILE")
-    for peer in PEERS:
-        add(
-            f"--{peer}-bin", type=Path, default=os.environ.get(f"{peer.upper()}_BIN"), metavar="DIR"
-        )
-    add("--port", type=int, default=21000)
     args = parser.parse_args()
     # Redis goes first, since the others start on its file.
     args.servers = [make for make in makes if make in args.servers]
-    programs = Programs(args.skerry.resolve(), [], {it: getattr(args, f"{it}_bin") for it in PEERS})
-    with Site(programs, args.port, core=None) as site:
+    with Site(programs_of(args), args.port, core=None) as site:
         print(compare(site, args))
 
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from .deployments import SKERRY
 from .measure import Results
-from .scenarios import SKERRY, Case
+from .scenarios import Case
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,10 @@ class Row:
 
     def cells(self) -> list[str]:
         cells = [self.case.title, str(self.case.pipeline)]
-        cells += [f"{rate / 1e6:.{3 if rate < 1e6 else 2}f} M" for rate in self.medians.values()]
+        cells += map(millions, self.medians.values())
         if self.ratio is not None:
             verdict = "**missed**" if self.missed else "met"
-            # Rounded down, so that a near miss does not print as the target itself.
-            cells.append(f"{math.floor(self.ratio * 100) / 100:.2f}x")
+            cells.append(times(self.ratio))
             cells.append(f"{self.case.target:g}x, {verdict}" if self.case.target else "")
         return cells
 
@@ -46,8 +46,17 @@ class Table:
     def __str__(self) -> str:
         header = ["Workload", "Pipeline", *self.labels.values()]
         if self.rows[0].ratio is not None:
-            header += ["Ratio", "Target"]
-        return markdown(header, [row.cells() for row in self.rows])
+            header += ["Ratio", "Target"] if any(it.case.target for it in self.rows) else ["Ratio"]
+        return markdown(header, [row.cells()[: len(header)] for row in self.rows])
+
+
+def millions(rate: float) -> str:
+    return f"{rate / 1e6:.{4 if rate < 1e4 else 3 if rate < 1e6 else 2}f} M"
+
+
+def times(ratio: float) -> str:
+    # Rounded down, so that a near miss does not print as the target itself.
+    return f"{math.floor(ratio * 100) / 100:.2f}x"
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
