@@ -30,6 +30,10 @@ POLL_SECONDS = 0.02
 Command = Sequence[str | int | Path]
 
 
+class Slow(Failure):
+    """A command was ended, because it took too long."""
+
+
 @dataclass(frozen=True)
 class Programs:
     skerry: Path
@@ -112,12 +116,14 @@ class Site:
         self.wait_until(f"{process.name} listens", partial(listens, port))
         return process
 
-    def wait_until(self, what: str, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + START_SECONDS
+    def wait_until(
+        self, what: str, condition: Callable[[], bool], seconds: float = START_SECONDS
+    ) -> None:
+        deadline = time.monotonic() + seconds
         while not condition():
             self.check_alive()
             if time.monotonic() > deadline:
-                raise Failure(f"waited {START_SECONDS} s in vain until {what}")
+                raise Failure(f"waited {seconds:g} s in vain until {what}")
             time.sleep(POLL_SECONDS)
 
     def check_alive(self) -> None:
@@ -180,7 +186,9 @@ def output_of(
             timeout=timeout,
             preexec_fn=pin,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired as error:
+        raise Slow(f"`{' '.join(words)}` took over {timeout:g} s") from error
+    except OSError as error:
         raise Failure(f"cannot run {words[0]}: {error}") from error
     if done.returncode != 0:
         raise Failure(f"`{' '.join(words)}` failed:\n{(done.stdout + done.stderr).strip()}")

@@ -27,3 +27,14 @@ def parent(pid: int) -> int | None:
 def disk(folder: Path) -> int:
     # It complains of files that vanish under it, and counts the rest.
     return int(subprocess.run(["du", "-sk", folder], capture_output=True).stdout.split()[0]) << 10
+
+
+def share(pid: int) -> int:
+    """Its resident bytes, with each page divided among the processes that have it."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0]) << 10
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of its living threads. The ticks in `stat` are too coarse for a process at rest."""
+    files = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
