@@ -33,7 +33,13 @@ def parser_for(
             metavar="DIR",
             help=f"the folder of its programs (default: ${variable}, or else $PATH)",
         )
-    add("--port", type=first_port, default=21000, help="the first of 1000 ports (default: 21000)")
+    add(
+        "--port",
+        type=first_port,
+        default=21000,
+        help="the first of 1000 ports (default: 21000). Clusters also listen 10000 higher, "
+        "and may fail to start if that is among the system's ephemeral ports",
+    )
     return parser
 
 

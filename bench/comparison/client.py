@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from . import Failure
 from .certificates import Certificates
@@ -28,7 +28,7 @@ class Client:
             self.socket = tls.context.wrap_socket(self.socket, server_hostname=HOST)
         self.replies = self.socket.makefile("rb")
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

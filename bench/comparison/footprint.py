@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .arguments import parser_for, programs_of
+from .client import encode
 from .deployments import REDIS, VALKEY, skerry_node
 from .exits import exit_status
-from .memory import SETTLING_SECONDS, Server, encode, launch
+from .memory import SETTLING_SECONDS, Server, launch
 from .site import Site
 from .table import markdown
 
@@ -70,9 +71,7 @@ SHAPES = [
 def overhead(server: Server, shape: Shape, batches: list[bytes], settle: float) -> float:
     before = server.resident()
     for batch in batches:
-        server.connection.sendall(batch)
-        for _ in range(BATCH):
-            server.receive()
+        server.feed(batch, BATCH)
     time.sleep(settle)
     return (server.resident() - before) / (len(batches) * BATCH) - shape.payload
 

@@ -13,18 +13,24 @@ from .certificates import Certificates
 from .deployments import CLUSTERS, NODES, SKERRY
 from .measure import Contestant, rounds, started
 from .options import Options
-from .scenarios import TYPE_WORKLOADS, Case
+from .scenarios import TYPE_WORKLOADS, TYPES, Case
 from .table import markdown, times
 
 TITLE = "Each workload, interface and protocol"
 PIPELINE = 32
-STRING_KEYS = 200_000
+KEYS, FEW_KEYS = 100_000, 10_000
 """Fewer than the presets have, since every run renders its requests anew."""
-STRING_WORKLOADS = ("mixed", "script", "mget", "mset", "incr", "set-ex")
-CASES = [
-    Case(name, PIPELINE, load=(name, f"--keys={STRING_KEYS}") if name in STRING_WORKLOADS else ())
-    for name in dict.fromkeys((*TYPE_WORKLOADS, *STRING_WORKLOADS))
-]
+
+
+def case_of(workload: str) -> Case:
+    kind, _, size = workload.partition("-")
+    keys = [f"--keys={FEW_KEYS if size in ('small', 'large') else KEYS}"]
+    # Large collections are few already.
+    flags = [] if size == "large" and kind in TYPES else keys
+    return Case(workload, PIPELINE, load=(workload, *flags, "--warmup=0.1"))
+
+
+CASES = [case_of(it) for it in (*TYPE_WORKLOADS, "mget", "mset", "incr", "set-ex")]
 
 NODE, CLUSTER, PROXY = "Node", "Cluster", "Proxy"
 # The flags of `skerry bench` for each protocol.
@@ -33,7 +39,8 @@ ENCRYPTED: Mapping[str, Sequence[str]] = {"TLS": ()}
 
 CAPTION = f"""\
 Skerry's operations per server CPU-second, as a ratio to those of the better of {{peers}}:
-{{method}}, at pipeline {{pipelines}}. Workloads on small strings have {STRING_KEYS:,} keys.
+{{method}}, at pipeline {{pipelines}}. There are {KEYS:,} small strings, {FEW_KEYS:,} large
+strings or small collections, and as many large collections as the presets have.
 
 - **{NODE}** is one node with no persistence.
 - **{CLUSTER}** is three masters and three replicas with append-only files, reached directly.

@@ -3,21 +3,20 @@
 import itertools
 import os
 import random
-import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
-from . import Failure
+from . import usage
 from .arguments import parser_for, programs_of
+from .client import Client
 from .deployments import REDIS, Starter, skerry_node
 from .exits import exit_status
-from .site import HOST, Site
+from .site import Site
 from .table import markdown
+from .usage import MIB
 
-MIB = 1 << 20
 PIPELINE = 100
 
 ZIPF_KEYS, ZIPF_EXPONENT, ZIPF_LIMIT = 1_000_000, 0.99, 16 * MIB
@@ -28,51 +27,25 @@ CHURN_LIMIT = 256 * MIB
 SETTLING_SECONDS = 15
 """Both servers' allocator takes ten seconds to return a free page to the system."""
 
-Request = Sequence[bytes]
 
-
-class Server:
-    def __init__(self, label: str, connection: socket.socket, pid: int) -> None:
+class Server(Client):
+    def __init__(self, label: str, port: int, pid: int) -> None:
+        super().__init__(port)
         self.label = label
-        self.connection = connection
-        self.replies = connection.makefile("rb")
         self.pid = pid
 
-    def run(self, requests: Sequence[Request]) -> list[bytes | None]:
-        """Sends a pipeline. No reply may be an array."""
-        self.connection.sendall(b"".join(map(encode, requests)))
-        return [self.receive() for _ in requests]
-
-    def receive(self) -> bytes | None:
-        line = self.replies.readline()
-        if not line or line.startswith(b"-"):
-            raise Failure(f"{self.label} answered {line!r}")
-        if line.startswith(b"$-1"):
-            return None
-        return self.replies.read(int(line[1:]) + 2)[:-2] if line.startswith(b"$") else line[1:-2]
-
     def configure(self, name: str, value: str | int) -> None:
-        self.run([(b"CONFIG", b"SET", name.encode(), str(value).encode())])
-
-    def keys(self) -> int:
-        return int(self.run([(b"DBSIZE",)])[0] or 0)
+        self.ask("CONFIG", "SET", name, value)
 
     def resident(self) -> int:
-        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE")
-
-
-def encode(request: Request) -> bytes:
-    words = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in request])
-    return b"*%d\r\n%b" % (len(request), words)
+        return usage.resident(self.pid)
 
 
 @contextmanager
 def launch(start: Starter, site: Site, policy: str, limit: int) -> Iterator[Server]:
     with site:
         deployment = start(site)
-        with socket.create_connection((HOST, deployment.port)) as connection:
-            server = Server(deployment.label, connection, site.processes[0].popen.pid)
+        with Server(deployment.label, deployment.port, site.processes[0].popen.pid) as server:
             server.configure("maxmemory-policy", policy)
             server.configure("maxmemory", limit)
             yield server
@@ -93,7 +66,7 @@ def hit_rate(server: Server, trace: Sequence[bytes], value: bytes) -> list[str]:
         missing = [key for key, reply in zip(keys, found, strict=True) if reply is None]
         server.run([(b"SET", key, value) for key in missing])
         misses += len(missing) if start >= measured_from else 0
-    return [f"{1 - misses / (len(trace) - measured_from):.1%}", f"{server.keys():,}"]
+    return [f"{1 - misses / (len(trace) - measured_from):.1%}", f"{server.ask('DBSIZE'):,}"]
 
 
 def churn(server: Server) -> dict[str, int]:
@@ -102,7 +75,7 @@ def churn(server: Server) -> dict[str, int]:
     def members(count: int) -> list[bytes]:
         return [b"%020d" % number for number in range(count)]
 
-    shapes: dict[str, tuple[bytes, Request]] = {
+    shapes: dict[str, tuple[bytes, list[bytes]]] = {
         "100-byte strings": (b"SET", [b"v" * 100]),
         "5,000-byte strings": (b"SET", [b"v" * 5000]),
         "300-byte strings": (b"SET", [b"v" * 300]),

@@ -1,17 +1,17 @@
 """Times slot migration beside Redis. In bench/, run `python3 -m comparison.migration`."""
 
 import argparse
-import socket
 import sys
-import threading
 import time
 from collections.abc import Callable
 from statistics import median
 
 from . import Failure
 from .arguments import parser_for, programs_of
+from .client import Client, Error, port_of
 from .deployments import NO_PERSISTENCE, REDIS, skerry_cluster
 from .exits import exit_status
+from .probe import Probe
 from .site import HOST, Site, output_of
 from .table import markdown
 
@@ -25,78 +25,42 @@ SETTLING_SECONDS = 0.5
 FIELDS_AT_A_TIME = 1000
 
 
-class Client:
-    """Follows redirections. No reply may be an array."""
-
-    def __init__(self, port: int) -> None:
-        self.connect(port)
-
-    def connect(self, port: int) -> None:
-        self.port = port
-        self.socket = socket.create_connection((HOST, port))
-        self.replies = self.socket.makefile("rb")
-
-    def ask(self, command: str) -> str:
-        while True:
-            self.socket.sendall(f"{command}\r\n".encode())
-            line = self.replies.readline().decode().strip()
-            if line.startswith("-MOVED"):
-                self.connect(int(line.rsplit(":", 1)[1]))
-            elif not line or line.startswith("-"):
-                raise Failure(f"port {self.port} answered {command} with {line!r}")
-            else:
-                return self.replies.read(int(line[1:]) + 2).decode() if line[0] == "$" else line
-
-
-class Probe(threading.Thread):
-    """Writes one key again and again, and notes the slowest reply."""
+class Follower:
+    """Increments one key, wherever that has moved to."""
 
     def __init__(self, port: int, tag: str) -> None:
-        super().__init__(daemon=True)
-        self.client, self.command = Client(port), f"INCR {tag}probe"
-        self.client.ask(self.command)
-        self.slowest, self.stopping = 0.0, threading.Event()
-        self.start()
+        self.client, self.key = Client(port), f"{tag}probe"
 
-    def run(self) -> None:
-        while not self.stopping.wait(PROBE_PAUSE_SECONDS):
-            start = time.perf_counter()
-            self.client.ask(self.command)
-            self.slowest = max(self.slowest, time.perf_counter() - start)
-
-    def finish(self) -> float:
-        if not self.is_alive():
-            raise Failure("a probe failed")
-        self.stopping.set()
-        self.join()
-        return self.slowest
+    def write(self) -> None:
+        while isinstance(reply := self.client.attempt([("INCR", self.key)])[0], Error):
+            if not reply.text.startswith("MOVED"):
+                raise Failure(f"port {self.client.port} answered {reply.text!r}")
+            self.client = Client(port_of(reply.text))
 
 
 def timed(site: Site, start: Callable[[], object], source: int, target: int) -> tuple[float, float]:
     """Seconds until the target serves the moving slots, and the slowest request around that."""
-    probes = [Probe(source, MOVING_TAG), Probe(source, STAYING_TAG)]
+    moving, staying = Follower(source, MOVING_TAG), Follower(source, STAYING_TAG)
+    probes = [Probe(it.write, PROBE_PAUSE_SECONDS) for it in (moving, staying)]
     left = Client(source)
-    before, begun = key_count(left), time.perf_counter()
+    before, begun = left.ask("DBSIZE"), time.perf_counter()
     start()
-    while probes[0].client.port != target:
+    while moving.client.port != target:
         if not probes[0].is_alive() or time.perf_counter() > begun + 120:
             raise Failure("the slots did not move")
         time.sleep(0.001)
     seconds = time.perf_counter() - begun
-    site.wait_until("the source has dropped the keys", lambda: key_count(left) < before)
+    site.wait_until("the source has dropped the keys", lambda: left.ask("DBSIZE") < before)
     # Freeing them is part of the cost.
     time.sleep(SETTLING_SECONDS)
     return seconds, max(probe.finish() for probe in probes)
 
 
-def key_count(client: Client) -> int:
-    return int(client.ask("DBSIZE")[1:])
-
-
 def fill_hash(client: Client, fields: int) -> None:
     for first in range(0, fields, FIELDS_AT_A_TIME):
         numbers = range(first, min(first + FIELDS_AT_A_TIME, fields))
-        client.ask(f"HSET {MOVING_TAG}hash " + " ".join(f"field:{n} {n}" for n in numbers))
+        pairs = (word for n in numbers for word in (f"field:{n}", str(n)))
+        client.ask("HSET", f"{MOVING_TAG}hash", *pairs)
 
 
 def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
@@ -117,7 +81,7 @@ def measure(site: Site, make: str, args: argparse.Namespace) -> list[str]:
 
         def start(target: int = target, shard: int = 2 - index % 2) -> object:
             if make == "redis":
-                return Client(target).ask(f"CLUSTER MIGRATION IMPORT {FIRST} {LAST}")
+                return Client(target).ask("CLUSTER", "MIGRATION", "IMPORT", FIRST, LAST)
             where = (f"--slots={FIRST}-{LAST}", f"--to=shard-{shard}")
             return output_of([skerry, "migrate", entry, secret, *where, "--no-wait"])
 

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import socket
 import subprocess
 import sys
 import time
@@ -13,10 +11,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 
-from . import Failure
+from . import Failure, usage
 from .arguments import parser_for, programs_of
+from .client import Client, Error
 from .deployments import NO_PERSISTENCE, REDIS, VALKEY
 from .exits import exit_status
+from .probe import seconds_for
 from .site import HOST, Site, output_of
 from .table import markdown
 
@@ -58,22 +58,20 @@ class Server:
         folder.mkdir(exist_ok=True)
         command += ["--bind", HOST, "--port", self.port, "--dir", folder, *NO_PERSISTENCE]
         self.process = site.serve(self.port, command).popen
-        self.socket = socket.create_connection((HOST, self.port))
-        self.replies = self.socket.makefile("rb")
+        self.client = Client(self.port)
 
     def ask(self, command: str) -> str:
         """Its reply must not be an array."""
-        self.socket.sendall(f"{command}\r\n".encode())
-        line = self.replies.readline().decode()
-        if not line or (line.startswith("-") and not line.startswith("-LOADING")):
-            raise Failure(f"{self.make} answered {command} with {line!r}")
-        return self.replies.read(int(line[1:]) + 2).decode() if line[0] == "$" else line.strip()
+        [reply] = self.client.attempt([command.split()])
+        if isinstance(reply, Error) and not reply.text.startswith("LOADING"):
+            raise Failure(f"{self.make} answered {command} with {reply.text!r}")
+        return reply.decode() if isinstance(reply, bytes) else str(reply)
 
     def wait_for(
         self, command: str, reply: str, meanwhile: Callable[[], None] | None = None
     ) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while f"{reply}\r\n" not in f"{self.ask(command)}\r\n":
+        while reply not in self.ask(command).splitlines():
             if time.monotonic() > deadline:
                 raise Failure(f"{self.make} never answered {command} with {reply}")
             if meanwhile:
@@ -93,8 +91,7 @@ class Server:
     def memory(self) -> int:
         """Its resident bytes, and those that a child of it no longer shares."""
         pid = self.process.pid
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        total = pages * os.sysconf("SC_PAGE_SIZE")
+        total = usage.resident(pid)
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
             with suppress(OSError):
                 lines = Path(f"/proc/{child}/smaps_rollup").read_text().splitlines()
@@ -105,16 +102,10 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.socket.close()
+        self.client.close()
         self.process.kill()
         self.process.wait()
         self.site.processes = [it for it in self.site.processes if it.popen is not self.process]
-
-
-def seconds_for(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def save_load_and_sync(server: Server, foreign: Path | None) -> Figures:
