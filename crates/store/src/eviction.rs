@@ -9,8 +9,12 @@ use crate::sampling::MAX_DRAWS;
 use crate::{Access, Counting, Db, Keyspace, Record, Time};
 
 const POOL_SIZE: usize = 16;
-/// A sample is a bucket of neighbouring keys, whose cache misses overlap. It counts for this many.
-const KEYS_PER_SAMPLE: usize = 4;
+/// Keys are drawn by the bucket, which is cheap enough to look at this many for each sample.
+const KEYS_PER_SAMPLE: usize = 2;
+/// One round of draws serves this many evictions, so that more of their cache misses overlap.
+const EVICTIONS_PER_ROUND: usize = 3;
+/// About as many as a bucket has.
+const KEYS_PER_DRAW: usize = 5;
 /// With fewer than one volatile key in this many, most buckets would hold none.
 const RARE: usize = 8;
 
@@ -48,6 +52,8 @@ pub struct Evictor {
     pool: Vec<Candidate>,
     /// What the pool was ranked by.
     policy: Option<Policy>,
+    /// How many more evictions the last round of draws is to serve.
+    credit: usize,
 }
 
 #[derive(Debug)]
@@ -76,6 +82,7 @@ impl Policy {
     }
 
     /// The lowest goes first.
+    #[inline(always)]
     fn rank(self, record: Record<'_>, now: Time, rng: &mut Rng) -> i64 {
         let access = record.access().unwrap_or_default();
         let deadline = record.deadline().unwrap_or(Time::NEVER);
@@ -104,28 +111,11 @@ impl Evictor {
         rng: &mut Rng,
     ) -> Option<Victim> {
         self.adopt(policy);
-        // Among more keys, a random choice would favour the tables whose buckets are fullest.
-        let wanted = if policy.order == Order::Random { 1 } else { samples * KEYS_PER_SAMPLE };
-        let (total, mut rank_rng) = (policy.candidates(keyspace), rng.fork());
-        let (mut seen, mut draws) = (0, 0);
-        while total > 0 && seen < wanted && draws < samples * RARE {
-            let index = weighted_db(keyspace, policy, rng.usize(..total));
-            let db = &mut keyspace[index];
-            let due = (wanted - seen).div_ceil(KEYS_PER_SAMPLE + 1).min(MAX_DRAWS);
-            let visit = |record: Record<'_>| {
-                if policy.covers(record) {
-                    seen += 1;
-                    self.offer(index, record, policy.rank(record, now, &mut rank_rng));
-                }
-            };
-            if policy.candidates_in(db) * RARE < db.len() {
-                db.sample_volatile(visit);
-                draws += RARE;
-            } else {
-                db.sample(rng, due, visit);
-                draws += due;
-            }
+        if self.credit == 0 || self.pool.is_empty() {
+            self.draw(keyspace, policy, samples, now, rng);
+            self.credit = EVICTIONS_PER_ROUND;
         }
+        self.credit -= 1;
 
         let is_current = |Candidate { victim, stamps, .. }: &Candidate| {
             let db = &keyspace[victim.db];
@@ -148,17 +138,53 @@ impl Evictor {
         }
     }
 
+    fn draw(
+        &mut self,
+        keyspace: &mut Keyspace,
+        policy: Policy,
+        samples: usize,
+        now: Time,
+        rng: &mut Rng,
+    ) {
+        let wanted = match policy.order {
+            // Among more keys, a random choice would favour the tables whose buckets are fullest.
+            Order::Random => 1,
+            _ => samples * KEYS_PER_SAMPLE * EVICTIONS_PER_ROUND,
+        };
+        let (total, mut rank_rng) = (policy.candidates(keyspace), rng.fork());
+        let (mut seen, mut draws) = (0, 0);
+        while total > 0 && seen < wanted && draws < samples * RARE {
+            let index = weighted_db(keyspace, policy, rng.usize(..total));
+            let db = &mut keyspace[index];
+            let due = (wanted - seen).div_ceil(KEYS_PER_DRAW).min(MAX_DRAWS);
+            let visit = |record: Record<'_>| {
+                if policy.covers(record) {
+                    seen += 1;
+                    let rank = policy.rank(record, now, &mut rank_rng);
+                    if self.pool.len() < POOL_SIZE || rank < self.pool[0].rank {
+                        self.offer(index, record, rank);
+                    }
+                }
+            };
+            if policy.candidates_in(db) * RARE < db.len() {
+                db.sample_volatile(visit);
+                draws += RARE;
+            } else {
+                db.sample(rng, due, visit);
+                draws += due;
+            }
+        }
+    }
+
     fn adopt(&mut self, policy: Policy) {
         if self.policy.replace(policy) != Some(policy) {
             self.pool.clear();
         }
     }
 
+    /// In a full pool, it takes the place of the least dispensable.
     fn offer(&mut self, db: usize, record: Record<'_>, rank: i64) {
         let is_full = self.pool.len() == POOL_SIZE;
-        if is_full && rank >= self.pool[0].rank {
-            return;
-        }
         let is_same =
             |it: &Candidate| it.rank == rank && it.victim.db == db && it.victim.key == record.key();
         if self.pool.iter().any(is_same) {

@@ -22,6 +22,7 @@ pub(crate) use schedule::{Entry, Schedule};
 pub(crate) use segment::{Segment, Spot};
 
 use crate::Time;
+use crate::cursor::FINE;
 use crate::key::Hash;
 
 #[derive(Clone, Debug)]
@@ -178,7 +179,7 @@ impl<H: Holder> Table<H> {
         self.segments().flat_map(Segment::records)
     }
 
-    /// Visits records in order of position, starting at `from`, and takes their number off
+    /// Visits the records of a range of positions that starts at `from`, and takes their number off
     /// `budget`. Returns where to go on if that ran out before the end.
     pub(crate) fn scan<'a>(
         &'a self,
@@ -188,25 +189,18 @@ impl<H: Holder> Table<H> {
     ) -> Option<u32> {
         while *budget > 0 {
             let (segment, extent) = (self.segment(from), self.extent(from));
-            if from == extent.start && segment.len() <= *budget {
-                *budget -= segment.len();
-                segment.records().for_each(&mut *visit);
-            } else {
-                let placed = segment.records().map(|r| (Hash::of(r.key()).position(), r));
-                let mut ahead: Vec<_> = placed.filter(|&(position, _)| position >= from).collect();
-                if ahead.len() > *budget {
-                    let (_, &mut (last, _), _) =
-                        ahead.select_nth_unstable_by_key(*budget - 1, |r| r.0);
-                    // Keys at nearby positions cannot be told apart by a cursor.
-                    let last = last | crate::cursor::FINE;
-                    ahead.into_iter().filter(|r| r.0 <= last).for_each(|r| visit(r.1));
-                    *budget = 0;
-                    return last.checked_add(1);
-                }
-                *budget -= ahead.len();
-                ahead.into_iter().for_each(|(_, record)| visit(record));
-            }
-            from = extent.next()?;
+            // Positions are spread evenly. Asking for a few more makes a second pass rare.
+            let count = budget.saturating_add(2 * budget.isqrt()).min(segment.len().max(1));
+            let span = extent.width() * count as u64 / segment.len().max(1) as u64;
+            // Keys at nearby positions cannot be told apart by a cursor.
+            let last = (u64::from(from) + span) | u64::from(FINE);
+            let wanted = from..=last.min(extent.end() - 1) as u32;
+            let is_whole = (from, u64::from(*wanted.end()) + 1) == (extent.start, extent.end());
+            let is_wanted =
+                |it: &Record<'_>| is_whole || wanted.contains(&Hash::of(it.key()).position());
+            let visited = segment.records().filter(is_wanted).map(&mut *visit).count();
+            *budget = budget.saturating_sub(visited);
+            from = wanted.end().checked_add(1)?;
         }
         Some(from)
     }

@@ -281,9 +281,9 @@ impl Segment {
         (objects, self.repack(self.live_bytes.into()), self.reindex(roomy(self.len())))
     }
 
-    /// Moves to a smaller arena, if one would do.
+    /// Moves to a smaller arena, if one would do and would not be outgrown again at once.
     pub(crate) fn trim(&mut self) {
-        if arena_size(self.live_bytes.into()) < self.arena.len() {
+        if arena_size(usize::from(self.live_bytes) * 17 / 16) < self.arena.len() {
             self.repack(self.live_bytes.into());
         }
     }
