@@ -51,8 +51,8 @@ impl Limits {
     }
 }
 
-/// More than a connection keeps of earlier replies.
-const MIN_REPLY_LEN: usize = 64 << 20;
+/// No reply is cut short below this. It is more than a connection keeps of earlier replies.
+pub const MIN_REPLY_LEN: usize = 64 << 20;
 pub(crate) const REPLY_TOO_LONG: &str = "ERR the reply is over four times proto-max-bulk-len";
 
 /// A request that has resolved to a command. Dereferences to its arguments.

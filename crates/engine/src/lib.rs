@@ -47,7 +47,7 @@ pub use bell::Bell;
 pub use client_limits::{ClientLimits, Held, OutputLimit};
 pub use clients::{ClientId, Clients, Doorbell};
 pub use commands::{aborted, sort_leaves_slot};
-pub use context::{Context, Host, HostCommand, Limits, Outcome, Request};
+pub use context::{Context, Host, HostCommand, Limits, MIN_REPLY_LEN, Outcome, Request};
 pub use dataset::Dataset;
 pub use digest::Digests;
 pub use duty::{Bar, Duty};

@@ -145,12 +145,12 @@ impl Client {
             Step::Job(job, command, request) => {
                 self.next += 1;
                 let is_silent = self.manner.is_silent;
-                let mut reply = Box::pin(self.perform(job, command, request.args())).await?;
-                match &mut self.wire.reply.bytes {
-                    _ if is_silent => {}
-                    bytes if bytes.is_empty() => *bytes = reply,
-                    bytes => bytes.append(&mut reply),
-                }
+                let reply = Box::pin(self.perform(job, command, request.args())).await?;
+                self.add_replies(reply, is_silent);
+            }
+            Step::Series(command, requests) => {
+                self.next += requests.len();
+                Box::pin(self.perform_series(command, &requests)).await?;
             }
             Step::Held(until) => Box::pin(self.await_bell(until)).await?,
             Step::Close => return Ok(false),
@@ -158,10 +158,18 @@ impl Client {
         Ok(true)
     }
 
+    pub(crate) fn add_replies(&mut self, mut replies: Vec<u8>, is_silent: bool) {
+        match &mut self.wire.reply.bytes {
+            _ if is_silent => {}
+            bytes if bytes.is_empty() => *bytes = replies,
+            bytes => bytes.append(&mut replies),
+        }
+    }
+
     #[inline]
     fn screen(&mut self) -> Step {
         let (proxy, mailbox, first) = (self.proxy.clone(), self.mailbox.clone(), self.next);
-        let is_unsharded = self.proxy.router.borrow().is_unsharded;
+        let (is_unsharded, window) = (self.proxy.router.borrow().is_unsharded, self.pace.window);
         let (author, wants_replica) =
             (self.proxy.first_author + self.id.number, self.read_from == ReadFrom::Replica);
         let (step, passing, is_watching) = self.at_desk(|desk, batch| {
@@ -173,6 +181,7 @@ impl Client {
                 is_unsharded,
                 scripts: &proxy.scripts.borrow(),
                 at: first,
+                window,
             }
             .step(&mut mailbox.round.borrow_mut(), wants_replica);
             (step, passing, desk.watched().len() > 0)

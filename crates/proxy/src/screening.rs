@@ -4,7 +4,7 @@
 //! holds for exactly the requests after it.
 
 use skerry_engine::{Batch, Desk, Flow};
-use skerry_protocol::command::{Command, CommandId, ConnectionCommand};
+use skerry_protocol::command::{Command, CommandId, ConnectionCommand, Route};
 use skerry_protocol::resp::OwnedArgs;
 use skerry_store::Time;
 
@@ -12,6 +12,10 @@ use crate::job::{Job, suits_replica};
 use crate::round::Round;
 use crate::scripts::Scripts;
 use crate::wire::FLUSH_BYTES;
+
+/// A larger series would lock so many slots that it held up everyone else.
+const SERIES_WORDS: usize = 512;
+const SERIES_BYTES: usize = 256 << 10;
 
 /// What a visit to the front has come to.
 pub(crate) enum Step {
@@ -26,6 +30,8 @@ pub(crate) enum Step {
         suits_replica: bool,
     },
     Job(Job, &'static Command, OwnedArgs),
+    /// Several calls of one command that treats each of its keys alone, all across shards.
+    Series(&'static Command, Vec<OwnedArgs>),
     /// The next request is paused until then.
     Held(Time),
     Close,
@@ -38,6 +44,8 @@ pub(crate) struct Screening<'a, 'd> {
     pub(crate) scripts: &'a Scripts,
     /// The index of the next request.
     pub(crate) at: usize,
+    /// The most requests in a series.
+    pub(crate) window: usize,
 }
 
 impl Screening<'_, '_> {
@@ -45,6 +53,11 @@ impl Screening<'_, '_> {
     pub(crate) fn step(&mut self, round: &mut Round, wants_replica: bool) -> Step {
         match self.job() {
             Some((Job::Forward(_), _)) => self.gather(round, wants_replica),
+            Some((Job::Across, Some(command)))
+                if matches!(command.route, Route::SplitByKeys(_)) =>
+            {
+                self.series(command)
+            }
             Some((job, Some(command))) if job != Job::Local => {
                 self.desk.pass(self.batch, self.at);
                 Step::Job(job, command, self.batch.requests.get(self.at).to_owned())
@@ -82,6 +95,25 @@ impl Screening<'_, '_> {
             Flow::Block(until) if self.at == first => Step::Held(until),
             _ => Step::Answered { count: self.at - first, has_reset },
         }
+    }
+
+    fn series(&mut self, command: &'static Command) -> Step {
+        let (manner, mut requests) = (self.desk.manner(), Vec::new());
+        let (mut words, mut bytes) = (0, 0);
+        while let Some((Job::Across, Some(next))) = self.job()
+            && (next.id, self.desk.manner()) == (command.id, manner)
+            && requests.len() < self.window
+        {
+            let args = self.batch.requests.get(self.at);
+            (words, bytes) = (words + args.len(), bytes + args.resp().len());
+            if !requests.is_empty() && (words > SERIES_WORDS || bytes > SERIES_BYTES) {
+                break;
+            }
+            requests.push(args.to_owned());
+            self.desk.pass(self.batch, self.at);
+            self.at += 1;
+        }
+        Step::Series(command, requests)
     }
 
     /// Puts as many requests in the round as can go together.

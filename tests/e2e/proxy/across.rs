@@ -261,3 +261,19 @@ fn what_has_run_in_the_proxy_is_stored_to_the_letter() {
     assert_eq!(client.pipeline(&["RENAME b c", "ZMPOP 2 b c MIN"]), ["OK", "c zero -0"]);
     cluster.operate(&["check", "--data"]).success();
 }
+
+#[test]
+fn pipelined_calls_of_one_command_each_get_their_own_outcome() {
+    let cluster = Cluster::start(UNREPLICATED);
+    let mut client = cluster.plain_client();
+    let lines = ["MSET a 1 b 1", "MSET b 2 c", "MSET b 3 c 3", "MGET a b", "MGET c b a"];
+    let wrong = "-ERR wrong number of arguments for 'mset' command";
+    assert_eq!(client.pipeline(&lines), ["OK", wrong, "OK", "1 3", "3 3 1"]);
+    assert_eq!(client.pipeline(&["DEL a b", "DEL b c", "DEL c a"]), ["2", "1", "0"]);
+
+    // The refusal of one is not the others'.
+    assert_eq!(cluster.master_of("a").say("CONFIG SET maxmemory 1"), "OK");
+    let replies = client.pipeline(&["MSET b 4 c 4", "MSET a 5 b 5", "MSET c 6 {b}x 6"]);
+    assert_eq!([&replies[0], &replies[1][..4], &replies[2]], ["OK", "-OOM", "OK"]);
+    assert_eq!(client.say("MGET a b c"), "nil 4 6");
+}

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use ahash::HashSet;
 use skerry_engine::parse::count;
-use skerry_engine::{Sender, aborted, cacheable_keys};
-use skerry_protocol::command::{CommandId, ScriptCommand, resolve};
+use skerry_engine::{MIN_REPLY_LEN, Sender, aborted, cacheable_keys};
+use skerry_protocol::command::{Command, CommandId, ScriptCommand, resolve};
 use skerry_protocol::resp::{Args, OwnedArgs, content, replies};
 use skerry_protocol::{CommandError, Slot};
 use tokio::sync::oneshot;
@@ -14,9 +14,11 @@ use tokio::sync::oneshot;
 use super::{Answer, is_error};
 use crate::across::{self, Routes, Setback, Shards, Transaction};
 use crate::client::Client;
+use crate::job::Job;
 use crate::link::Lane;
+use crate::merge::error;
 use crate::proxy::Proxy;
-use crate::round::Failure;
+use crate::round::{Failure, Wave};
 use crate::scripts::{self, Digest};
 
 const ADVICE: &str =
@@ -28,11 +30,81 @@ pub(super) enum Errand<'a> {
     Request(Args<'a>, &'a [Vec<u8>]),
     /// With the slot of each watched key.
     Exec(&'a [Args<'a>], &'a [Slot]),
+    Series(&'a [Args<'a>]),
 }
 
 impl Client {
     pub(super) async fn across(&mut self, errand: Errand<'_>) -> Answer {
-        let (requests, awaited, watched) = match &errand {
+        let (mut reply, is_exec) = (self.blank(), matches!(errand, Errand::Exec(..)));
+        match self.transact(&errand).await? {
+            Ok(mut replies) if !is_exec => return Ok(replies.remove(0)),
+            Ok(replies) => {
+                reply.array(replies.len());
+                replies.iter().for_each(|it| reply.bytes.extend_from_slice(it));
+            }
+            Err(Setback::Touched) => reply.null_array(),
+            Err(setback) => reply.error(self.explain(setback, is_exec).as_str()),
+        }
+        Ok(reply.bytes)
+    }
+
+    /// Pipelined requests share one transaction, and so its round trips. That no other client gets
+    /// between them is something that they could have met with anyway.
+    pub(crate) async fn perform_series(
+        &mut self,
+        command: &'static Command,
+        requests: &[OwnedArgs],
+    ) -> io::Result<()> {
+        let requests = Vec::from_iter(requests.iter().map(OwnedArgs::args));
+        let is_silent = self.manner.is_silent;
+        if requests.len() > 1
+            && let Some(replies) = self.run_together(command, &requests).await?
+        {
+            self.pace.learn(Wave {
+                requests: requests.len(),
+                reply_bytes: replies.len(),
+                ..Wave::default()
+            });
+            self.add_replies(replies, is_silent);
+            return Ok(());
+        }
+        for args in requests {
+            let reply = self.perform(Job::Across, command, args).await?;
+            self.pace.learn(Wave { requests: 1, reply_bytes: reply.len(), ..Wave::default() });
+            self.add_replies(reply, is_silent);
+            if self.wire.is_full() {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if nothing has been done, and each alone may fare better.
+    async fn run_together(
+        &mut self,
+        command: &Command,
+        requests: &[Args<'_>],
+    ) -> io::Result<Option<Vec<u8>>> {
+        use Setback::{OutcomeUnknown, ReplyLost, ReplyTooLarge};
+
+        if !self.proxy.router.borrow().has_shards() {
+            return Ok(None);
+        }
+        Ok(match self.transact(&Errand::Series(requests)).await? {
+            // Past that length a shard may have left out values, which it would not from each alone.
+            Ok(replies) => {
+                Some(replies.concat()).filter(|it| command.may_write() || it.len() < MIN_REPLY_LEN)
+            }
+            Err(setback @ (OutcomeUnknown | ReplyLost | ReplyTooLarge)) if command.may_write() => {
+                Some(error(self.explain(setback, false)).repeat(requests.len()))
+            }
+            Err(_) => None,
+        })
+    }
+
+    async fn transact(&mut self, errand: &Errand<'_>) -> io::Result<Result<Vec<Vec<u8>>, Setback>> {
+        let (requests, awaited, watched) = match errand {
+            Errand::Series(requests) => (*requests, &[][..], &[][..]),
             Errand::Request(args, awaited) => (std::slice::from_ref(args), *awaited, &[][..]),
             Errand::Exec(requests, watched) => (*requests, &[][..], *watched),
         };
@@ -66,18 +138,7 @@ impl Client {
         self.proxy.meters.latency.stop(timed);
         self.proxy.meters.transactions.update(|count| count + 1);
         self.overdue |= outcome == Err(Setback::TimedOut);
-
-        let (mut reply, is_exec) = (self.blank(), matches!(errand, Errand::Exec(..)));
-        match outcome {
-            Ok(mut replies) if !is_exec => return Ok(replies.remove(0)),
-            Ok(replies) => {
-                reply.array(replies.len());
-                replies.iter().for_each(|it| reply.bytes.extend_from_slice(it));
-            }
-            Err(Setback::Touched) => reply.null_array(),
-            Err(setback) => reply.error(self.explain(setback, is_exec).as_str()),
-        }
-        Ok(reply.bytes)
+        Ok(outcome)
     }
 
     fn explain(&self, setback: Setback, is_exec: bool) -> CommandError {
