@@ -36,8 +36,10 @@ class Shape:
     target: float = 1
 
 
-def tens(command: bytes, words: Callable[[int], list[bytes]]) -> Callable[[int], list[bytes]]:
-    return lambda n: [command, key(n // 10), *words(n)]
+def among(
+    count: int, command: bytes, words: Callable[[int], list[bytes]]
+) -> Callable[[int], list[bytes]]:
+    return lambda n: [command, key(n // count), *words(n)]
 
 
 def whole(command: bytes, words: Callable[[int], list[bytes]]) -> Callable[[int], list[bytes]]:
@@ -54,10 +56,12 @@ COLLECTIONS: list[tuple[str, bytes, Callable[[int], list[bytes]], int]] = [
 SHAPES = [
     Shape("String", lambda n: [b"SET", key(n), VALUE], 48, 1.3),
     Shape("String with an expiry", lambda n: [b"SET", key(n), VALUE, b"EX", b"9999"], 48, 1.5),
+    Shape("String of 600 bytes", lambda n: [b"SET", key(n), b"v" * 600], 616),
     Shape("Counter", lambda n: [b"INCRBY", key(n), b"%d" % (100_000 + n)], 16, 1.2),
     Shape("Hash of two fields", lambda n: [b"HSET", key(n), b"a", VALUE, b"b", VALUE], 82, 1.2),
     *(
-        Shape(f"Element of a {name} of ten", tens(command, words), size + 1.6)
+        Shape(f"Element of a {name} of {count}", among(count, command, words), size + 16 / count)
+        for count in (10, 300)
         for name, command, words, size in COLLECTIONS
     ),
     *(

@@ -213,7 +213,8 @@ impl Engine {
         has_more
     }
 
-    /// Does a little of the upkeep that changes no key. Returns whether there is more.
+    /// Does a little of the upkeep that changes no key. Returns whether it is worth calling again
+    /// at once.
     pub fn groom_some(&mut self) -> bool {
         self.begin(0);
         self.services.groom(&mut self.db)

@@ -21,6 +21,7 @@ const SLICE: Duration = Duration::from_micros(500);
 const EVICTIONS_PER_CLOCK_READING: usize = 8;
 /// A value that shares its memory with a copy never frees it, so credit must lapse.
 const CREDIT_MILLIS: i64 = 1000;
+const MAX_UNFREED: usize = 32;
 /// Room for the segments and buffers that a snapshot has on their way to the disk.
 const SNAPSHOT_ALLOWANCE: usize = 4 << 20;
 
@@ -96,8 +97,12 @@ impl Services {
         self.eviction.grooming.is_some()
     }
 
-    /// Grooms a segment, if that is due. Returns whether more are.
+    /// Grooms a segment, if that is due. Returns whether another can follow at once.
     pub(crate) fn groom(&mut self, db: &mut Dataset) -> bool {
+        // Compaction moves values into the gaps that the last ones have left, once those are freed.
+        if db.keyspace.bin().len() > MAX_UNFREED {
+            return false;
+        }
         let (Eviction { grooming, last_groomed, .. }, now) = (&mut self.eviction, db.now());
         if db.has_precise_stamps && now.0.abs_diff(last_groomed.0) >= Access::PRECISE_MILLIS as u64
         {

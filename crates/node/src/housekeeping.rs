@@ -9,7 +9,7 @@ use skerry_net::process::beat;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use crate::node::Node;
+use crate::node::{Node, PATIENCE};
 use crate::resolver::Resolver;
 use crate::{libraries, persistence, replication};
 
@@ -23,10 +23,10 @@ pub(crate) async fn run(node: Arc<Node>) {
     let (mut last_ping, mut resolver) = (Instant::now(), Resolver::default());
     let (mut last_review, mut last_activity) = (last_ping, (0, 0));
     loop {
-        let (is_pressed, is_grooming) = {
+        let pause = {
             let core = &mut *node.lock().await;
             let keys_are_due = for_a_slice(|| core.engine.expire_some() | core.engine.free_some());
-            let is_grooming = !keys_are_due && for_a_slice(|| core.engine.groom_some());
+            let can_groom_on = !keys_are_due && for_a_slice(|| core.engine.groom_some());
             node.log_effects(core);
             core.server.review_memory(&mut core.engine.services);
             persistence::tend(&node, core);
@@ -46,12 +46,15 @@ pub(crate) async fn run(node: Arc<Node>) {
             let activity = (core.engine.services.stats.input_bytes, core.engine.db.stats.changes);
             let is_idle = std::mem::replace(&mut last_activity, activity) == activity;
             let may_hurry = is_idle || core.server.memory.is_pressing;
-            (keys_are_due || is_grooming && may_hurry, is_grooming)
+            match core.engine.services.is_grooming() {
+                _ if keys_are_due || can_groom_on && may_hurry => None,
+                true => Some(sleep(if may_hurry { PATIENCE } else { GROOMING_PAUSE })),
+                false => Some(beat(PERIOD)),
+            }
         };
-        match (is_pressed, is_grooming) {
-            (true, _) => yield_now().await,
-            (false, true) => sleep(GROOMING_PAUSE).await,
-            (false, false) => beat(PERIOD).await,
+        match pause {
+            Some(pause) => pause.await,
+            None => yield_now().await,
         }
     }
 }

@@ -8,6 +8,7 @@
 //! deadline stays until the caller removes it.
 
 mod access;
+mod allocation;
 mod bin;
 pub mod bitmap;
 mod bloom;

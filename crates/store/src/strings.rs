@@ -11,6 +11,8 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
+use crate::allocation::whole_step;
+
 /// Packed bytes that fit in this much move into their record, so spare room costs nothing.
 const LEAST_CAPACITY: usize = 256;
 
@@ -136,10 +138,9 @@ fn reserve(packed: &mut Vec<u8>, more: usize) {
     }
 }
 
-/// Doubling would waste a quarter of the memory. These are the steps that allocators round to.
+/// Doubling would waste a quarter of the memory.
 fn capacity_for(len: usize) -> usize {
-    let len = len.max(LEAST_CAPACITY);
-    len.next_multiple_of(len.next_power_of_two() / 8)
+    whole_step(len.max(LEAST_CAPACITY))
 }
 
 #[inline]

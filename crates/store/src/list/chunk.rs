@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::run::{self, Run};
 use super::{End, Limit};
+use crate::allocation::whole_step;
 
 /// Only the buffer is shared with snapshots, so a pop, which just narrows `live`, never copies it.
 #[derive(Clone, Debug)]
@@ -44,7 +45,7 @@ impl Chunk {
         2 * size_of::<usize>() + size_of::<Vec<u8>>() + self.buffer.capacity()
     }
 
-    /// Adds an element unless the chunk is full. If it must grow, it takes up to `spare` bytes
+    /// Adds an element unless the chunk is full. If it must grow, it takes about `spare` bytes
     /// more.
     #[inline]
     pub(super) fn push(&mut self, end: End, element: &[u8], limit: Limit, spare: usize) -> bool {
@@ -54,9 +55,9 @@ impl Chunk {
             return false;
         }
         if self.room(end) < size {
-            let spare = spare.min(limit.bytes - needed);
+            let spare = whole_step(needed + spare).min(limit.bytes) - needed;
             // Growing by less would copy the chunk again too soon.
-            if spare < needed / 8 {
+            if spare < needed / 16 {
                 return false;
             }
             // A list may be pushed at both ends in turn.

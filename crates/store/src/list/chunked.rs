@@ -55,7 +55,7 @@ impl Chunked {
     pub(super) fn push(&mut self, end: End, element: &[u8], limit: Limit) {
         // Room in proportion to the list keeps both the waste and the copying small.
         let size = run::size(element);
-        let spare = (self.size + size) / 4;
+        let spare = (self.size + size) / 12;
         if let Some(chunk) = self.outermost_mut(end) {
             if chunk.push(end, element, limit, spare) {
                 (self.len, self.size) = (self.len + 1, self.size + size);

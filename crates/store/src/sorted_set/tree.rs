@@ -117,25 +117,22 @@ impl Tree {
         self.root.memory_usage()
     }
 
-    /// Moves the leaf that holds a rank to new memory, unless it is shared, and bins the old.
-    /// Returns the rank that follows it.
+    /// Moves the leaf that holds a rank and its later siblings to new memory, unless they are
+    /// shared, and bins the old. Returns the rank that follows them.
     pub(super) fn relocate(&mut self, rank: usize, bin: &Bin) -> Option<usize> {
         let (mut subtree, mut within) = (Some(&mut self.root).filter(|it| rank < it.len)?, rank);
         loop {
             let next = rank - within + subtree.len;
-            match Arc::get_mut(&mut subtree.node) {
-                Some(Node::Branch(children)) => {
-                    let index;
-                    (index, within) = child_of(children, within);
-                    subtree = &mut children[index];
-                }
-                Some(Node::Leaf(leaf)) => {
-                    let copy = leaf.clone();
-                    bin.discard(std::mem::replace(leaf, copy));
-                    return Some(next);
-                }
-                None => return Some(next),
+            let Some(Node::Branch(children)) = Arc::get_mut(&mut subtree.node) else {
+                return Some(next);
+            };
+            let index;
+            (index, within) = child_of(children, within);
+            if let Node::Leaf(_) = *children[index].node {
+                bin.discard(Vec::from_iter(children[index..].iter_mut().map(Subtree::relocate)));
+                return Some(next);
             }
+            subtree = &mut children[index];
         }
     }
 
@@ -214,6 +211,13 @@ impl Subtree {
                 }
             }
         }
+    }
+
+    /// Returns the old memory of a leaf that is not shared.
+    fn relocate(&mut self) -> Option<Vec<u8>> {
+        let Node::Leaf(leaf) = Arc::get_mut(&mut self.node)? else { return None };
+        let copy = leaf.clone();
+        Some(std::mem::replace(leaf, copy))
     }
 
     /// Takes in its next sibling.

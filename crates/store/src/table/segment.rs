@@ -8,6 +8,7 @@ use std::mem;
 
 use super::index::{Cell, Index};
 use super::record::{self, Draft, Field, MAX_INLINE, Meta, Record};
+use crate::allocation::whole_step;
 use crate::key::Hash;
 use crate::prefetch::prefetch;
 use crate::value::SHARE_FROM;
@@ -283,7 +284,7 @@ impl Segment {
 
     /// Moves to a smaller arena, if one would do and would not be outgrown again at once.
     pub(crate) fn trim(&mut self) {
-        if arena_size(usize::from(self.live_bytes) * 17 / 16) < self.arena.len() {
+        if whole_step(usize::from(self.live_bytes) * 17 / 16) < self.arena.len() {
             self.repack(self.live_bytes.into());
         }
     }
@@ -517,10 +518,5 @@ fn roomy(records: usize) -> usize {
 }
 
 fn new_arena(least: usize) -> Box<[u8]> {
-    vec![0; arena_size(least)].into()
-}
-
-/// Allocators round sizes up to one of four steps per doubling, so ask for a whole step.
-fn arena_size(least: usize) -> usize {
-    least.next_multiple_of((least.next_power_of_two() / 8).max(16))
+    vec![0; whole_step(least)].into()
 }
