@@ -170,7 +170,7 @@ impl Compaction {
             _ if services.is_grooming() => return false,
             Compaction::NotNeeded => (gaps > tolerated, true),
             Compaction::Running { gaps_before, .. }
-                if (tolerated / 4..*gaps_before / 4 * 3).contains(&gaps) =>
+                if (tolerated / 4..*gaps_before / 8 * 7).contains(&gaps) =>
             {
                 *gaps_before = gaps;
                 services.compact();
