@@ -38,6 +38,9 @@ pub fn run(settings: NodeSettings) -> Result<()> {
     let control = Builder::new_current_thread().enable_all().build()?;
     let io = Builder::new_multi_thread()
         .worker_threads(settings.io_threads.get())
+        // With over 256 clients ready, the longest waiting overflow into the global queue. Unless
+        // that goes first, some wait ten times as long as the rest.
+        .global_queue_interval(1)
         .thread_name("io")
         .thread_stack_size(skerry_engine::SCRIPT_STACK)
         .enable_all()
