@@ -59,7 +59,8 @@ fn every_policy_keeps_to_a_limit_just_above_what_an_empty_node_uses() {
         set_limit(&mut client, limit);
         fill(&mut client, 0..5000, 50, &["EX", "1000"]);
 
-        assert!(counted(&mut client) <= limit + 8192, "{policy}");
+        // The last write may have grown a segment by more than one slice of eviction undoes.
+        wait_until_within(&mut client, limit);
         set_limit(&mut client, 0);
         let held = keys(&mut client);
         assert!((400..1500).contains(&held), "{policy} held {held} keys");

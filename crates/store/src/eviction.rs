@@ -156,7 +156,9 @@ impl Evictor {
         while total > 0 && seen < wanted && draws < samples * RARE {
             let index = weighted_db(keyspace, policy, rng.usize(..total));
             let db = &mut keyspace[index];
-            let due = (wanted - seen).div_ceil(KEYS_PER_DRAW).min(MAX_DRAWS);
+            // A round that kept to one database could miss a colder one many times running.
+            let most = if policy.candidates_in(db) == total { MAX_DRAWS } else { 1 };
+            let due = (wanted - seen).div_ceil(KEYS_PER_DRAW).min(most);
             let visit = |record: Record<'_>| {
                 if policy.covers(record) {
                     seen += 1;

@@ -1,8 +1,8 @@
 //! Which keys are chosen for eviction, in keyspaces of awkward shapes.
 
-use fastrand::Rng;
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
 use skerry_store::sorted_set::{SortedSetMut, SortedSetRef};
 use skerry_store::{
     Access, Bin, Body, Content, Evictor, Grooming, Keyspace, Kind, Layout, Object, Order, Packing,

@@ -189,18 +189,27 @@ impl<H: Holder> Table<H> {
     ) -> Option<u32> {
         while *budget > 0 {
             let (segment, extent) = (self.segment(from), self.extent(from));
-            // Positions are spread evenly. Asking for a few more makes a second pass rare.
-            let count = budget.saturating_add(2 * budget.isqrt()).min(segment.len().max(1));
-            let span = extent.width() * count as u64 / segment.len().max(1) as u64;
-            // Keys at nearby positions cannot be told apart by a cursor.
-            let last = (u64::from(from) + span) | u64::from(FINE);
-            let wanted = from..=last.min(extent.end() - 1) as u32;
-            let is_whole = (from, u64::from(*wanted.end()) + 1) == (extent.start, extent.end());
-            let is_wanted =
-                |it: &Record<'_>| is_whole || wanted.contains(&Hash::of(it.key()).position());
-            let visited = segment.records().filter(is_wanted).map(&mut *visit).count();
-            *budget = budget.saturating_sub(visited);
-            from = wanted.end().checked_add(1)?;
+            if from == extent.start && segment.len() <= *budget {
+                *budget -= segment.len();
+                segment.records().for_each(&mut *visit);
+                from = extent.next()?;
+                continue;
+            }
+            let mut positions = Vec::with_capacity(segment.len());
+            segment.records().for_each(|it| positions.push(Hash::of(it.key()).position()));
+            let mut ahead = positions.clone();
+            ahead.retain(|&position| position >= from);
+            let last = match ahead.len() > *budget {
+                // Keys at nearby positions cannot be told apart by a cursor.
+                true => *ahead.select_nth_unstable(*budget - 1).1 | FINE,
+                false => u32::MAX,
+            };
+            let last = last.min((extent.end() - 1) as u32);
+            *budget = budget.saturating_sub(ahead.len());
+            let mut positions = positions.into_iter();
+            let is_wanted = |_: &_| positions.next().is_some_and(|it| (from..=last).contains(&it));
+            segment.records().filter(is_wanted).for_each(&mut *visit);
+            from = last.checked_add(1)?;
         }
         Some(from)
     }
