@@ -108,6 +108,8 @@ pub(crate) struct Reviews {
     moved_at: Option<Instant>,
     peak: usize,
     compaction: Compaction,
+    /// The memory in use when that last began.
+    allocated_at_compaction: usize,
     /// Whether grooming is worth slowing clients for.
     pub(crate) is_pressing: bool,
 }
@@ -145,8 +147,18 @@ impl Server {
         let heap = Heap::measure();
         let gaps = heap.active.saturating_sub(heap.allocated);
         reviews.is_pressing = limit > 0 || gaps > allocated / 2;
+        // Gaps that it could not close in other data, or in data that grew under it, mean nothing.
+        if let Compaction::Over { gaps_left, .. } = &mut reviews.compaction
+            && allocated.abs_diff(reviews.allocated_at_compaction) > allocated / 8
+        {
+            *gaps_left = 0;
+        }
+        let was_running = matches!(reviews.compaction, Compaction::Running { .. });
         let is_compact = reviews.compaction.review(gaps, TOLERATED_GAPS.max(most_gaps), services);
-        let is_last = has_settled && is_compact;
+        if !was_running && services.is_grooming() {
+            reviews.allocated_at_compaction = allocated;
+        }
+        let is_last = has_settled && is_compact && !was_running;
         let is_due = is_last || heap.free_pages > TOLERATED_GAPS.max(most_free);
         if is_due && !IS_PURGING.swap(true, Relaxed) {
             tokio::task::spawn_blocking(purge);
